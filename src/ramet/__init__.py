@@ -1,0 +1,1 @@
+"""Run coding agents in parallel git worktrees and land their work."""

@@ -1,0 +1,140 @@
+"""The `ramet` command: finds the subcommand, and turns errors into messages and exit codes."""
+
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from ramet.cli.invocation import examples_epilog, path_option, print_json, say
+from ramet.errors import InvalidInput, RametError, from_os_error
+from ramet.version import __version__
+
+# Section of the help, then command and its module in `ramet.cli`. A module loads only when used.
+SECTIONS = {
+    "Run workflows": {
+        "run": "running",
+        "exec": "running",
+        "batch": "running",
+        "resume": "running",
+        "runs": "runs",
+        "schema": "schema",
+    },
+    "Work in worktrees": {
+        "new": "creating",
+        "ls": "looking",
+        "status": "looking",
+        "diff": "looking",
+        "path": "locating",
+        "cd": "locating",
+        "detect": "setup",
+        "setup": "setup",
+    },
+    "Land or drop work": {
+        "merge": "landing",
+        "conflicts": "landing",
+        "rm": "removing",
+        "discard": "removing",
+        "restore": "removing",
+    },
+    "Maintain": {
+        "adopt": "managing",
+        "mv": "managing",
+        "lock": "managing",
+        "unlock": "managing",
+        "repair": "managing",
+        "gc": "cleaning",
+        "pool": "cleaning",
+        "init": "configuring",
+        "trust": "configuring",
+        "doctor": "configuring",
+        "shell-init": "shell",
+    },
+    "Integrate": {"serve": "serving", "token": "serving", "mcp": "mcp", "prompt": "prompt"},
+}
+# Spellings of the tools that Ramet replaces, and commands that only programs call.
+HIDDEN = {"clean": "cleaning", "sessions": "runs", "dlq": "runs", "hook": "mcp"}
+_MODULES = HIDDEN | {name: module for part in SECTIONS.values() for name, module in part.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in _MODULES if name not in HIDDEN]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in ("wt", "worktree"):
+            return self
+        if cmd_name not in _MODULES:
+            return None
+        members = vars(import_module(f"ramet.cli.{_MODULES[cmd_name]}"))
+        # A command named like a keyword or builtin carries the suffix.
+        name = cmd_name.replace("-", "_")
+        found: click.Command = members.get(f"{name}_command") or members[name]
+        return found
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in (*_MODULES, "wt", "worktree") and not ctx.resilient_parsing:
+            from ramet.text import nearest
+
+            guess = {"list": "ls", "remove": "rm", "add": "new", "create": "new"}.get(args[0])
+            guess = guess or nearest(args[0], self.list_commands(ctx))
+            ctx.fail(f"No such command '{args[0]}'." + f" Did you mean '{guess}'?" * bool(guess))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in SECTIONS.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(10), it.get_short_help_str(66)) for name, it in commands if it]
+                )
+
+
+@click.group(
+    "ramet",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=examples_epilog('cd "$(ramet new fix-login)"', "ramet run workflow.yml"),
+)
+@click.version_option(__version__, message="ramet %(version)s")
+@path_option
+def cli() -> None:
+    """Run coding agents in parallel, each in its own git worktree, and land their work."""
+
+
+def main() -> NoReturn:
+    arguments = sys.argv[1:]
+    try:
+        code = cli.main(arguments, prog_name="ramet", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message())
+        code = 0
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f"See: {context.command_path if context else 'ramet'} --help"
+        code = _report(InvalidInput(error.format_message(), hint), arguments)
+    except (click.Abort, KeyboardInterrupt):
+        say("Interrupted.")
+        code = 130
+    except RametError as error:
+        code = _report(error, arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 1
+    except OSError as error:
+        code = _report(from_os_error(error), arguments)
+    sys.exit(code)
+
+
+def _report(error: RametError, arguments: list[str]) -> int:
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if "--json" in own:
+        print_json(error.to_dict())
+    else:
+        say(f"Error: {error.message}")
+        if error.hint:
+            say(f"Hint: {error.hint}")
+    return error.exit_code

@@ -1,0 +1,41 @@
+"""A repository's commands run only while they equal those that the user last trusted."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from ramet.config.settings import CommandSetting
+
+_FILE = "trusted.json"
+
+
+def commands_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that make Ramet run something."""
+    commands = {key: values[key] for key in (*get_args(CommandSetting), "agents") if key in values}
+    # An unasked install runs the repository's install scripts.
+    if values.get("setup") in ("auto", "all"):
+        commands["setup"] = values["setup"]
+    return commands
+
+
+def is_trusted(state_dir: Path, commands: Mapping[str, Any]) -> bool:
+    try:
+        return not commands or (state_dir / _FILE).read_bytes() == _pin(commands)
+    except FileNotFoundError:
+        return False
+
+
+def grant(state_dir: Path, commands: Mapping[str, Any]) -> None:
+    draft = state_dir / f"{_FILE}.{os.getpid()}"
+    draft.write_bytes(_pin(commands))
+    draft.replace(state_dir / _FILE)
+
+
+def revoke(state_dir: Path) -> None:
+    (state_dir / _FILE).unlink(missing_ok=True)
+
+
+def _pin(commands: Mapping[str, Any]) -> bytes:
+    return json.dumps(commands, sort_keys=True).encode()

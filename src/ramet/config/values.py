@@ -1,0 +1,115 @@
+"""Checking one setting's value, whether it comes from TOML or from a variable."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from ramet.config.settings import OnConflict, parse_setup_mode
+from ramet.errors import InvalidInput
+from ramet.text import parse_duration
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise InvalidInput(f"{value!r} is not a non-empty string.", "Put the text in quotes.")
+    return value
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [part.strip() for part in value.split(",") if part.strip()]
+    if not isinstance(value, list):
+        raise InvalidInput(f"{value!r} is not a list.", 'Write it like ["a", "b"].')
+    return tuple(map(_text, value))
+
+
+def _whole_number(value: object) -> int:
+    text = str(value).strip()
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise InvalidInput(f"{value!r} is not a whole number.", "Write it like 8.")
+    return int(text)
+
+
+def _switch(value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise InvalidInput(f"{value!r} is not a switch.", "Use true or false.")
+    return word in ("1", "true", "yes", "on")
+
+
+def _duration(value: object) -> float:
+    return parse_duration(str(value))
+
+
+def _template(*fields: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        rest = template = _text(value)
+        for field in fields:
+            rest = rest.replace(f"{{{field}}}", "")
+        if "{" in rest or "}" in rest:
+            known = ", ".join(f"{{{field}}}" for field in fields)
+            raise InvalidInput(f"{value!r} has an unknown placeholder.", f"Use {known}.")
+        return template
+
+    return parse
+
+
+def _on_conflict(value: object) -> object:
+    if value not in get_args(OnConflict):
+        raise InvalidInput(f"{value!r} is not a conflict policy.", "Use keep, retry or agent.")
+    return value
+
+
+def _command(value: object) -> str:
+    """A list of commands runs in order and stops at the first failure."""
+    if isinstance(value, list):
+        return " && ".join(f"({part}\n)" for part in _texts(value))
+    return _text(value)
+
+
+def _agents(value: object) -> dict[str, tuple[str, ...]]:
+    import shlex
+
+    hint = 'Write it like: [agents] mine = ["my-agent", "--yes"]'
+    if not isinstance(value, dict):
+        raise InvalidInput(f"{value!r} is not a table.", hint)
+    agents = {}
+    for name, entry in value.items():
+        command = entry.get("command") if isinstance(entry, dict) else entry
+        try:
+            agents[name] = _texts(shlex.split(command) if isinstance(command, str) else command)
+        except (ValueError, InvalidInput):
+            agents[name] = ()
+        if not agents[name]:
+            raise InvalidInput(f"The agent '{name}' has no valid command.", hint)
+    return agents
+
+
+_NAME_FIELDS = ("name", "task", "sha", "repo", "date")
+
+PARSERS: dict[str, Callable[[object], Any]] = {
+    "root": _template("repo"),
+    "path_template": _template(*_NAME_FIELDS),
+    "branch_template": _template(*_NAME_FIELDS),
+    "limit": _whole_number,
+    "ttl": _duration,
+    "protected": _texts,
+    "allow_force": _switch,
+    "snapshot_limit_mb": _whole_number,
+    "caches": _texts,
+    "spares": _whole_number,
+    "spare_ttl": _duration,
+    "prefill": _whole_number,
+    "setup": parse_setup_mode,
+    "setup_timeout": _duration,
+    "submodules": _switch,
+    "include": _texts,
+    "gate": _command,
+    "gate_timeout": _duration,
+    "on_conflict": _on_conflict,
+    "post_create": _command,
+    "pre_merge": _command,
+    "pre_remove": _command,
+    "agent": _text,
+    "agents": _agents,
+    "sandbox": _switch,
+}

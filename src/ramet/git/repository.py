@@ -1,0 +1,165 @@
+"""One repository, anchored on its common git directory."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ramet.errors import RametError
+from ramet.git.runner import ANY_EXIT, Git
+
+MINIMUM_GIT = (2, 38)
+
+
+class TreeMerge(NamedTuple):
+    tree: str
+    """With conflicts, its files hold markers."""
+    clean: bool
+    conflicts: list[str]
+
+
+class Repository:
+    """`git` runs in the common directory's checkout; `here` runs where the user stands."""
+
+    def __init__(self, common_dir: Path, start: Path, checkout: Path | None) -> None:
+        self.common_dir = common_dir
+        self.checkout = checkout
+        """The top of the checkout that the user stands in, if any."""
+        self.here = Git(start)
+
+    @classmethod
+    def discover(cls, start: Path) -> "Repository":
+        try:
+            start = start.resolve()
+        except FileNotFoundError:
+            raise RametError(
+                "The current directory no longer exists.", "Change to the repository first."
+            ) from None
+        git = Git(start)
+        version = git.text("version")
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_GIT:
+            raise RametError(f"{version} is too old.", "Install git 2.38 or newer.")
+        # Outside a checkout this prints the first path and then fails.
+        found = git.run(
+            "rev-parse", "--path-format=absolute", "--git-common-dir", "--show-toplevel",
+            ok=ANY_EXIT,
+        )  # fmt: skip
+        if not found.lines:
+            if "not a git repository (or any" not in found.stderr:
+                raise RametError(
+                    f"Git cannot open the repository at {start}: {found.stderr}",
+                    "If a folder was moved, run `ramet repair` in the main checkout.",
+                )
+            raise RametError(
+                f"{start} is not in a git repository.",
+                "Change to a repository, or name one with --path.",
+            )
+        checkout = Path(found.lines[1]) if found.ok else None
+        return cls(Path(found.lines[0]).resolve(), start, checkout)
+
+    @cached_property
+    def main_checkout(self) -> Path | None:
+        """None for a bare repository."""
+        if self.checkout and self.checkout / ".git" == self.common_dir:
+            return self.checkout
+        if self.is_true("core.bare"):
+            return None
+        if recorded := self.config.get("core.worktree"):
+            return (self.common_dir / recorded).resolve()
+        if self.common_dir.name == ".git":
+            return self.common_dir.parent
+        # With --separate-git-dir, only the checkout itself knows that it is the main one.
+        if Path(self.here.text("rev-parse", "--absolute-git-dir")) == self.common_dir:
+            return self.checkout
+        return None
+
+    @property
+    def root(self) -> Path:
+        """The main checkout, or the bare repository."""
+        return self.main_checkout or self.common_dir
+
+    @cached_property
+    def git(self) -> Git:
+        return Git.at_root(self.root)
+
+    @cached_property
+    def config(self) -> dict[str, str]:
+        """Git's settings; section and key names are in lower case."""
+        git = Git(self.common_dir, {"GIT_DIR": str(self.common_dir)})
+        entries = (entry.partition("\n") for entry in git.run("config", "-z", "--list").fields)
+        return {key: value if separator else "true" for key, separator, value in entries}
+
+    def is_true(self, key: str) -> bool:
+        return self.config.get(key, "").lower() in ("true", "yes", "on", "1")
+
+    def resolve(self, revision: str, git: Git | None = None) -> str | None:
+        """The commit that a revision names. Pass branches as `refs/heads/...`: tags shadow them."""
+        found = (git or self.git).run(
+            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}",
+            ok=ANY_EXIT,
+        )  # fmt: skip
+        return found.text if found.ok and not found.text.startswith("^") else None
+
+    def branch_tip(self, branch: str) -> str | None:
+        found = self.git.run("show-ref", "--verify", "--hash", f"refs/heads/{branch}", ok=ANY_EXIT)
+        return found.text if found.ok else None
+
+    def current_branch(self, git: Git | None = None) -> str | None:
+        """The branch where the user stands, or in `git`'s checkout; None when detached."""
+        found = (git or self.here).run("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
+        return found.text.removeprefix("refs/heads/") or None
+
+    def refs(self, *prefixes: str) -> dict[str, str]:
+        lines = self.git.run("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).lines
+        return dict(line.split(" ") for line in lines)
+
+    def is_ancestor(self, ancestor: str, descendant: str) -> bool:
+        if ancestor == descendant:
+            return True
+        return self.git.run("merge-base", "--is-ancestor", ancestor, descendant, ok=(0, 1)).ok
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        """None when the histories are unrelated, or a shallow clone hides where they meet."""
+        return self.git.run("merge-base", one, other, ok=(0, 1)).text or None
+
+    def merge_trees(self, ours: str, theirs: str) -> TreeMerge:
+        """Merge two commits in the object store."""
+        result = self.git.run(
+            "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs,
+            ok=(0, 1),
+        )  # fmt: skip
+        if not result.fields:
+            raise RametError(f"Cannot merge {theirs}: {result.stderr}", "Check the revision.")
+        tree, *conflicts = result.fields
+        return TreeMerge(tree, result.ok, [path for path in conflicts if path])
+
+    def commit_tree(
+        self, tree: str, parents: Sequence[str], message: str, *, private: bool = False
+    ) -> str:
+        """Commit as the user, signed if their config says so; `private` is for bookkeeping."""
+        git, signing = self.git, "--no-gpg-sign"
+        if private:
+            git = git.with_env(**_PRIVATE_IDENTITY)
+        elif self.is_true("commit.gpgsign"):
+            signing = "--gpg-sign"
+        parent_options = [part for parent in parents for part in ("-p", parent)]
+        return git.text("commit-tree", signing, *parent_options, tree, stdin=os.fsencode(message))
+
+    def set_ref(self, ref: str, new: str, *, expected: str | None = None, why: str = "") -> None:
+        """Point a ref at a commit; with `expected`, only from that value ("" means absent)."""
+        old = () if expected is None else (expected,)
+        self.git.run("update-ref", "-m", f"ramet: {why or 'update'}", ref, new, *old)
+
+    def delete_ref(self, ref: str, *, expected: str | None = None) -> None:
+        old = () if expected is None else (expected,)
+        # Every deletion takes the one packed-refs lock, so parallel ones must wait their turn.
+        self.git.run("update-ref", "-d", ref, *old, config={"core.packedRefsTimeout": "10000"})
+
+
+_PRIVATE_IDENTITY = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "Ramet"), ("EMAIL", "ramet@localhost"))
+}

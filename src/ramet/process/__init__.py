@@ -1,0 +1,1 @@
+"""Starting, finding and stopping child processes."""

@@ -1,0 +1,1 @@
+"""The database, cross-process locks and events."""

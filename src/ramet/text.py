@@ -1,0 +1,98 @@
+"""Reading text as people save it, and wording it for people."""
+
+import codecs
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from ramet.errors import InvalidInput
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNIT_WORDS = {
+    "ms": "milliseconds?",
+    "s": "sec(?:ond)?s?",
+    "m": "min(?:ute)?s?",
+    "h": "hours?",
+    "d": "days?",
+    "w": "weeks?",
+}
+
+
+def decode(data: bytes) -> str:
+    """Decode UTF-8, UTF-16 with a mark, or Windows-1252, and normalise line ends."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int) -> str:
+    """Read a user's file of at most `limit` bytes."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InvalidInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    if len(data) > limit:
+        raise InvalidInput(f"{path} is larger than {format_size(limit)}.", "Make it smaller.")
+    return decode(data)
+
+
+def parse_duration(value: str | float) -> float:
+    """Seconds in `90`, `30m`, `14d`, `1h30m`, `2 weeks` or git's `14.days.ago`."""
+    text = str(value).strip().lower()
+    if text == "now":
+        return 0.0
+    number = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
+    if re.fullmatch(number, text):
+        return float(text)
+    units = "|".join(f"(?P<{unit}>{words}|{unit})" for unit, words in _UNIT_WORDS.items())
+    part = re.compile(rf"({number})[ .]?(?:{units})(?![a-z])[ .]?")
+    text, position, total = text.removesuffix("ago"), 0, 0.0
+    while match := part.match(text, position):
+        total += float(match[1]) * _SECONDS[str(match.lastgroup)]
+        position = match.end()
+    if not text or position < len(text):
+        raise InvalidInput(f"{value!r} is not a duration.", "Write it like 90s, 30m, 12h or 14d.")
+    return total
+
+
+def format_duration(seconds: float) -> str:
+    """The largest whole unit, such as `3h`."""
+    for unit in "dhm":
+        if seconds >= _SECONDS[unit]:
+            return f"{int(seconds // _SECONDS[unit])}{unit}"
+    return f"{max(0, int(seconds))}s"
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.0f} {unit}"
+        size /= 1024
+    return f"{size:.1f} GiB"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(printable(name) for name in names[:most]) + rest
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name cannot drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def nearest(word: str, candidates: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word, list(candidates), n=1)), None)

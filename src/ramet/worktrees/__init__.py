@@ -1,0 +1,1 @@
+"""The worktree lifecycle: policy, snapshots and spares."""

@@ -1,0 +1,99 @@
+"""Every test runs in its own scratch folder, with a sealed HOME and no inherited settings."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ramet.project import Project
+from support.repos import SOURCE_ROOT, Checkout
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+_FOREIGN_PREFIXES = (
+    *("GIT_", "RAMET_", "MAGSAG_", "PRODIGY_", "XDG_", "OTEL_", "LANGFUSE_", "GH_", "GITHUB_"),
+    *("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", "GEMINI_", "DASK_", "VIRTUAL_ENV", "SSH_"),
+    "PYTHONDONTWRITEBYTECODE",
+)
+_GIT_CONFIG = """\
+[user]
+    name = Test
+    email = test@example.invalid
+[init]
+    defaultBranch = main
+[protocol "file"]
+    allow = always
+"""
+
+
+def _seal(monkeypatch, scratch):
+    home = scratch / "home"
+    home.mkdir()
+    (home / ".gitconfig").write_text(_GIT_CONFIG)
+    for name in list(os.environ):
+        if name.startswith(_FOREIGN_PREFIXES) and name != "GIT_SSL_CAINFO":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(scratch.parent))
+    monkeypatch.chdir(scratch)
+    return home
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed_session(tmp_path_factory):
+    """Covers fixtures that are wider than one test."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        # rustup finds its toolchains through the real HOME.
+        monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{Path.home()}/.rustup"))
+        programs = [Path(sys.executable).parent, SOURCE_ROOT / ".tools/bin"]
+        monkeypatch.setenv("PATH", os.pathsep.join([*map(str, programs), os.environ["PATH"]]))
+        _seal(monkeypatch, tmp_path_factory.mktemp("session"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    return _seal(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    """A repository on `main` with one commit, which holds README.md."""
+    return Checkout.init(tmp_path / "repo")
+
+
+@pytest.fixture
+def messages():
+    """What `project` was asked to tell the user."""
+    return []
+
+
+@pytest.fixture
+def project(repo, messages):
+    return Project(repo.path, messages.append)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    strict = item.config.getoption("--require-programs")
+    if strict and report.skipped and "missing program" in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = str(report.longrepr)
+    return report
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-programs", action="store_true", help="fail where a missing program would skip"
+    )

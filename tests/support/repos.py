@@ -1,0 +1,100 @@
+"""Scratch repositories, driven with real git and the real `ramet` command."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+RAMET = [sys.executable, "-m", "ramet"]
+SOURCE_ROOT = Path(__file__).parents[2]
+SHARED = SOURCE_ROOT.parent / "shared"
+
+
+class Checkout:
+    """A repository or one of its worktrees."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+
+    @classmethod
+    def init(cls, path, *options, files=None):
+        Path(path).mkdir(parents=True, exist_ok=True)
+        checkout = cls(path)
+        checkout.git("init", "-q", "-b", "main", *options)
+        checkout.commit(files or {"README.md": "hello\n"}, "Start")
+        return checkout
+
+    def git(self, *args, check=True, stdin=None):
+        done = subprocess.run(
+            ["git", *map(str, args)],
+            cwd=self.path,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+        )
+        assert not check or done.returncode == 0, f"git {args}: {done.stderr}{done.stdout}"
+        return done.stdout.rstrip("\n")
+
+    def write(self, files):
+        for name, content in files.items():
+            file = self.path / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def read(self, name):
+        return (self.path / name).read_text()
+
+    def commit(self, files, message="Change"):
+        self.write(files)
+        self.git("add", "-f", "--", *files)
+        self.git("commit", "-q", "-m", message)
+        return self.head
+
+    @property
+    def head(self):
+        return self.git("rev-parse", "HEAD")
+
+    @property
+    def branches(self):
+        return self.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split()
+
+    def ramet(self, *args, code=0, env=None, stdin=None, timeout=300):
+        """Run the command here, and check its exit code unless `code` is None."""
+        done = subprocess.run(
+            [*RAMET, *map(str, args)],
+            cwd=self.path,
+            env={**os.environ, **(env or {})},
+            input=stdin or "",
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+            timeout=timeout,
+        )
+        assert "Traceback (most recent" not in done.stderr, done.stderr
+        assert code is None or done.returncode == code, f"{done.stderr}\n{done.stdout}"
+        return done
+
+    def ramet_json(self, *args, **options):
+        return json.loads(self.ramet(*args, "--json", **options).stdout)
+
+
+def require(*programs):
+    """Skip the test unless these programs are installed. CI turns this skip into a failure."""
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"missing program: {program}")
+
+
+def wait_until(condition, seconds=60):
+    """The condition's first true value. The bound is a guard against hangs, not a measurement."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
