@@ -1,0 +1,1 @@
+"""Workflows: their file format, their steps, and the runs that carry them out."""

@@ -1,0 +1,293 @@
+"""Recorded runs, as any process sees them. Nothing here loads or executes a workflow."""
+
+import json
+import sqlite3
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ramet.errors import NotFound, RametError
+from ramet.project import Project
+from ramet.store.locks import FileLock
+from ramet.text import printable
+
+RunStatus = Literal[
+    "running",
+    "completed",
+    "partial",  # It reached its end, but some items failed.
+    "failed",
+    "paused",  # It reached its cost limit.
+    "interrupted",
+    "cancelled",
+]
+Ending = Literal["merged", "empty", "kept", "discarded"]
+ItemStatus = Literal[
+    "pending",
+    "running",
+    "landing",  # Its steps are done, and its commits wait in the queue.
+    "landed",
+    "empty",
+    "uncommitted",  # It edited files but made no commit, so nothing of it lands.
+    "failed",
+    "conflict",
+    "rejected",  # By the gate.
+    "skipped",  # It failed, and the error policy keeps it off the dead-letter list.
+]
+SUCCESSFUL: tuple[ItemStatus, ...] = ("landed", "empty", "uncommitted")
+DEAD_LETTERS: tuple[ItemStatus, ...] = ("failed", "conflict", "rejected")
+
+WORKTREE_PREFIX = "session-"
+RUN_LOG = "run.log"
+
+
+class Spending(NamedTuple):
+    """What agents used. The cost is None when no agent reported one."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost_usd: float | None = None
+
+    def plus(self, other: "Spending") -> "Spending":
+        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
+        return Spending(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            sum(costs) if costs else None,
+        )
+
+    def __str__(self) -> str:
+        """Such as `1,200 tokens, $0.03`; empty when nothing was spent."""
+        tokens = self.input_tokens + self.output_tokens
+        parts = [f"{tokens:,} tokens"] if tokens else []
+        if self.cost_usd:
+            parts.append(f"${self.cost_usd:.{2 if self.cost_usd >= 0.1 else 4}f}")
+        return ", ".join(parts)
+
+
+class ItemCounts(NamedTuple):
+    total: int = 0
+    successful: int = 0
+    failed: int = 0
+    running: int = 0
+    skipped: int = 0
+    not_landed: int = 0
+    """Those of the successful that left edits but no commit."""
+
+    @classmethod
+    def of(cls, by_status: Mapping[str, int]) -> "ItemCounts":
+        def number(*statuses: str) -> int:
+            return sum(by_status.get(status, 0) for status in statuses)
+
+        return cls(
+            sum(by_status.values()),
+            number(*SUCCESSFUL),
+            number(*DEAD_LETTERS),
+            number("running", "landing"),
+            number("skipped"),
+            number("uncommitted"),
+        )
+
+    @property
+    def done(self) -> int:
+        return self.successful + self.failed + self.skipped
+
+
+class Run(NamedTuple):
+    """One run of a workflow. Times are seconds since the epoch."""
+
+    id: str
+    name: str
+    mode: str
+    source: str | None
+    status: RunStatus
+    phase: str | None
+    error: str | None
+    worktree: Path | None
+    branch: str | None
+    target: str | None
+    base: str
+    ending: Ending | None
+    items: ItemCounts
+    usage: Spending
+    created_at: float
+    finished_at: float | None
+
+    @property
+    def worktree_name(self) -> str:
+        return WORKTREE_PREFIX + self.id
+
+    @property
+    def merged(self) -> bool:
+        return self.ending == "merged"
+
+    def to_dict(self) -> dict[str, Any]:
+        return _as_json(
+            self._asdict(),
+            worktree=self.worktree and str(self.worktree),
+            worktree_name=self.worktree_name,
+            merged=self.merged,
+            items=self.items._asdict(),
+        )
+
+
+class Item(NamedTuple):
+    """One item of a map. `head` is its last commit; `snapshot` holds the `leftovers`."""
+
+    number: int
+    label: str
+    value: Any
+    status: ItemStatus
+    attempts: int
+    base: str | None
+    head: str | None
+    snapshot: str | None
+    leftovers: list[str]
+    output: str | None
+    error: str | None
+    usage: Spending
+    started_at: float | None
+    finished_at: float | None
+
+    @property
+    def id(self) -> str:
+        return item_id(self.number)
+
+    def to_dict(self) -> dict[str, Any]:
+        return _as_json({"id": self.id, **self._asdict()})
+
+
+class StepRecord(NamedTuple):
+    """One execution of a step; `number` counts from 1 within its phase or item."""
+
+    phase: str
+    item: int | None
+    number: int
+    label: str
+    status: str
+    error: str | None
+    usage: Spending
+    started_at: float
+    finished_at: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return _as_json(self._asdict(), item=None if self.item is None else item_id(self.item))
+
+
+def item_id(number: int) -> str:
+    return f"item_{number}"
+
+
+def list_runs(project: Project, limit: int | None = None) -> list[Run]:
+    """Newest first."""
+    rows = project.store.query(f"{_SELECT_RUNS} ORDER BY created_at DESC LIMIT ?", (limit or -1,))
+    return [_run(project, row) for row in rows]
+
+
+def find_run(project: Project, reference: str) -> Run:
+    """By exact id, worktree name or branch."""
+    rows = project.store.query(
+        f"{_SELECT_RUNS} WHERE id = ? OR branch = ?",
+        (printable(reference).removeprefix(WORKTREE_PREFIX), printable(reference)),
+    )
+    if not rows:
+        raise NotFound(f"There is no run '{printable(reference)}'.", "List them with: ramet runs")
+    return _run(project, rows[0])
+
+
+def run_items(project: Project, run: Run) -> list[Item]:
+    rows = project.store.query(
+        f"SELECT {', '.join(Item._fields)} FROM run_items WHERE run = ? ORDER BY number", (run.id,)
+    )
+    items = [Item(**_decoded(row, "value", "leftovers")) for row in rows]
+    if run.status == "running":
+        return items
+    return [item._replace(status="pending") if item.status == "running" else item for item in items]
+
+
+def dead_letters(project: Project, run: Run) -> list[Item]:
+    """The items that `resume --retry-failed` runs again."""
+    return [item for item in run_items(project, run) if item.status in DEAD_LETTERS]
+
+
+def run_steps(project: Project, run: Run) -> list[StepRecord]:
+    """Every step that ended, in that order."""
+    rows = project.store.query(
+        f"SELECT {', '.join(StepRecord._fields)} FROM run_steps WHERE run = ? ORDER BY id",
+        (run.id,),
+    )
+    return [StepRecord(**_decoded(row)) for row in rows]
+
+
+def run_logs(project: Project, run: Run) -> dict[str, Path]:
+    """Log files by name, such as `run.log` or `item_3/step-1.log`, least recently written first."""
+    directory = log_directory(project, run.id)
+    files = [path for path in directory.rglob("*") if path.is_file()]
+    files.sort(key=lambda path: (path.stat().st_mtime_ns, path))
+    return {path.relative_to(directory).as_posix(): path for path in files}
+
+
+def cancel_run(project: Project, run: Run, wait: float = 0) -> Run:
+    """Ask the run's process to stop it, and wait up to `wait` seconds. It can be resumed."""
+    lock = run_lock(project, run.id)
+    if not lock.is_held():
+        raise RametError(
+            f"Run {run.id} is not running: it is {run.status}.", f"See: ramet runs show {run.id}"
+        )
+    cancel_marker(project, run.id).touch()
+    if wait and lock.acquire(wait):
+        lock.release()
+    return find_run(project, run.id)
+
+
+def run_directory(project: Project, run_id: str) -> Path:
+    return project.state_dir / "runs" / run_id
+
+
+def log_directory(project: Project, run_id: str) -> Path:
+    return run_directory(project, run_id) / "logs"
+
+
+def cancel_marker(project: Project, run_id: str) -> Path:
+    return run_directory(project, run_id) / "cancel"
+
+
+def run_lock(project: Project, run_id: str) -> FileLock:
+    """Held by the process that drives the run."""
+    return project.store.lock(f"run-{run_id}")
+
+
+_SELECT_RUNS = f"SELECT {', '.join(name for name in Run._fields if name != 'items')} FROM runs"
+
+
+def _run(project: Project, row: sqlite3.Row) -> Run:
+    killed = row["status"] == "running" and not run_lock(project, row["id"]).is_held()
+    if killed:
+        # It may have ended in the ordinary way since the row was read.
+        row = (project.store.query(f"{_SELECT_RUNS} WHERE id = ?", (row["id"],)) or [row])[0]
+    fields = _decoded(row)
+    if killed and row["status"] == "running":
+        fields["status"] = "interrupted"
+    counts = project.store.query(
+        "SELECT status, count(*) FROM run_items WHERE run = ? GROUP BY status", (row["id"],)
+    )
+    items = ItemCounts.of({status: number for status, number in counts})  # noqa: C416
+    fields["items"] = items if fields["status"] == "running" else items._replace(running=0)
+    fields["worktree"] = row["worktree"] and Path(row["worktree"])
+    return Run(**fields)
+
+
+def _decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, Any]:
+    fields = dict(row) | {column: json.loads(row[column]) for column in json_columns}
+    return fields | {"usage": Spending(**json.loads(row["usage"]))}
+
+
+def _as_json(fields: dict[str, Any], **overrides: Any) -> dict[str, Any]:
+    times = {
+        name: datetime.fromtimestamp(value, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        for name, value in fields.items()
+        if name.endswith("_at") and value is not None
+    }
+    return fields | times | {"usage": fields["usage"]._asdict()} | overrides
