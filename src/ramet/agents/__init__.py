@@ -1,0 +1,1 @@
+"""Running coding agents, confining them, and noticing what they change."""

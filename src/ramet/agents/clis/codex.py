@@ -1,0 +1,67 @@
+"""Codex CLI."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ramet.agents.clis.base import AgentCli, Event, Launch, Request, count_at, list_at, text_at
+from ramet.agents.results import Usage
+from ramet.agents.sandbox import Access
+
+_SETTINGS = ("config.toml", "AGENTS.md", "hooks.json", "prompts", "rules")
+_SANDBOX_OPTIONS = ("-s", "--sandbox", "--dangerously-bypass-approvals-and-sandbox", "--yolo")
+
+
+class Codex(AgentCli):
+    title = "Codex"
+    install_hint = "Install it with: npm install -g @openai/codex"
+    login_hint = "Run `codex login`, or check its API key and the account's limits."
+    confines_itself = True
+
+    def launch(self, request: Request) -> Launch:
+        options = [option for option in self.options if option not in ("exec", "--json", "-")]
+        argv = [self.program, "exec", *options, "--json"]
+        if not self.has_option(*_SANDBOX_OPTIONS):
+            # Its own sandbox cannot start inside Ramet's, which then does the confining.
+            argv += ["--sandbox", "danger-full-access" if request.sandboxed else "workspace-write"]
+        # Without these, a commit in a linked worktree fails, and no event says so.
+        for path in request.git_paths:
+            argv += ["--add-dir", str(path)]
+        return Launch([*argv, "-"], request.prompt_bytes)
+
+    def own_files(self, env: Mapping[str, str], home: Path) -> Access:
+        directory = Path(env.get("CODEX_HOME") or home / ".codex")
+        return Access([directory], [directory / name for name in _SETTINGS])
+
+    def read_event(self, event: Event) -> Iterator[str]:
+        match event.get("type"):
+            case "item.started" if command := text_at(event, "item", "command"):
+                yield f"Run: {command}"
+            case "item.completed":
+                yield from self._read_item(event.get("item"))
+            case "error":
+                # It stands only if no completed turn follows: reconnecting is reported this way.
+                self.error = text_at(event, "message")
+                yield self.error
+            case "turn.failed":
+                self.finished = True
+                self.error = text_at(event, "error", "message") or self.error or "the turn failed"
+            case "turn.completed":
+                self.finished, self.error = True, None
+                self.usage += Usage(
+                    count_at(event, "usage", "input_tokens"),
+                    count_at(event, "usage", "output_tokens"),
+                    count_at(event, "usage", "cached_input_tokens"),
+                )
+
+    def _read_item(self, item: Any) -> Iterator[str]:
+        match text_at(item, "type"):
+            case "agent_message":
+                self.text = text_at(item, "text")
+                yield self.text
+            case "file_change":
+                yield from (f"Edit: {text_at(one, 'path')}" for one in list_at(item, "changes"))
+            case "mcp_tool_call":
+                yield f"{text_at(item, 'server')}: {text_at(item, 'tool')}"
+            case "web_search":
+                yield f"Search: {text_at(item, 'query')}"

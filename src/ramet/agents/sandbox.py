@@ -1,0 +1,152 @@
+"""Confining a step with bubblewrap.
+
+Everything is read-only but the worktree and what a commit there needs. Inside those, whatever
+would steer a later git call outside the sandbox is read-only again, or is checked afterwards.
+Later mounts cover earlier ones, so their order is the policy.
+"""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ramet.agents.git_access import commit_paths
+from ramet.agents.sandbox_checks import check_branch, check_layout, pack_history, tampering_undone
+from ramet.errors import RametError
+from ramet.process.command import run_command
+from ramet.process.environment import with_git_config
+from ramet.project import Project
+
+_ISOLATION = (
+    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
+    *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL"),
+)
+_OWN_DIRECTORY = "ramet-sandbox"
+_TMP = Path("/tmp")
+_IN_TMP = re.compile(r"(?<![\w.])/tmp/[^/\s:;'\"]+")
+_VARIABLES = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
+# Each of these writes to the shared git directory in passing.
+_GIT_SETTINGS = {"gc.auto": "0", "maintenance.auto": "false", "rerere.enabled": "false"}
+
+
+class SandboxUnavailable(RametError):
+    """A sandbox was asked for and there is none. Nothing runs without it."""
+
+
+class Access(NamedTuple):
+    """What a step needs beyond its worktree."""
+
+    writable: Sequence[Path] = ()
+    """Directories, which are created if need be."""
+    read_only: Sequence[Path] = ()
+    """Exceptions inside those, and files in /tmp that must be visible."""
+
+
+def require_sandbox(project: Project | None = None) -> str:
+    """The path of a bubblewrap that works here, and for this project's branches."""
+    if not sys.platform.startswith("linux"):
+        raise SandboxUnavailable(
+            "The sandbox needs Linux.", "Run without the sandbox, or in a Linux virtual machine."
+        )
+    if not (program := shutil.which("bwrap")):
+        raise SandboxUnavailable(
+            "The sandbox needs bubblewrap (bwrap), which is not installed.",
+            "Install the 'bubblewrap' package, or run without the sandbox.",
+        )
+    _probe(program)
+    if project:
+        check_layout(project)
+    return program
+
+
+@cache
+def _probe(program: str) -> None:
+    done = run_command([program, *_ISOLATION, "/bin/sh", "-c", ":"], cwd=Path("/"), env={})
+    if not done.ok:
+        raise SandboxUnavailable(
+            f"The sandbox (bubblewrap) cannot start here: {done.output.strip()}",
+            "Allow unprivileged user namespaces, which containers and AppArmor often forbid, "
+            "or run without the sandbox.",
+        )
+
+
+@contextmanager
+def sandboxed(
+    project: Project,
+    argv: Sequence[str],
+    *,
+    tree: Path,
+    git_dir: Path,
+    branch: str | None,
+    env: Mapping[str, str],
+    access: Access | None = None,
+) -> Iterator[tuple[list[str], dict[str, str]]]:
+    """The command and environment that run `argv` confined, for use within the block.
+
+    Leaving the block raises if the step pointed its worktree at another branch.
+    """
+    program, access = require_sandbox(), access or Access()
+    tree, git_dir = tree.resolve(), git_dir.resolve()
+    if git_dir == project.repo.common_dir:
+        raise RametError(f"{tree} is not a linked worktree.", "Run the step in one.")
+    if branch:
+        check_branch(project, branch)
+    pack_history(project, env.get("RAMET_RUN_ID", ""))
+
+    # The steps of one worktree share a /tmp, which goes when the worktree does.
+    own = git_dir / _OWN_DIRECTORY
+    for directory in (own / "tmp", *access.writable):
+        with suppress(PermissionError):
+            directory.mkdir(parents=True, exist_ok=True)
+    # A file that does not exist cannot be made read-only.
+    if not (git_dir / "config.worktree").exists():
+        (git_dir / "config.worktree").touch()
+    objects, repository = (
+        project.repo.common_dir / "objects",
+        [project.home, project.repo.common_dir],
+    )
+    with (
+        commit_paths(project, git_dir, branch) as git_paths,
+        tampering_undone(project, git_dir, branch, skip=own),
+    ):
+        mentioned = _mentioned_in_tmp([*argv, *env.values(), *map(str, repository)])
+        mounts = [
+            *("--bind", str(own / "tmp"), str(_TMP)),
+            *_binds("--ro-bind", mentioned),
+            *_binds("--bind", access.writable),
+            *_binds("--ro-bind", [*access.read_only, *repository]),
+            *_binds("--bind", [tree, *git_paths]),
+            *_binds("--ro-bind", [tree / ".git", own, objects / "pack", objects / "info"]),
+            *_binds("--ro-bind", _steering_files(git_dir)),
+        ]
+        confined = with_git_config({**env, **_VARIABLES}, _GIT_SETTINGS)
+        yield [program, *_ISOLATION, *mounts, "--", *argv], confined
+
+
+def _binds(option: str, paths: Iterable[Path]) -> list[str]:
+    real = dict.fromkeys(os.path.realpath(path) for path in paths)
+    return [part for path in real for part in (f"{option}-try", path, path)]
+
+
+def _mentioned_in_tmp(texts: Iterable[str]) -> list[Path]:
+    """The real /tmp is hidden, apart from what the command or its environment needs of it."""
+    found: list[Path] = []
+    for text in texts:
+        found += filter(os.path.isdir, map(Path, set(_IN_TMP.findall(text))))
+        if text.startswith("/tmp/") and os.path.exists(text):
+            found.append(Path(*Path(text).parts[:3]))
+    return [path for path in found if path != _TMP and not path.is_symlink() and path.name != ".."]
+
+
+def _steering_files(git_dir: Path) -> Iterator[Path]:
+    """What tells git where this worktree's repository is, and which programs to run."""
+    yield from (git_dir / name for name in ("commondir", "gitdir", "config.worktree", "locked"))
+    for directory, children, files in os.walk(git_dir / "modules"):
+        if "HEAD" in files and "config" in files:
+            yield from (Path(directory, "config"), Path(directory, "hooks"))
+            children[:] = {"modules"}.intersection(children)
