@@ -1,0 +1,1 @@
+"""Prompt components that tell an agent how to work in a git worktree."""
