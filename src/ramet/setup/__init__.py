@@ -1,0 +1,1 @@
+"""Making a worktree ready to run: dependencies, local files, ports and hooks."""

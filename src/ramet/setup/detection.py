@@ -1,0 +1,162 @@
+"""Finding every project in a checkout, from git's file list."""
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ramet.errors import InvalidInput
+from ramet.git.runner import ANY_EXIT, Git, nul_joined
+from ramet.setup.paths import ancestors
+from ramet.setup.recipe import Folder, Recipe
+from ramet.setup.rules import RULES, Rule, is_flutter
+
+_NOT_PROJECTS = re.compile(
+    r"(?i)(?:^|/)(?:\.[^/]+|node_modules|bower_components|site-packages|venv|pods|carthage"
+    r"|_?vendor(?:ed)?|(?:third|3rd)[-_]?party|extern(?:als?)?|_?deps"
+    r"|(?:[^/]*[-_])?(?:fixture|example)s?_*|samples?|demos?|templates?|\{\{[^/]*"
+    r"|_*tests?_*|test[-_]?(?:data|cases|projects))(?:/|$)"
+)
+_FLUTTER_PLATFORMS = ("android", "ios", "linux", "macos", "web", "windows")
+_MOST_FILES_WITHOUT_GIT = 500_000
+
+
+class Ecosystem(NamedTuple):
+    """One install: a project, or a whole workspace."""
+
+    name: str
+    package_manager: str
+    command: str
+    description: str
+    directory: str
+    """Relative to the checkout, whose top is `.`."""
+    recipe: Recipe
+    members: tuple[str, ...] = ()
+    """The other directories that the install covers."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.recipe.variant})" if self.recipe.variant else self.name
+
+    @property
+    def label(self) -> str:
+        """Unique in a checkout, such as `Python (uv) in backend`."""
+        return self.title if self.directory == "." else f"{self.title} in {self.directory}"
+
+    def to_dict(self) -> dict[str, str]:
+        fields = ("name", "package_manager", "command", "description", "directory", "label")
+        return {field: getattr(self, field) for field in fields}
+
+
+def detect(tree: Path) -> list[Ecosystem]:
+    """Every install that the directory needs: the shallowest first, then in the rules' order."""
+    if not tree.is_dir():
+        raise InvalidInput(f"{tree} is not a directory.", "Check the path.")
+    tree = tree.resolve()
+    top = Folder(tree, ".")
+    folders = {".": top}
+    marked: dict[str, set[str]] = {}
+    for file in _marker_files(nul_joined(top.names) + _file_list(tree)):
+        directory, name = posixpath.split(file)
+        folder = folders.setdefault(directory or ".", Folder(tree, directory or "."))
+        if folder.has(name):  # Not if it was deleted, or is outside a sparse checkout.
+            for marker in (name, f"*{posixpath.splitext(name)[1]}"):
+                marked.setdefault(marker, set()).add(folder.directory)
+    foreign = _foreign_directories(tree, folders)
+    found: list[Ecosystem] = []
+    for rule in RULES:
+        directories = {it for marker in rule.markers.split() for it in marked.get(marker, ())}
+        candidates = [folders[it] for it in sorted(directories, key=lambda it: (_depth(it), it))]
+        found += _installs(rule, candidates, foreign)
+    # A front end in `web` ranks with the projects at the top.
+    return sorted(found, key=lambda it: 0 if it.label == "Node.js in web" else _depth(it.directory))
+
+
+def _installs(rule: Rule, candidates: list[Folder], foreign: set[str]) -> Iterator[Ecosystem]:
+    """Candidates come shallowest first, so a workspace is seen before its members."""
+    waiting = {folder.directory: folder for folder in candidates}
+    installs: dict[str, tuple[Recipe, list[str]]] = {}
+    for root in candidates:
+        if root.directory in foreign or root.directory not in waiting:
+            continue
+        if (recipe := rule.recipe(root)) is None:
+            continue
+        del waiting[root.directory]
+        members: list[str] = []
+        reached = [root]
+        for folder in reached:
+            for other in [it for it in waiting.values() if rule.covers(folder, it)]:
+                reached.append(waiting.pop(other.directory))
+                members.append(other.directory)
+        # A Maven aggregator or a solution may sit beside its members.
+        for directory in [it for it in installs if rule.covers(root, Folder(root.tree, it))]:
+            members += [directory, *installs.pop(directory)[1]]
+        installs[root.directory] = recipe, members
+    for directory, (recipe, members) in installs.items():
+        command = " && ".join(map(shlex.join, recipe.steps))
+        yield Ecosystem(
+            rule.name, recipe.manager, command, rule.description, directory, recipe, (*members,)
+        )
+
+
+def _depth(directory: str) -> int:
+    return 0 if directory == "." else directory.count("/") + 1
+
+
+def _file_list(tree: Path) -> bytes:
+    listed = Git(tree).run("ls-files", "-z", ok=ANY_EXIT).stdout
+    if listed:
+        return listed
+    files: list[str] = []
+    for directory, children, names in os.walk(tree):
+        children[:] = (child for child in children if not _NOT_PROJECTS.search(child))
+        prefix = f"{os.path.relpath(directory, tree)}/".removeprefix("./")
+        files += (prefix + name for name in names)
+        if len(files) > _MOST_FILES_WITHOUT_GIT:
+            raise InvalidInput(
+                f"{tree} has more than {_MOST_FILES_WITHOUT_GIT:,} files, and git tracks none.",
+                "Name a project's directory.",
+            )
+    return nul_joined(files)
+
+
+def _marker_files(listing: bytes) -> list[str]:
+    """Searched backwards, where a name starts at a NUL: most files fail on their first byte."""
+    found = _reversed_markers().findall(listing[::-1])
+    return [os.fsdecode(path[::-1]) for path in found]
+
+
+@cache
+def _reversed_markers() -> re.Pattern[bytes]:
+    markers = sorted({marker.encode() for rule in RULES for marker in rule.markers.split()})
+    endings = [
+        re.escape(marker[:0:-1]) if marker[:1] == b"*" else re.escape(marker[::-1]) + rb"(?![^/\0])"
+        for marker in markers
+    ]
+    last_bytes = bytes({marker[-1] for marker in markers})
+    return re.compile(rb"\0(?=[%b])((?:%b)[^\0]*)" % (last_bytes, b"|".join(endings)))
+
+
+def _foreign_directories(tree: Path, folders: dict[str, Folder]) -> set[str]:
+    """Fixtures, examples, other people's code, and the platform halves of Flutter apps."""
+    foreign = {it for it in folders if it != "." and _NOT_PROJECTS.search(it)}
+    platforms = {
+        folder.resolve(platform)
+        for folder in folders.values()
+        if folder.has("pubspec.yaml") and is_flutter(folder)
+        for platform in _FLUTTER_PLATFORMS
+    }
+    foreign |= {it for it in folders if not platforms.isdisjoint(ancestors(f"{it}/"))}
+    nested = folders.keys() - foreign - {"."}
+    if nested and "linguist-vendored" in folders["."].text(".gitattributes"):
+        asked = nul_joined(f"{directory}/any" for directory in nested)
+        answer = Git(tree).run(
+            "check-attr", "-z", "--stdin", "linguist-vendored", stdin=asked, ok=ANY_EXIT
+        )
+        pairs = zip(answer.fields[::3], answer.fields[2::3], strict=True)
+        foreign |= {posixpath.dirname(path) for path, value in pairs if value in ("set", "true")}
+    return foreign

@@ -1,0 +1,199 @@
+"""One ecosystem's install: check, discard, run, verify, and mark it done last."""
+
+import math
+import os
+import shlex
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ramet.errors import RametError
+from ramet.project import Project
+from ramet.setup import marks, node_projects, virtualenvs
+from ramet.setup.detection import Ecosystem
+from ramet.setup.fingerprints import find_program, fingerprint, source_digest
+from ramet.setup.logs import describe_failure, new_log, plain_lines
+from ramet.setup.paths import tracked
+from ramet.setup.python_projects import CREATE_VIRTUALENV
+from ramet.setup.recipe import Folder, Step
+from ramet.setup.relocation import discard, rehome
+from ramet.setup.tidiness import hide_from_git, ignored_paths
+
+# Each of these would send a Python install somewhere else.
+_MISLEADING = frozenset(
+    {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH", "PIP_TARGET", "PIP_PREFIX"}
+    | {"PIP_PYTHON", "PIP_ROOT", "PDM_PYTHON", "HATCH_ENV_ACTIVE", "PIPENV_PIPFILE", "UV_PROJECT"}
+)
+_SHOWN_LINES = 15
+
+
+class InstallFailed(RametError):
+    """A package manager is missing, failed, or left something unusable."""
+
+
+class Installer:
+    def __init__(
+        self, project: Project, tree: Path, ecosystem: Ecosystem, env: Mapping[str, str]
+    ) -> None:
+        self.ecosystem = ecosystem
+        self._project = project
+        self._tree = tree
+        self._recipe = recipe = ecosystem.recipe
+        self._folders = [Folder(tree, it) for it in (ecosystem.directory, *ecosystem.members)]
+        self._cwd = self._folders[0].path
+        # Members of a Node.js workspace get a `node_modules` of their own.
+        holders = self._folders if recipe.home == "node_modules" else self._folders[:1]
+        self._directories = [it.resolve(recipe.home) for it in holders] if recipe.home else []
+        self._home = tree / self._directories[0] if recipe.home else None
+        self._env = self._environment(env)
+        self._log: Path | None = None
+        self._deadline = 0.0
+        self._inputs = ""
+        self._outputs: set[str] = set()
+        self._only_outputs_missing = False
+
+    def is_current(self) -> bool:
+        """Whether a finished install of the same inputs is there, and nobody has changed it."""
+        if self._home is None:
+            return False
+        self._rehome()
+        self._inputs = fingerprint(self._tree, self.ecosystem, self._env)
+        mark = None if self._home.is_symlink() else marks.read_mark(self._home)
+        if mark is None:
+            return False
+        self._outputs = set(mark.outputs)
+        same_inputs = mark.inputs == self._inputs + source_digest(self._tree, mark.sources)
+        if not same_inputs or not all(self._is_intact(it, mark) for it in self._directories):
+            return False
+        # Recycling keeps dependency directories, but not what install scripts put beside them.
+        self._only_outputs_missing = len(self._existing(self._outputs)) < len(self._outputs)
+        return not self._only_outputs_missing
+
+    def install(self, cancel: threading.Event) -> None:
+        """Call `is_current` first, and `mark_done` afterwards. Raises InstallFailed."""
+        self._deadline = time.monotonic() + (self._project.settings.setup_timeout or math.inf)
+        self._require_program()
+        if self._home is None:
+            self._run_steps(cancel)
+            return
+        marks.remove_mark(self._home)
+        ignored_before = self._possible_outputs()
+        if not (self._only_outputs_missing and self._run_own_scripts(cancel)):
+            # Package managers trust what they find. The user's own checkout is theirs to reset.
+            if self._tree != self._project.repo.main_checkout:
+                discard(self._tree, self._directories)
+            self._run_steps(cancel)
+        self._outputs |= self._possible_outputs() - ignored_before
+        if self._rehome() or (self._home.name == ".venv" and not self._home.is_dir()):
+            raise InstallFailed(
+                f"`{self.ecosystem.command}` left no usable {self._directories[0]} here.",
+                "Check whether the package manager is configured to install elsewhere.",
+            )
+
+    def mark_done(self) -> None:
+        if self._home is None:
+            return
+        # Yarn's Plug'n'Play keeps nothing in `node_modules`, so there is nothing to vouch for.
+        if self._recipe.manager != "yarn" and not os.path.lexists(self._home):
+            self._home.mkdir()
+        own = [it for it in self._existing(self._directories) if not (self._tree / it).is_symlink()]
+        if self._directories[0] not in own or tracked(self._tree, own):
+            return
+        sources = self._copied_sources(self._home)
+        inputs = self._inputs + source_digest(self._tree, sources)
+        for name in reversed(own):
+            directory = self._tree / name
+            hide_from_git(directory)
+            checksum = marks.directory_checksum(directory)
+            mark = marks.Mark(
+                str(self._tree), inputs, checksum, own, sources, self._existing(self._outputs)
+            )
+            marks.write_mark(directory, mark)
+
+    def _is_intact(self, name: str, home_mark: marks.Mark) -> bool:
+        checksum = marks.directory_checksum(self._tree / name)
+        if name not in home_mark.directories:
+            return checksum == 0
+        mark = marks.read_mark(self._tree / name)
+        return mark is not None and mark.checksum == checksum
+
+    def _rehome(self) -> list[str]:
+        return rehome(self._project.variant(lambda message: None), self._tree, self._directories)
+
+    def _existing(self, paths: Iterable[str]) -> list[str]:
+        return sorted(path for path in paths if os.path.lexists(self._tree / path))
+
+    def _environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        result = {name: value for name, value in env.items() if name not in _MISLEADING}
+        # The tree's own programs go last: they are about to be replaced.
+        path = sorted(os.get_exec_path(env), key=lambda it: it.startswith(f"{self._tree}/"))
+        result["PATH"] = os.pathsep.join(path)
+        for name, value in self._recipe.env.items():
+            result[name] = value.replace("{home}", str(self._home))
+        return result
+
+    def _require_program(self) -> None:
+        program = self._recipe.steps[0][0]
+        if find_program(program, self._cwd, self._env) is None:
+            corepack = " (`corepack enable` does that)" * (program in ("pnpm", "yarn"))
+            raise InstallFailed(
+                f"'{program}' is not installed.", f"Install it{corepack}, or put it on PATH."
+            )
+
+    def _possible_outputs(self) -> set[str]:
+        scripted = self._recipe.home == "node_modules" and self._own_scripts()
+        if not scripted and self._recipe.home != ".venv":
+            return set()
+        return ignored_paths(self._tree, self.ecosystem.directory) - {
+            self._folders[0].resolve(name) for name in self._recipe.byproducts
+        }
+
+    def _own_scripts(self) -> list[tuple[Folder, str]]:
+        folders = [*self._folders[1:], self._folders[0]]
+        return [(it, name) for it in folders for name in node_projects.install_scripts(it)]
+
+    def _run_own_scripts(self, cancel: threading.Event) -> bool:
+        """Whether the project's install scripts brought back all that was missing."""
+        if self._recipe.home != "node_modules":
+            return False
+        try:
+            for folder, script in self._own_scripts():
+                self._run((self._recipe.manager, "run", script), folder.path, cancel)
+        except InstallFailed:
+            return False
+        return len(self._existing(self._outputs)) == len(self._outputs)
+
+    def _run_steps(self, cancel: threading.Event) -> None:
+        has_environment = self._home is not None and virtualenvs.is_virtualenv(self._home)
+        for step in self._recipe.steps:
+            if not (has_environment and step == CREATE_VIRTUALENV):
+                self._run(step, self._cwd, cancel)
+
+    def _run(self, step: Step, cwd: Path, cancel: threading.Event) -> None:
+        from ramet.process.command import run_command
+
+        self._log = self._log or new_log(self._project, self._tree, self.ecosystem.label)
+        with self._log.open("ab") as log:
+            log.write(os.fsencode(f"$ {shlex.join(step)}\n"))
+        timeout = self._deadline - time.monotonic()
+        result = run_command(
+            step, cwd=cwd, env=self._env, timeout=timeout, cancel=cancel, log=self._log
+        )
+        if not result.ok:
+            what = describe_failure(result, self._project.settings.setup_timeout)
+            tail = "".join(f"\n  {line}" for line in plain_lines(result.output)[-_SHOWN_LINES:])
+            raise InstallFailed(f"`{shlex.join(step)}` {what}.{tail}", f"Log: {self._log}")
+
+    def _copied_sources(self, home: Path) -> list[str]:
+        """Parts of the checkout that were installed as copies, so that editing them counts."""
+        paths = [os.path.relpath(path, self._tree) for path in virtualenvs.copied_sources(home)]
+        if home.name == "node_modules":
+            for folder in self._folders:
+                paths += node_projects.local_dependencies(folder, "file:")
+            # npm links to a directory, and copies only archives.
+            if self._recipe.manager == "npm" and "install-links" not in self._folders[0].text(
+                ".npmrc"
+            ):
+                paths = [path for path in paths if (self._tree / path).is_file()]
+        return sorted({path for path in paths if not f"{path}/".startswith(("../", "/"))})

@@ -1,0 +1,80 @@
+"""How a Node.js project is installed."""
+
+from ramet.setup.recipe import Folder, Recipe
+
+LOCKFILES = {
+    "pnpm": ("pnpm-lock.yaml",),
+    "bun": ("bun.lock", "bun.lockb"),
+    "yarn": ("yarn.lock",),
+    "npm": ("package-lock.json", "npm-shrinkwrap.json"),
+}
+INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
+
+# With a lockfile, and without one. pnpm and Bun would hard-link their caches, through which an
+# edit in one worktree reaches every other.
+_COMMANDS = {
+    "npm": ("npm ci", "npm install --no-package-lock"),
+    "pnpm": ("pnpm install --frozen-lockfile", "pnpm install --no-lockfile"),
+    "yarn": ("yarn install --frozen-lockfile", "yarn install --no-lockfile"),
+    "berry": ("yarn install --immutable", "yarn install --no-immutable"),
+    "bun": (
+        "bun install --frozen-lockfile --backend=copyfile",
+        "bun install --no-save --backend=copyfile",
+    ),
+}
+_VARIABLES = {
+    "npm": {
+        "npm_config_audit": "false",
+        "npm_config_fund": "false",
+        "npm_config_update_notifier": "false",
+    },
+    "pnpm": {
+        "npm_config_package_import_method": "clone-or-copy",
+        "pnpm_config_package_import_method": "clone-or-copy",
+    },
+}
+
+
+def node_recipe(folder: Folder) -> Recipe:
+    declared, _, version = str(folder.value("package.json", "packageManager")).partition("@")
+    manager = declared if declared in LOCKFILES else _implied_manager(folder)
+    berry = manager == "yarn" and _is_berry(folder, version if declared == "yarn" else "")
+    locked, unlocked = _COMMANDS["berry" if berry else manager]
+    command = locked if folder.has(*LOCKFILES[manager]) else unlocked
+    return Recipe(
+        manager,
+        (tuple(command.split()),),
+        home="node_modules",
+        runtime="node",
+        byproducts=LOCKFILES[manager],
+        env=_VARIABLES.get(manager, {}),
+    )
+
+
+def local_dependencies(folder: Folder, *protocols: str) -> list[str]:
+    """The paths, relative to the tree, of dependencies written like `file:../shared`."""
+    return [
+        folder.resolve(version.partition(":")[2])
+        for section in ("dependencies", "devDependencies", "optionalDependencies")
+        for version in folder.strings("package.json", section)
+        if version.startswith(protocols)
+    ]
+
+
+def install_scripts(folder: Folder) -> list[str]:
+    return [name for name in INSTALL_SCRIPTS if folder.value("package.json", "scripts", name)]
+
+
+def _implied_manager(folder: Folder) -> str:
+    for manager, lockfiles in LOCKFILES.items():
+        if folder.has(*lockfiles):
+            return manager
+    if folder.has("pnpm-workspace.yaml"):
+        return "pnpm"
+    return "yarn" if folder.has(".yarnrc.yml") else "npm"
+
+
+def _is_berry(folder: Folder, version: str) -> bool:
+    if version:
+        return not version.startswith("1.")
+    return folder.has(".yarnrc.yml") or "\n__metadata:" in folder.text("yarn.lock")

@@ -1,0 +1,80 @@
+"""What git says about some paths of a checkout, and small file helpers."""
+
+import os
+import threading
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from ramet.git.runner import Git, nul_joined
+
+# Git compares every pathspec with every index entry, so past this a full listing is cheaper.
+_MOST_PATHSPECS = 50
+
+
+def matching_ignore_rules(tree: Path, paths: Collection[str]) -> set[str]:
+    """The paths that an ignore rule covers, tracked or not."""
+    if not paths:
+        return set()
+    # The prefix keeps a leading colon from being read as pathspec magic.
+    asked = nul_joined(f"./{path}" for path in paths)
+    found = Git.at_root(tree).run(
+        "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1)
+    )
+    return {path.removeprefix("./") for path in found.fields}
+
+
+def tracked(tree: Path, paths: Collection[str]) -> set[str]:
+    """The paths that are tracked files, or directories that hold one."""
+    if not paths:
+        return set()
+    pathspecs = paths if len(paths) <= _MOST_PATHSPECS else ()
+    files = sorted(Git.at_root(tree).run("ls-files", "-z", "--", *pathspecs).fields)
+
+    def following(text: str) -> str:
+        position = bisect_left(files, text)
+        return files[position] if position < len(files) else ""
+
+    return {it for it in paths if following(it) == it or following(f"{it}/").startswith(f"{it}/")}
+
+
+def ancestors(path: str) -> Iterator[str]:
+    """The directories above a relative path, outermost first."""
+    position = -1
+    while (position := path.find("/", position + 1)) >= 0:
+        yield path[:position]
+
+
+def is_beyond_link(tree: Path, path: str) -> bool:
+    """Whether writing there would go through a symbolic link, and so perhaps leave the tree."""
+    return any(os.path.islink(f"{tree}/{parent}") for parent in ancestors(path))
+
+
+def entries(directory: Path | str) -> list[os.DirEntry[str]]:
+    """A directory's entries; none if it is missing or cannot be read."""
+    try:
+        return list(os.scandir(directory))
+    except OSError:
+        return []
+
+
+def contents(file: Path | str, limit: int = 1 << 20) -> bytes:
+    """A regular file's bytes; none if it is missing or larger than the limit."""
+    try:
+        if not os.path.isfile(file) or os.path.getsize(file) > limit:
+            return b""
+        with open(file, "rb") as opened:
+            return opened.read()
+    except OSError:
+        return b""
+
+
+def replace_file(file: Path, data: bytes, mode: int = 0o644) -> None:
+    """Write all or nothing, and never through a hard link into a package manager's cache."""
+    draft = file.with_name(f".ramet-draft-{os.getpid()}-{threading.get_ident()}")
+    try:
+        draft.write_bytes(data)
+        draft.chmod(mode)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

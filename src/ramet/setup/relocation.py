@@ -1,0 +1,179 @@
+"""Making dependency and build directories refer to the tree that they are in.
+
+A moved or copied environment keeps absolute paths, so it would run another checkout's code.
+Paths are rewritten where that is safe; otherwise the directory goes, and set-up rebuilds it.
+"""
+
+import os
+import re
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from ramet.project import Project
+from ramet.setup import virtualenvs
+from ramet.setup.checkouts import Redirection, other_checkouts
+from ramet.setup.marks import file_checksum, read_mark, remove_mark, write_mark
+from ramet.setup.paths import contents, entries, is_beyond_link, replace_file, tracked
+from ramet.text import printable
+
+
+def rehome(project: Project, tree: Path, caches: Iterable[str]) -> list[str]:
+    """Repair or delete those of the directories that point elsewhere. Returns the deleted ones."""
+    names = sorted(name.rstrip("/") for name in caches)
+    if not names:
+        return []
+    tree = tree.resolve()
+    others = other_checkouts(tree)
+    deleted = []
+    for name in names:
+        if is_beyond_link(tree, name) or _make_own(tree, name, others):
+            continue
+        if discard(tree, [name]):
+            deleted.append(name)
+            project.notify(
+                f"Removed {printable(name)}, which belonged to another path. "
+                "`ramet setup` or the next build makes it again."
+            )
+    return deleted
+
+
+def discard(tree: Path, names: Iterable[str]) -> list[str]:
+    """Delete dependency directories, unless git tracks something in them. Follows no link."""
+    present = [it for it in names if os.path.lexists(tree / it) and not is_beyond_link(tree, it)]
+    doomed = sorted(set(present) - tracked(tree, present))
+    for name in doomed:
+        directory = tree / name
+        if directory.is_symlink():
+            directory.unlink()
+        elif directory.is_dir():
+            import shutil
+
+            remove_mark(directory)
+            shutil.rmtree(directory)
+    return doomed
+
+
+def _make_own(tree: Path, name: str, others: list[str]) -> bool:
+    """Whether the directory now refers to this tree alone."""
+    directory = tree / name
+    if directory.is_symlink():
+        target = os.path.realpath(directory)
+        return Redirection(tree, others).path(target) == target
+    mark = read_mark(directory)
+    former = {mark.root} - {str(tree)} if mark else set()
+    if virtualenvs.is_virtualenv(directory):
+        return _rehome_virtualenv(tree, name, [*others, *former])
+    if directory.name == "node_modules":
+        return _rehome_node_modules(tree, name, others, former)
+    if (directory / "conda-meta").is_dir():
+        return not former  # Conda writes its prefix into binaries too.
+    if (directory / ".rustc_info.json").is_file():
+        _forget_cargo_units(tree, directory)
+    return all(map(_was_configured_here, [directory, *map(Path, entries(directory))]))
+
+
+def _rehome_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
+    venv = tree / name
+    locations = {it for it in virtualenvs.recorded_locations(venv) if Path(it).resolve() != venv}
+    if not all(location.endswith(f"/{name}") for location in locations):
+        return False
+    redirection = Redirection(tree, [*roots, *(it.removesuffix(f"/{name}") for it in locations)])
+    hooks = virtualenvs.import_hooks(venv)
+    # Scripts go last: after a kill, those that are left still tell the former location.
+    files = [*hooks, *virtualenvs.origin_records(venv), *virtualenvs.scripts(venv)]
+    links = [Path(entry) for entry in entries(venv / "bin") if entry.is_symlink()]
+    targets = {link: redirection.path(os.readlink(link)) for link in links}
+    if not _rewrite(venv, redirection, files, targets):
+        return False
+    return (venv / "bin/python").exists()
+
+
+def _rehome_node_modules(tree: Path, name: str, others: list[str], former: set[str]) -> bool:
+    modules = tree / name
+    top = entries(modules)
+    groups = [it for it in top if it.name.startswith(("@", ".bin")) and not it.is_symlink()]
+    listed = [*top, *(entry for group in groups for entry in entries(group.path))]
+    # npm and Yarn link their commands; pnpm writes scripts that hold absolute paths.
+    files = [Path(it) for it in entries(modules / ".bin") if it.is_file(follow_symlinks=False)]
+    for shim in files:
+        found = re.search(rb'NODE_PATH="(/[^"\n]*?)/node_modules/\.pnpm/', contents(shim))
+        for store_owner in [os.fsdecode(found[1])] if found else ():
+            former |= {_former_root(tree, f"{store_owner}/node_modules/.pnpm") or str(tree)}
+    former -= {str(tree)}
+    if former and (modules / ".pnpm").is_dir():
+        for pattern in ("node_modules/.bin/*", "*/node_modules/**/.bin/*"):
+            files[:0] = (it for it in (modules / ".pnpm").glob(pattern) if not it.is_symlink())
+    files[:0] = (Path(it) for it in top if it.name.startswith(".pnpm-workspace-state"))
+    redirection = Redirection(tree, [*others, *former])
+    targets = {}
+    for link in (Path(entry) for entry in listed if entry.is_symlink()):
+        target = os.path.normpath(os.path.join(link.parent, os.readlink(link)))
+        own = redirection.path(target)
+        lost = own == target and not f"{own}/".startswith(f"{tree}/") and not link.exists()
+        if lost and (root := _former_root(tree, target)):
+            own = str(tree) + target[len(root) :]
+        if own != target:
+            targets[link] = os.path.relpath(own, link.parent)
+    return _rewrite(modules, redirection, files, targets)
+
+
+def _former_root(tree: Path, path: str) -> str | None:
+    """What is left of a path without its longest ending that exists in the tree."""
+    cuts = (found.start() for found in re.finditer("/", path) if found.start())
+    return next((path[:cut] for cut in cuts if os.path.exists(f"{tree}{path[cut:]}")), None)
+
+
+def _rewrite(
+    directory: Path, redirection: Redirection, files: list[Path], targets: dict[Path, str]
+) -> bool:
+    """Redirect text files and links. The mark follows, so it still shows any other change."""
+    texts = {}
+    for file in files:
+        old = contents(file)
+        if (new := redirection.text(old)) is None:
+            return False
+        if new != old and b"\0" not in old:
+            texts[file] = virtualenvs.with_usable_shebang(new)
+    links = {link: target for link, target in targets.items() if target != os.readlink(link)}
+    mark = read_mark(directory)
+    if not texts and not links and (mark is None or mark.root == redirection.tree):
+        return True
+    remove_mark(directory)
+    difference = -sum(file_checksum(directory, path) for path in (*links, *texts))
+    for link, target in links.items():
+        link.unlink()
+        link.symlink_to(target)
+    for file, text in texts.items():
+        if file.suffix == ".py":
+            # Python would trust these if the source kept its size and second.
+            for compiled in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
+                compiled.unlink()
+        replace_file(file, text, stat.S_IMODE(file.stat().st_mode))
+    difference += sum(file_checksum(directory, path) for path in (*links, *texts))
+    if mark:
+        moved = mark._replace(root=redirection.tree, checksum=mark.checksum + difference)
+        write_mark(directory, moved)
+    return True
+
+
+def _was_configured_here(build: Path) -> bool:
+    """False for a CMake or Meson build directory that was made at another path."""
+    for file, pattern in (
+        ("CMakeCache.txt", rb"(?m)^CMAKE_CACHEFILE_DIR:INTERNAL=(.*)$"),
+        ("meson-info/meson-info.json", rb'"build": "([^"\\]*)"'),
+    ):
+        if found := re.search(pattern, contents(build / file, 1 << 24)):
+            return os.path.realpath(os.fsdecode(found[1])) == os.path.realpath(build)
+    return True
+
+
+def _forget_cargo_units(tree: Path, target: Path) -> None:
+    """Make Cargo rebuild what has another checkout's path compiled in through `env!`."""
+    baked = re.compile(rb"(?m)^# env-dep:CARGO_(?:MANIFEST_\w+|BIN_EXE_\S+|TARGET_TMPDIR)=(.*)$")
+    for record in (*target.glob("*/deps/*.d"), *target.glob("*/*/deps/*.d")):
+        paths = [f"{os.fsdecode(path)}/" for path in baked.findall(contents(record))]
+        if any(not it.startswith(f"{tree}/") and "/registry/src/" not in it for it in paths):
+            unit = record.stem.rpartition("-")[2]
+            for fingerprint in record.parent.parent.glob(f".fingerprint/*-{unit}/*"):
+                fingerprint.unlink()
