@@ -1,0 +1,153 @@
+"""`ramet merge` and `ramet conflicts`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from ramet.cli.invocation import Invocation, command, say
+from ramet.cli.setup import setup_option
+from ramet.cli.table import table
+from ramet.config.settings import OnConflict, SetupMode
+from ramet.errors import InvalidInput
+from ramet.text import count, printable, some
+
+if TYPE_CHECKING:
+    from ramet.landing.forecast import Forecast
+    from ramet.landing.model import Outcome
+
+
+@command("merge", "ramet merge fix-login", "ramet merge a b c --squash --gate 'make test'")
+@click.argument("names", nargs=-1, metavar="NAME...")
+@click.option("--all", "everything", is_flag=True, help="Land every worktree that is ready.")
+@click.option("--squash", is_flag=True, help="Land each worktree as one commit.")
+@click.option("--rebase", is_flag=True, help="Replay its commits on the target.")
+@click.option("--into", metavar="BRANCH", help="Land here, not on the branch it began from.")
+@click.option("--gate", metavar="CMD", help="Land only what passes this command once merged.")
+@setup_option
+@click.option(
+    "--on-conflict",
+    type=click.Choice(["keep", "agent"]),
+    help="Set conflicting work aside, or have the configured agent resolve it.",
+)
+@click.option("--commit", is_flag=True, help="Commit uncommitted changes first.")
+@click.option("-m", "--message", metavar="TEXT", help="For the commits that Ramet makes.")
+@click.option("--keep", is_flag=True, help="Keep the worktree afterwards.")
+@click.option("--pr", is_flag=True, help="Push and open a pull request instead.")
+def merge(
+    call: Invocation,
+    names: tuple[str, ...],
+    everything: bool,
+    squash: bool,
+    rebase: bool,
+    into: str | None,
+    gate: str | None,
+    setup: SetupMode | None,
+    on_conflict: OnConflict | None,
+    commit: bool,
+    message: str | None,
+    keep: bool,
+    pr: bool,
+) -> int:
+    """Land worktrees on their target branch, and remove them.
+
+    They land in the order given. One that conflicts or fails the gate is set aside, and the others
+    land. Your own uncommitted changes stay as they are.
+    """
+    from ramet.landing.merging import merge_worktrees
+    from ramet.worktrees.registry import find_worktree, list_worktrees
+
+    if bool(names) == everything:
+        raise InvalidInput("Name the worktrees to merge, or pass --all.", "See them with: ramet ls")
+    if squash and rebase:
+        raise InvalidInput("--squash and --rebase exclude each other.", "Choose one.")
+    project = call.project
+    worktrees = [find_worktree(project, name) for name in names] or list_worktrees(project)
+    outcomes = merge_worktrees(
+        project,
+        worktrees,
+        strategy="squash" if squash else "rebase" if rebase else "merge",
+        into=into,
+        gate=gate,
+        setup=setup,
+        commit=commit,
+        keep=keep,
+        pull_request=pr,
+        message=message,
+        skip_unready=everything,
+        on_conflict=on_conflict,
+    )
+    if not outcomes:
+        say("There are no worktrees to merge.")
+    done = [outcome.message for outcome in outcomes if outcome.ok]
+    call.result([outcome.to_dict() for outcome in outcomes], "\n".join(done))
+    failed = [outcome for outcome in outcomes if not outcome.ok]
+    _explain(failed)
+    return 1 if failed else 0
+
+
+def _explain(failed: "list[Outcome]") -> None:
+    from ramet.landing.scratch import log_tail
+
+    for outcome, following in zip(failed, [*failed[1:], None], strict=False):
+        say(outcome.message)
+        if following and (following.log, following.hint) == (outcome.log, outcome.hint):
+            continue
+        if outcome.log:
+            # An agent's transcript is JSON for programs; the gate's output is for people.
+            for line in log_tail(outcome.log).splitlines() if outcome.status != "conflict" else ():
+                say(f"  | {printable(click.unstyle(line).expandtabs())}")
+            say(f"  Output: {outcome.log}")
+        if outcome.hint:
+            say(f"  Hint: {outcome.hint}")
+
+
+@command("conflicts", "ramet conflicts")
+def conflicts(call: Invocation) -> None:
+    """Show which worktrees will collide, and an order to land them in.
+
+    Uncommitted and untracked work counts. Nothing is changed.
+    """
+    from ramet.landing.forecast import forecast
+
+    result = forecast(call.project)
+    call.result(result.to_list(), _describe(result))
+
+
+def _describe(result: "Forecast") -> str:
+    if not result.names:
+        return "There are no worktrees."
+    if not result.order:
+        return "No worktree has work to land."
+    order = f"Suggested order: {' '.join(map(printable, result.clean))}"
+    if not result.collisions:
+        return f"No conflicts among {count(len(result.names), 'worktree')}.\n{order}"
+    details = [
+        f"{printable(it.a)} and {printable(it.b)}: {some(it.files, 10) or 'a renamed directory'}"
+        for it in result.collisions
+    ]
+    later = " ".join(map(printable, result.order[len(result.clean) :]))
+    advice = [order, f"Then, resolving conflicts: {later}"]
+    if not result.clean:
+        advice = [f"Suggested order, resolving conflicts: {later}"]
+    return "\n".join([_matrix(result), "", *details, "", *advice])
+
+
+def _matrix(result: "Forecast") -> str:
+    """Each cell counts conflicting files. Worktrees that collide with nothing are left out."""
+    cells: dict[tuple[str, str | None], str] = {}
+    for collision in result.collisions:
+        files = str(len(collision.files) or 1)
+        if collision.with_target:
+            cells[collision.a, None] = files
+        else:
+            cells[collision.a, collision.b] = cells[collision.b, collision.a] = files
+    names = [name for name in result.names if any(name == row for row, _ in cells)]
+    rows = [
+        [
+            f"[{number}] {name}",
+            *("-" if other == name else cells.get((name, other), ".") for other in [None, *names]),
+        ]
+        for number, name in enumerate(names, 1)
+    ]
+    header = ["", "target", *(f"[{number}]" for number in range(1, len(names) + 1))]
+    return table(header, rows, dict.fromkeys(cells.values(), "red"))

@@ -1,0 +1,54 @@
+"""Moving the target: the only step of a landing that anybody can see."""
+
+import time
+
+from ramet.errors import GitError
+from ramet.git.runner import ANY_EXIT, GitResult
+from ramet.landing.recovery import Advance
+from ramet.landing.target import Target, TargetMoved
+from ramet.project import Project
+
+_PATIENCE_SECONDS = 3.0
+
+
+def advance(project: Project, target: Target, old: str, new: str, why: str) -> None:
+    """Move the target from `old` to its descendant `new`. The caller holds the queue's lock."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        done = _try_to_move(project, target, old, new, f"ramet: {why}")
+        if done.ok and not target.branch:
+            return
+        tip = target.tip().commit
+        # A post-merge hook may already have committed on top.
+        if project.repo.is_ancestor(new, tip):
+            return
+        if tip != old:
+            raise TargetMoved(f"{target.label} moved.")
+        # Editors and shell prompts take the index's lock for a moment.
+        if ".lock': File exists" not in done.stderr or time.monotonic() > deadline:
+            raise GitError(
+                f"Git would not move {target.label}: {done.stderr}",
+                "Fix what git reports, then land again.",
+            )
+        time.sleep(0.1)
+
+
+def _try_to_move(project: Project, target: Target, old: str, new: str, why: str) -> GitResult:
+    def swap() -> GitResult:
+        git = project.repo.git
+        return git.run("update-ref", "-m", why, target.ref, new, old, ok=ANY_EXIT, finish=True)
+
+    if not target.branch:
+        return swap()
+    checkout = target.checkout()
+    record = Advance.begin(project, target.ref, old, new, checkout)
+    try:
+        # A fast-forward takes no expected value: it would undo a reset, or move another branch.
+        if checkout and not record.is_at_start():
+            raise TargetMoved(f"{target.label} moved.")
+        done = record.fast_forward(why) if checkout else swap()
+        if done.exit_code < 0:
+            record.drop_dead_locks()
+    finally:
+        record.settle()
+    return done

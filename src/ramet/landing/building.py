@@ -1,0 +1,140 @@
+"""Putting one candidate on top of a commit. It happens in the object store, and moves no ref."""
+
+from typing import NamedTuple
+
+from ramet.errors import GitError, RametError
+from ramet.git.repository import TreeMerge
+from ramet.landing.messages import Commit, merge_message, read_commits, summary
+from ramet.landing.model import Candidate, Outcome, Strategy
+from ramet.landing.rewrites import rewritten_part
+from ramet.project import Project
+from ramet.text import some
+
+
+class Tip(NamedTuple):
+    commit: str
+    tree: str
+
+
+class Entry(NamedTuple):
+    """A candidate in the queue."""
+
+    position: int
+    candidate: Candidate
+    source: Tip
+    """The candidate's commit or, once an agent has resolved it, the merge that the agent made."""
+    attempts: int = 0
+
+    @property
+    def resolved(self) -> bool:
+        return self.source.commit != self.candidate.commit
+
+
+class Builder:
+    def __init__(self, project: Project, target_ref: str, label: str, strategy: Strategy) -> None:
+        self._project, self._repo = project, project.repo
+        self._target_ref, self._label, self._strategy = target_ref, label, strategy
+
+    def build(self, tip: Tip, entry: Entry) -> Tip | Outcome:
+        """The commit that lands the entry on `tip`, or why there is none."""
+        candidate, source = entry.candidate, entry.source
+        if candidate.commit == candidate.base and self._repo.is_ancestor(source.commit, tip.commit):
+            return Outcome(candidate.name, "empty", f"{candidate.name} has no commits to land.")
+        earlier = rewritten_part(self._project, self._target_ref, tip.commit, source.commit)
+        if earlier == candidate.commit:
+            return self._already_landed(candidate, tip)
+        merged = self._merge(tip, entry, earlier)
+        if not merged.clean:
+            return self._conflict(candidate, merged)
+        if merged.tree == tip.tree and self._repo.is_ancestor(source.commit, tip.commit):
+            return self._already_landed(candidate, tip)
+        if self._strategy == "merge":
+            return self._merge_commit(tip, entry, merged.tree)
+        if merged.tree == tip.tree:
+            return self._adds_nothing(candidate)
+        fresh = [candidate.commit, f"^{tip.commit}", *([f"^{earlier}"] if earlier else [])]
+        commits = read_commits(self._repo.git, *fresh)
+        if self._strategy == "rebase" and not entry.resolved:
+            return self._rebase(tip, candidate, commits, merged.tree)
+        # The author of the first commit stays the author; the date is today's.
+        first = next((commit.authorship for commit in commits if not commit.is_merge), {})
+        author = {key: value for key, value in first.items() if key != "GIT_AUTHOR_DATE"}
+        return self._commit(tip, merged.tree, summary(candidate, commits), author)
+
+    def _merge(self, tip: Tip, entry: Entry, earlier: str | None) -> TreeMerge:
+        # What was squashed before counts as merged, or later edits of it would conflict with it.
+        ours = self._stand_in(tip, [tip.commit, earlier]) if earlier else tip.commit
+        try:
+            return self._repo.merge_trees(ours, entry.source.commit)
+        except GitError:
+            if self._repo.merge_base(ours, entry.source.commit):
+                raise
+            raise RametError(
+                f"{entry.candidate.name} and {self._label} have no commit in common.",
+                "If this is a shallow clone, run: git fetch --unshallow",
+            ) from None
+
+    def _merge_commit(self, tip: Tip, entry: Entry, tree: str) -> Tip:
+        candidate, source = entry.candidate, entry.source
+        wanted = candidate.message or self._wants_merge_commit()
+        may_skip = tree == source.tree and (entry.resolved or not wanted)
+        if may_skip and self._repo.is_ancestor(tip.commit, source.commit):
+            return source
+        message = merge_message(candidate, self._target_ref)
+        return Tip(self._repo.commit_tree(tree, [tip.commit, source.commit], message), tree)
+
+    def _wants_merge_commit(self) -> bool:
+        config, branch = self._repo.config, self._target_ref.removeprefix("refs/heads/")
+        never_forward = config.get("merge.ff", "").lower() in ("false", "no", "off", "0")
+        return never_forward or "--no-ff" in config.get(f"branch.{branch}.mergeoptions", "").split()
+
+    def _rebase(
+        self, tip: Tip, candidate: Candidate, commits: list[Commit], whole: str
+    ) -> Tip | Outcome:
+        """Replay each commit. `whole` is the tree that a plain merge gives."""
+        linear = not any(commit.is_merge for commit in commits)
+        if linear and commits[0].parents == [tip.commit]:
+            return Tip(candidate.commit, whole)
+        # Commits that were cherry-picked into the target are left out, as git's rebase has it.
+        unpicked = self._repo.git.run(
+            "rev-list", "--cherry-pick", "--right-only", "--no-merges",
+            f"{tip.commit}...{candidate.commit}", "--",
+        ).lines  # fmt: skip
+        for commit in commits:
+            if commit.id not in unpicked or not commit.parents:
+                continue
+            picked = self._repo.merge_trees(self._stand_in(tip, commit.parents), commit.id)
+            if not picked.clean:
+                hint = "Its commits conflict one by one but not as a whole: land it with --squash."
+                return self._conflict(candidate, picked)._replace(hint=hint)
+            if picked.tree != tip.tree:
+                tip = self._commit(tip, picked.tree, commit.message, commit.authorship)
+        if tip.tree == whole:
+            return tip
+        # A replay drops what was edited in merge commits.
+        source = candidate.branch or candidate.name
+        return self._commit(tip, whole, f"Keep the changes made in the merges of {source}\n", {})
+
+    def _stand_in(self, tip: Tip, parents: list[str]) -> str:
+        """The tip's tree under other parents: git 2.38 has no other way to set a merge base."""
+        return self._repo.commit_tree(tip.tree, parents, "Stand-in", private=True)
+
+    def _commit(self, tip: Tip, tree: str, message: str, author: dict[str, str]) -> Tip:
+        return Tip(self._repo.commit_tree(tree, [tip.commit], message, author=author), tree)
+
+    def _already_landed(self, candidate: Candidate, tip: Tip) -> Outcome:
+        message = f"{candidate.name} is already in {self._label}."
+        return Outcome(candidate.name, "landed", message, commit=tip.commit)
+
+    def _adds_nothing(self, candidate: Candidate) -> Outcome:
+        return Outcome(candidate.name, "empty", f"{candidate.name} adds nothing to {self._label}.")
+
+    def _conflict(self, candidate: Candidate, merged: TreeMerge) -> Outcome:
+        where = f" in {some(merged.conflicts)}" if merged.conflicts else ""
+        return Outcome(
+            candidate.name,
+            "conflict",
+            f"{candidate.name} conflicts with {self._label}{where}.",
+            f"Merge {self._label} into it, resolve the conflicts, and land it again.",
+            files=tuple(merged.conflicts),
+        )

@@ -1,0 +1,84 @@
+"""The one auto-commit."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ramet.errors import GitError, WorktreeDirty
+from ramet.git.runner import ANY_EXIT, Git, nul_joined
+from ramet.landing.changes import LINK, RAW, parse_changes
+from ramet.text import some
+
+_OUTPUT_SHOWN = 4000
+
+
+def commit_all(git: Git, message: str, *, env: Mapping[str, str] | None = None) -> str | None:
+    """Commit every change in the checkout at `git`'s top, with the user's hooks and signing.
+
+    Returns None when there is nothing to commit. A failure leaves all files as they are.
+    """
+    git = git.with_env(**(env or {}))
+    if unmerged := unmerged_paths(git):
+        raise WorktreeDirty(
+            f"Cannot commit in {git.cwd}: conflicts are unresolved in {some(unmerged)}.",
+            "Resolve them and `git add` the files, or abort the operation that left them.",
+        )
+    if not stage_all(git):
+        return None
+    done = git.run(
+        "commit", "--quiet", "--cleanup=whitespace", "--file=-",
+        stdin=os.fsencode(message.replace("\0", "").strip() or "Commit work in progress"),
+        ok=ANY_EXIT,
+        finish=True,
+    )  # fmt: skip
+    if not done.ok:
+        cause = (done.stderr or done.text)[-_OUTPUT_SHOWN:] or "a hook refused it."
+        raise GitError(
+            f"The commit in {git.cwd} failed: {cause}",
+            "The changes are still there. Fix what the hook or the signing program reports.",
+        )
+    return git.text("rev-parse", "HEAD")
+
+
+def stage_all(git: Git) -> bool:
+    """Stage all work, and say whether there is any."""
+    _unhide_edits(git)
+    git.run("add", "--all", "--sparse", finish=True)
+    staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
+    added = [change for change in staged if change.status == "A"]
+    links = [it.path for it in added if it.mode == LINK and _stands_for_ignored(git, it.path)]
+    if links:
+        git.run("update-index", "-z", "--force-remove", "--stdin", stdin=nul_joined(links))
+    return len(staged) > len(links)
+
+
+def unmerged_paths(git: Git) -> list[str]:
+    entries = git.run("ls-files", "-z", "--unmerged").fields
+    return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
+
+
+def _unhide_edits(git: Git) -> None:
+    """Drop the index flags that make `git add` pass over an edited file."""
+    entries = [(entry[0], entry[2:]) for entry in git.run("ls-files", "-z", "-v").fields]
+    assumed = [path for tag, path in entries if tag.islower()]
+    # A skipped path without a file is a sparse checkout at work, not a deletion.
+    skipped = [path for tag, path in entries if tag in "Ss" and os.path.lexists(git.cwd / path)]
+    for option, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
+        if paths:
+            git.run("update-index", "-z", option, "--stdin", stdin=nul_joined(paths))
+
+
+def _stands_for_ignored(git: Git, link: str) -> bool:
+    """Whether a link stands where a directory would be ignored, as `node_modules/` has it."""
+    import tempfile
+
+    # Git matches such a rule against real directories only, so ask it about a likeness.
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, link).mkdir(parents=True)
+        for directory in Path(link).parents:
+            if (rules := git.cwd / directory / ".gitignore").is_file():
+                Path(scratch, directory, ".gitignore").write_bytes(rules.read_bytes())
+        git_dir = git.text("rev-parse", "--absolute-git-dir")
+        likeness = git.with_env(GIT_DIR=git_dir, GIT_WORK_TREE=scratch)
+        likeness.cwd = Path(scratch)
+        return likeness.run("check-ignore", "--no-index", "-q", f"./{link}", ok=(0, 1)).ok

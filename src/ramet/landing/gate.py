@@ -1,0 +1,184 @@
+"""The gate: a command that judges a commit in a worktree that is set up for it."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from ramet import telemetry
+from ramet.agents.sandbox import sandboxed
+from ramet.config.settings import SetupMode
+from ramet.errors import InvalidInput
+from ramet.landing.model import Cancelled, Outcome
+from ramet.landing.scratch import new_log, worker_environment
+from ramet.process.command import run_command
+from ramet.project import Project
+from ramet.setup.detection import detect
+from ramet.setup.installation import activated, choose, install
+from ramet.text import format_duration, some
+from ramet.worktrees.environment import stop_processes
+from ramet.worktrees.workers import Worker
+
+LOG_LIMIT = 8 << 20
+
+
+class Verdict(NamedTuple):
+    reason: str | None = None
+    """Why it failed."""
+    log: Path | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.reason is None
+
+    def rejecting(self, name: str, target: str) -> Outcome:
+        return Outcome(
+            name,
+            "rejected",
+            f"{name} fails the gate once merged with {target}: {self.reason}.",
+            f"Merge {target} into it, fix what fails, and land it again.",
+            log=self.log,
+        )
+
+    def blocking(self, name: str, target: str) -> Outcome:
+        """For a verdict on the target alone."""
+        return Outcome(
+            name,
+            "blocked",
+            f"{name} did not land, because {target} already fails the gate: {self.reason}.",
+            f"Fix {target} or the gate first. Work that makes the gate pass can land by itself.",
+            log=self.log,
+        )
+
+
+def configured_gate(project: Project, given: str | None = None) -> str | None:
+    """The given command, or else the config's. Raises if that one is not trusted."""
+    return project.settings.command("gate") if given is None else given
+
+
+class Gate:
+    """Keeps its worktree, with all that was installed and built in it, until it is closed.
+
+    `ecosystems` names those to install; without it, `setup` or the config chooses, and since nobody
+    can be asked, all are installed unless one of them says otherwise.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        command: str,
+        *,
+        setup: SetupMode | None = None,
+        ecosystems: Sequence[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        run: str | None = None,
+        cancel: threading.Event | None = None,
+        sandbox: bool = False,
+        mask: Callable[[str], str] | None = None,
+    ) -> None:
+        if not command.strip():
+            raise InvalidInput("The gate's command is empty.", "Give one, such as 'make test'.")
+        self.command = command
+        self.runs = 0
+        self._project, self._env, self._run = project, env, run
+        self._setup, self._ecosystems = setup or project.settings.setup, ecosystems
+        self._cancel, self._mask = cancel or threading.Event(), mask
+        self._sandbox = sandbox or project.settings.sandbox
+        self._verdicts: dict[str, Verdict] = {}
+        self._worker: Worker | None = None
+        self._mutex = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._mutex:
+            worker, self._worker = self._worker, None
+            if worker:
+                worker.close()
+
+    def check(self, commit: str) -> Verdict:
+        """Judge a commit. No commit is judged twice."""
+        with self._mutex:
+            if commit not in self._verdicts:
+                with telemetry.span("gate", {"gate.commit": commit}) as attributes:
+                    self._verdicts[commit] = self._judge(commit)
+                    attributes["gate.passed"] = self._verdicts[commit].passed
+            return self._verdicts[commit]
+
+    def _judge(self, commit: str) -> Verdict:
+        if self._worker:
+            self._worker.switch(commit)
+        else:
+            self._worker = Worker(
+                self._project, "gate", commit, run=self._run, detach=True, disposable=True
+            )
+        worker = self._worker
+        self.runs += 1
+        env = worker_environment(worker, self._env)
+        try:
+            reason, output = self._prepare(worker, env) or self._execute(worker, env, commit)
+        finally:
+            stop_processes(worker.worktree)
+        if self._cancel.is_set():
+            raise Cancelled
+        if reason is None:
+            return Verdict()
+        log = new_log(self._project, "gate", commit)
+        log.write_bytes(os.fsencode((self._mask or str)(output)))
+        return Verdict(reason, log)
+
+    def _prepare(self, worker: Worker, env: dict[str, str]) -> tuple[str, str] | None:
+        """Install what this commit needs; on failure, give the reason and the output."""
+        tree = worker.worktree.path
+        if self._ecosystems is not None:
+            chosen = [it for it in detect(tree) if it.name in self._ecosystems]
+        else:
+            chosen = choose(detect(tree), self._setup if self._setup in ("auto", "none") else "all")
+        if not chosen:
+            return None
+        result = install(self._project, tree, chosen, env, self._cancel)
+        if not result.ok:
+            return "its dependencies did not install", "\n".join(result.messages) + "\n"
+        # An installer may have rewritten a lock file.
+        worker.worktree.git.run("reset", "--quiet", "--hard")
+        return None
+
+    def _execute(self, worker: Worker, env: dict[str, str], commit: str) -> tuple[str | None, str]:
+        project, worktree = self._project, worker.worktree
+        shown = (self._mask or str)(self.command.strip().partition("\n")[0])
+        project.notify(f"Running the gate on {commit[:10]}: {shown}")
+        # One stream, so that the log reads as a terminal would show it.
+        argv = ["sh", "-c", f"exec 2>&1\n{self.command}"]
+        env = {**activated(worktree.path, env), "PWD": str(worktree.path)}
+        timeout = project.settings.gate_timeout or None
+        with ExitStack() as stack:
+            if self._sandbox:
+                argv, env = stack.enter_context(
+                    sandboxed(
+                        project, argv, tree=worktree.path, git_dir=worktree.git_dir, branch=None,
+                        env=env,
+                    )
+                )  # fmt: skip
+            done = run_command(
+                argv, cwd=worktree.path, env=env, timeout=timeout, cancel=self._cancel,
+                keep=LOG_LIMIT,
+            )  # fmt: skip
+        output = os.fsdecode(done.stdout + done.stderr)
+        if done.timed_out:
+            return f"it took more than {format_duration(timeout or 0)}", output
+        if done.exit_code < 0:
+            return f"it was stopped by signal {-done.exit_code}", output
+        if done.exit_code:
+            return f"it exited with {done.exit_code}", output
+        changed = worktree.git.run(
+            "diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=dirty", commit, "--"
+        ).fields
+        if changed:
+            return f"it changed {some(changed)}, so what passed is not what would land", output
+        return None, output

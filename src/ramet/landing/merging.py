@@ -1,0 +1,188 @@
+"""Landing worktrees: checks and hooks, then the queue or a pull request, then removal.
+
+Nothing here needs a record of its own. After a kill, the queue finds the work already landed, and
+the same command goes on to the removal.
+"""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from ramet.config.settings import OnConflict, SetupMode
+from ramet.errors import InvalidInput, RametError
+from ramet.landing.committing import commit_all
+from ramet.landing.gate import Gate, configured_gate
+from ramet.landing.model import Candidate, Outcome, Strategy
+from ramet.landing.pull_requests import propose
+from ramet.landing.queue import land
+from ramet.landing.readiness import head_to_land, require_committed, target_of
+from ramet.landing.recovery import recover_landings
+from ramet.landing.resolving import Resolver
+from ramet.landing.target import Target
+from ramet.project import Project
+from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
+from ramet.store.events import publish
+from ramet.text import some
+from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.inventory import uncommitted
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.registry import in_use, lease
+from ramet.worktrees.removal import remove_worktree
+from ramet.worktrees.submodules import keep_submodule_commits
+
+
+class _Job(NamedTuple):
+    worktree: Worktree
+    target: Target
+    candidate: Candidate
+
+
+def merge_worktrees(
+    project: Project,
+    worktrees: Sequence[Worktree],
+    *,
+    strategy: Strategy = "merge",
+    into: str | None = None,
+    gate: str | Gate | None = None,
+    setup: SetupMode | None = None,
+    commit: bool = False,
+    keep: bool = False,
+    pull_request: bool = False,
+    message: str | None = None,
+    skip_unready: bool = False,
+    on_conflict: OnConflict | None = None,
+    resolver: Resolver | None = None,
+    cancel: threading.Event | None = None,
+) -> list[Outcome]:
+    """Land each worktree on its target, or on `into`. The gate defaults to the config's.
+
+    A worktree that is not ready, such as a dirty one, raises before anything has changed; with
+    `skip_unready` it is blocked instead, and the others land.
+    """
+    if pull_request and strategy != "merge":
+        raise InvalidInput(
+            f"A pull request cannot be combined with --{strategy}.",
+            "Choose how it lands when you accept it.",
+        )
+    project.settings.require_trust("pre_merge")
+    recover_landings(project)
+    unique = {worktree.uid: worktree for worktree in worktrees}
+    outcomes: dict[str, Outcome] = {}
+    with ExitStack() as stack:
+        if not isinstance(gate, Gate) and (command := configured_gate(project, gate)) is not None:
+            gate = stack.enter_context(Gate(project, command, setup=setup, cancel=cancel))
+        judge = gate if isinstance(gate, Gate) else None
+
+        ready = []
+        for worktree in unique.values():
+            try:
+                stack.enter_context(lease(project, worktree))
+                ready.append((worktree, _check(project, worktree, into, commit)))
+            except RametError as error:
+                if not skip_unready:
+                    raise
+                outcomes[worktree.uid] = Outcome.of_error(worktree.name, error)
+
+        queues: dict[str, list[_Job]] = {}
+        for worktree, target in ready:
+            prepared = _prepare(project, worktree, target, commit, message)
+            if isinstance(prepared, Outcome):
+                outcomes[worktree.uid] = prepared._replace(target=target.branch)
+            else:
+                queues.setdefault(target.ref, []).append(_Job(worktree, target, prepared))
+
+        for target_ref, jobs in queues.items():
+            if pull_request:
+                results = [propose(project, it.candidate, it.target, judge) for it in jobs]
+            else:
+                results = land(
+                    project,
+                    [job.candidate for job in jobs],
+                    target_ref,
+                    strategy=strategy,
+                    gate=judge,
+                    on_conflict=on_conflict or project.settings.on_conflict,
+                    resolver=resolver,
+                    cancel=cancel,
+                )
+            for job, outcome in zip(jobs, results, strict=True):
+                outcomes[job.worktree.uid] = _conclude(project, job, outcome, keep)
+    return [outcomes[uid] for uid in unique]
+
+
+def _check(project: Project, worktree: Worktree, into: str | None, commit: bool) -> Target:
+    target = target_of(project, worktree, into)
+    head = head_to_land(project, worktree, target)
+    if not commit:
+        require_committed(project, worktree, head)
+    return target
+
+
+def _prepare(
+    project: Project, worktree: Worktree, target: Target, commit: bool, message: str | None
+) -> Candidate | Outcome:
+    """Commit, run the hook, and pin the commit that is to land."""
+
+    def commit_work() -> None:
+        if commit:
+            text = message or f"Commit the work of {worktree.name}"
+            commit_all(worktree.git, text, env=worktree_environment(project, worktree))
+
+    try:
+        if commit:
+            warn_if_git_hooks_missing(project, worktree.path)
+        commit_work()
+        if project.settings.pre_merge:
+            env = {**worktree_environment(project, worktree), "RAMET_TARGET": target.label}
+            try:
+                run_hook(project, "pre_merge", worktree.path, env)
+            except RametError as error:
+                return Outcome(
+                    worktree.name, "rejected", f"{worktree.name}: {error.message}", error.hint
+                )
+            commit_work()
+        head = head_to_land(project, worktree, target)
+        if project.settings.pre_merge and not commit:
+            require_committed(project, worktree, head)
+        keep_submodule_commits(project, worktree)
+    except RametError as error:
+        return Outcome.of_error(worktree.name, error)
+    branch = project.repo.current_branch(worktree.git)
+    return Candidate(worktree.name, head, branch, worktree.base_sha, message)
+
+
+def _conclude(project: Project, job: _Job, outcome: Outcome, keep: bool) -> Outcome:
+    worktree = job.worktree
+    if outcome.status != "landed":
+        return outcome
+    details = {"target": outcome.target, "commit": outcome.commit}
+    publish(project.store, "worktree.merge", {**worktree.to_dict(), **details})
+    if keep:
+        return outcome
+    try:
+        if not (reason := _reason_to_keep(project, job)):
+            leftovers = uncommitted(worktree) if worktree.kind == "run" else []
+            removal = remove_worktree(project, worktree, discard=bool(leftovers))
+            if leftovers:
+                project.notify(
+                    f"{worktree.name} left {some(leftovers)} uncommitted. "
+                    f"`ramet restore {worktree.name}` brings that back."
+                )
+            return outcome._replace(removed=True, branch_deleted=removal.branch_deleted)
+    except RametError as error:
+        reason = error.message
+    return outcome._replace(message=f"{outcome.message} Its worktree stays. {reason}")
+
+
+def _reason_to_keep(project: Project, job: _Job) -> str | None:
+    worktree = job.worktree
+    if project.repo.resolve("HEAD", worktree.git) != job.candidate.commit:
+        return "It has gained commits meanwhile, which have not landed."
+    if (worktree.git_dir / "locked").exists():
+        return "It is locked."
+    if worktree.kind == "foreign":
+        return "Ramet did not make it."
+    if in_use(project, worktree):
+        return "A program, such as your shell, is still in it."
+    return None

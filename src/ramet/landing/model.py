@@ -1,0 +1,61 @@
+"""What goes into the landing queue, and what comes out."""
+
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ramet.errors import RametError
+
+Strategy = Literal["merge", "squash", "rebase"]
+Status = Literal["landed", "empty", "conflict", "rejected", "blocked", "proposed"]
+
+
+class Candidate(NamedTuple):
+    name: str
+    commit: str
+    """A full commit id."""
+    branch: str | None = None
+    """For commit messages, which otherwise use the name."""
+    base: str | None = None
+    """Where the work began. It tells no work at all from work that has already landed."""
+    message: str | None = None
+    """Of its merge or squash commit."""
+
+
+class Outcome(NamedTuple):
+    """What became of one candidate.
+
+    `empty`: it adds nothing. `conflict`: it collides with the target in `files`. `rejected`: the
+    gate or the pre_merge hook failed on it. `blocked`: something else stands in the way, such as a
+    target that fails the gate by itself. `proposed`: it is in the pull request at `url`.
+    """
+
+    name: str
+    status: Status
+    message: str
+    hint: str | None = None
+    commit: str | None = None
+    """The target's commit that holds the work."""
+    files: tuple[str, ...] = ()
+    log: Path | None = None
+    """The output of the gate or of the resolving agent."""
+    target: str | None = None
+    url: str | None = None
+    removed: bool = False
+    """Whether the worktree was removed afterwards, like `branch_deleted` for its branch."""
+    branch_deleted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ("landed", "empty", "proposed")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self._asdict(), "files": list(self.files), "log": self.log and str(self.log)}
+
+    @classmethod
+    def of_error(cls, name: str, error: RametError, status: Status = "blocked") -> "Outcome":
+        return cls(name, status, error.message, error.hint)
+
+
+class Cancelled(RametError):
+    def __init__(self) -> None:
+        super().__init__("The landing was cancelled.", "Run the same command again.")

@@ -1,0 +1,158 @@
+"""Pushing a branch and opening a pull request for it. No local branch moves."""
+
+import re
+import shutil
+from typing import NamedTuple
+
+from ramet.errors import RametError, WorktreeForbidden
+from ramet.landing.building import Builder, Entry, Tip
+from ramet.landing.gate import Gate
+from ramet.landing.messages import read_commits, summary
+from ramet.landing.model import Candidate, Outcome
+from ramet.landing.target import Target
+from ramet.process.command import run_command
+from ramet.process.environment import inherited_environment
+from ramet.project import Project
+from ramet.worktrees.policy import is_protected
+
+_TIMEOUT_SECONDS = 300
+# GitHub's limits. They also keep an argument below the 128 KiB that Linux allows.
+_TITLE_LIMIT, _BODY_LIMIT = 250, 60_000
+
+
+class Request(NamedTuple):
+    branch: str
+    base: str
+    title: str
+    body: str
+    fork: str | None = None
+    """`owner/name` of the repository that holds the branch, if it is not the base's."""
+
+    def argv(self, program: str) -> list[str]:
+        """Each value is joined to its option, so that none can be read as an option."""
+        if program == "gh":
+            head = f"{self.fork.partition('/')[0]}:{self.branch}" if self.fork else self.branch
+            options = {"head": head, "base": self.base, "title": self.title, "body": self.body}
+            words = ["gh", "pr", "create"]
+        else:
+            options = {
+                "source-branch": self.branch,
+                "target-branch": self.base,
+                "title": self.title,
+                # A lone dash would open an editor, and nothing at all a prompt.
+                "description": self.body if self.body.strip("-") else self.title + "\n",
+                **({"head": self.fork} if self.fork else {}),
+            }
+            words = ["glab", "mr", "create", "--yes"]
+        return [*words, *(f"--{name}={value}" for name, value in options.items())]
+
+
+def propose(project: Project, candidate: Candidate, target: Target, gate: Gate | None) -> Outcome:
+    try:
+        outcome = _propose(project, candidate, target, gate)
+    except RametError as error:
+        outcome = Outcome.of_error(candidate.name, error)
+    return outcome._replace(target=target.branch)
+
+
+def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate | None) -> Outcome:
+    name, branch, tip = candidate.name, candidate.branch, target.tip()
+    commits = read_commits(project.repo.git, candidate.commit, f"^{tip.commit}")
+    if not commits:
+        return Outcome(name, "empty", f"{name} has no commits that {target.label} lacks.")
+    if not branch:
+        raise RametError(f"{name} is not on a branch.", "Give it one with `git switch -c`.")
+    if is_protected(project, branch):
+        raise WorktreeForbidden(
+            f"{name} is on the protected branch {branch}, which Ramet does not push.",
+            "Give it a branch of its own with `git switch -c`.",
+        )
+    remote, upstream = _remotes(project, branch, target.label)
+    url = project.repo.config[f"remote.{remote}.url"]
+    program = _program(url)
+    if gate and (refusal := _refusal(project, candidate, target, tip, gate)):
+        return refusal
+    project.notify(f"Pushing {branch} to {remote}.")
+    project.repo.git.run(
+        "push", "--no-follow-tags", "--", remote, f"{candidate.commit}:refs/heads/{branch}"
+    )
+    title, _, body = summary(candidate, commits).partition("\n")
+    request = Request(
+        branch,
+        target.label,
+        title[:_TITLE_LIMIT] or name,
+        body.strip().encode(errors="replace")[:_BODY_LIMIT].decode(errors="ignore"),
+        fork=None if remote == upstream else _repository_name(url),
+    )
+    return _open(project, name, program, request, remote)
+
+
+def _refusal(
+    project: Project, candidate: Candidate, target: Target, tip: Tip, gate: Gate
+) -> Outcome | None:
+    """Gate what the pull request would make of the local target."""
+    tree = project.repo.git.text("rev-parse", f"{candidate.commit}^{{tree}}")
+    entry = Entry(0, candidate, Tip(candidate.commit, tree))
+    merged = Builder(project, target.ref, target.label, "merge").build(tip, entry)
+    if isinstance(merged, Outcome):
+        return merged._replace(status="empty", commit=None) if merged.ok else merged
+    if (verdict := gate.check(merged.commit)).passed:
+        return None
+    if not (baseline := gate.check(tip.commit)).passed:
+        return baseline.blocking(candidate.name, target.label)
+    return verdict.rejecting(candidate.name, target.label)
+
+
+def _remotes(project: Project, branch: str, base: str) -> tuple[str, str]:
+    """Where the branch is pushed, as git would choose, and where the base lives."""
+    config = project.repo.config
+    remotes = [key[7:-4] for key in config if re.fullmatch(r"remote\..+\.url", key)]
+
+    def first(*names: str | None) -> str | None:
+        return next((name for name in names if name in remotes), None)
+
+    only = remotes[0] if len(remotes) == 1 else None
+    upstream = first(config.get(f"branch.{base}.remote"), "origin", only)
+    remote = first(
+        config.get(f"branch.{branch}.pushremote"), config.get("remote.pushdefault"), upstream
+    )
+    if not remote:
+        raise RametError(
+            "There is no remote to push to.", "Add one named origin, or set remote.pushDefault."
+        )
+    return remote, upstream or remote
+
+
+def _repository_name(url: str) -> str:
+    return "/".join(re.split("[/:]", url.rstrip("/").removesuffix(".git"))[-2:])
+
+
+def _program(url: str) -> str:
+    host = re.split("[/:]", url.split("://")[-1].rpartition("@")[2])[0].lower()
+    wanted = ["glab"] if "gitlab" in host else ["gh"] if "github" in host else ["gh", "glab"]
+    if program := next((name for name in wanted if shutil.which(name)), None):
+        return program
+    raise RametError(
+        f"A pull request needs {' or '.join(wanted)}, which is not installed.",
+        "Install it and log in with it.",
+    )
+
+
+def _open(project: Project, name: str, program: str, request: Request, remote: str) -> Outcome:
+    done = run_command(
+        request.argv(program),
+        cwd=project.repo.root,
+        env=inherited_environment(),
+        timeout=_TIMEOUT_SECONDS,
+    )
+    links = re.findall(r"https?://\S+/(?:pull|merge_requests)/\d+", done.output)
+    url = links[-1] if links else None
+    if done.ok or "already exists" in done.output:
+        what = "Opened a" if done.ok else "Updated the"
+        message = f"{what} pull request for {name}" + (f": {url}" if url else ".")
+        return Outcome(name, "proposed", message, url=url)
+    cause = "it timed out." if done.timed_out else done.output.strip()[-2000:]
+    raise RametError(
+        f"{request.branch} was pushed to {remote}, but {program} opened no pull request: {cause}",
+        f"Check `{program} auth status`, then run the same command again.",
+    )

@@ -1,0 +1,250 @@
+"""The landing queue: the one way in which work reaches a target.
+
+Each round stacks the waiting candidates on the target's tip, gates the top of the stack, and moves
+the target there. If the gate fails, a binary search finds the first commit that fails; those below
+it land, its candidate is rejected, and those above it are stacked anew. So the target only ever
+moves to a commit on which the gate ran, and always to a descendant of where it stood.
+"""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ramet import telemetry
+from ramet.config.settings import OnConflict
+from ramet.errors import InvalidInput, RametError
+from ramet.landing.advancing import advance
+from ramet.landing.building import Builder, Entry, Tip
+from ramet.landing.gate import Gate
+from ramet.landing.model import Cancelled, Candidate, Outcome, Strategy
+from ramet.landing.obstacles import Obstacles
+from ramet.landing.recovery import queue_lock, recover_target
+from ramet.landing.resolving import Resolver
+from ramet.landing.rewrites import record_rewrite
+from ramet.landing.target import Target, TargetMoved
+from ramet.project import Project
+from ramet.text import some
+from ramet.worktrees.merged import record_landing
+
+__all__ = ["Candidate", "Outcome", "land"]
+
+MOST_REBUILDS = 20
+MOST_RESOLUTIONS = 3
+
+
+def land(
+    project: Project,
+    candidates: Sequence[Candidate],
+    target_ref: str,
+    *,
+    strategy: Strategy = "merge",
+    gate: Gate | None = None,
+    on_conflict: OnConflict = "keep",
+    resolver: Resolver | None = None,
+    message: str | None = None,
+    cancel: threading.Event | None = None,
+) -> list[Outcome]:
+    """Land the candidates in order on the ref of that full name, and say what became of each.
+
+    Whatever stops the queue, `cancel` included, leaves the remaining candidates blocked. Running
+    work again for `on_conflict="retry"` is up to the caller.
+    """
+    if strategy not in ("merge", "squash", "rebase"):
+        raise InvalidInput(f"{strategy!r} is not a strategy.", "Use merge, squash or rebase.")
+    if not candidates:
+        return []
+    target = Target(project, target_ref)
+    resolver = (resolver or Resolver(project)) if on_conflict == "agent" else None
+    queue = _Queue(project, target, strategy, gate, resolver, cancel or threading.Event())
+    attributes = {"landing.target": target.ref, "landing.candidates": len(candidates)}
+    with telemetry.span("landing", attributes):
+        return queue.run([it._replace(message=it.message or message) for it in candidates])
+
+
+class _Step(NamedTuple):
+    entry: Entry
+    result: Tip
+    """The top of the stack with this entry on it."""
+    outcome: Outcome | None
+    """Set when the entry adds no commit. It holds only once all the steps below have landed."""
+
+
+class _Queue:
+    def __init__(
+        self,
+        project: Project,
+        target: Target,
+        strategy: Strategy,
+        gate: Gate | None,
+        resolver: Resolver | None,
+        cancel: threading.Event,
+    ) -> None:
+        self._project, self._target, self._strategy = project, target, strategy
+        self._gate, self._resolver, self._cancel = gate, resolver, cancel
+        self._builder = Builder(project, target.ref, target.label, strategy)
+        self._waiting: dict[int, Entry] = {}
+        self._outcomes: dict[int, Outcome] = {}
+
+    def run(self, candidates: list[Candidate]) -> list[Outcome]:
+        self._enter(candidates)
+        try:
+            with self._turn():
+                self._drain()
+        except RametError as error:
+            for entry in list(self._waiting.values()):
+                self._decide(entry, Outcome.of_error(entry.candidate.name, error))
+        return [self._outcomes[position] for position in range(len(candidates))]
+
+    def _enter(self, candidates: list[Candidate]) -> None:
+        asked = "".join(f"{it.commit}^{{commit}}\n{it.commit}^{{tree}}\n" for it in candidates)
+        git = self._project.repo.git
+        found = git.run("cat-file", "--batch-check=%(objectname)", stdin=asked.encode()).lines
+        for position, candidate in enumerate(candidates):
+            source = Tip(*found[2 * position : 2 * position + 2])
+            if not source.commit.isalnum():
+                raise InvalidInput(f"{candidate.commit!r} is not a commit.", "Pass a commit id.")
+            pinned = candidate._replace(commit=source.commit)
+            self._waiting[position] = Entry(position, pinned, source)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        lock, told = queue_lock(self._project, self._target.ref), False
+        while not self._cancel.is_set():
+            with lock.held(timeout=0.5) as ours:
+                if ours:
+                    recover_target(self._project, self._target.ref)
+                    yield
+                    return
+            if self._target.branch and not told:
+                self._project.notify(f"Waiting for another landing on {self._target.label}.")
+                told = True
+        raise Cancelled
+
+    def _drain(self) -> None:
+        rebuilds = 0
+        while self._waiting:
+            if self._cancel.is_set():
+                raise Cancelled
+            try:
+                self._round()
+            except TargetMoved:
+                if (rebuilds := rebuilds + 1) > MOST_REBUILDS:
+                    raise RametError(
+                        f"{self._target.label} moved {rebuilds} times while the landing was built.",
+                        "Land again when it is quieter. The gate itself must not commit to it.",
+                    ) from None
+                self._project.notify(f"{self._target.label} moved; building on its new tip.")
+
+    def _round(self) -> None:
+        """Decide at least one entry, or have an agent make one attempt."""
+        start = self._target.tip()
+        steps = self._stack(start)
+        fresh = [index for index, step in enumerate(steps) if step.outcome is None]
+        passing = self._passing(start, [steps[index].result for index in fresh])
+        if passing is None:
+            return self._report_red_target(start, steps)
+        if passing == len(fresh):
+            return self._publish(start, steps)
+        self._publish(start, steps[: fresh[passing]])
+        return self._reject(steps[fresh[passing]])
+
+    def _stack(self, start: Tip) -> list[_Step]:
+        obstacles = None
+        if self._target.branch or self._gate:
+            obstacles = Obstacles(self._project, self._target.checkout(), start)
+        steps, top = [], start
+        for entry in self._waiting.values():
+            name = entry.candidate.name
+            try:
+                built = self._builder.build(top, entry)
+            except RametError as error:
+                built = Outcome.of_error(name, error)
+            if obstacles and isinstance(built, Tip):
+                built = obstacles.against(name, built) or built
+            if isinstance(built, Tip):
+                top = built
+            steps.append(_Step(entry, top, None if isinstance(built, Tip) else built))
+        return steps
+
+    def _passing(self, start: Tip, stack: list[Tip]) -> int | None:
+        """How many commits lie below the first that fails. None if the target itself fails."""
+        gate = self._gate
+        if not gate or not stack or gate.check(stack[-1].commit).passed:
+            return len(stack)
+        if not gate.check(start.commit).passed:
+            return None
+        good, bad = 0, len(stack)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            if gate.check(stack[middle - 1].commit).passed:
+                good = middle
+            else:
+                bad = middle
+        return good
+
+    def _publish(self, start: Tip, steps: list[_Step]) -> None:
+        """Move the target to the top of the steps, and decide their entries."""
+        project, target = self._project, self._target
+        fresh = [step for step in steps if step.outcome is None]
+        if fresh:
+            for step in fresh if self._strategy != "merge" else ():
+                source, result = step.entry.candidate.commit, step.result.commit
+                record_rewrite(project, target.ref, source, result)
+                if target.branch:
+                    record_landing(project, source, target.branch, result)
+            names = some([step.entry.candidate.name for step in fresh])
+            advance(project, target, start.commit, fresh[-1].result.commit, f"land {names}")
+        elif self._gate:
+            self._require_unmoved(start)
+        conflicts = []
+        for entry, result, outcome in steps:
+            name = entry.candidate.name
+            if outcome and outcome.status == "conflict" and self._resolver:
+                conflicts.append((entry, outcome))
+            else:
+                message = f"Landed {name}" + (f" on {target.branch}." if target.branch else ".")
+                landed = Outcome(name, "landed", message, commit=result.commit)
+                self._decide(entry, outcome or landed)
+        # One at a time, and after the clean work: each resolution builds on all that came before.
+        if conflicts and len(conflicts) == len(self._waiting):
+            self._resolve(steps[-1].result, *conflicts[0])
+
+    def _resolve(self, tip: Tip, entry: Entry, conflict: Outcome) -> None:
+        assert self._resolver
+        entry = entry._replace(attempts=entry.attempts + 1)
+        if entry.attempts > MOST_RESOLUTIONS:
+            return self._decide(entry, conflict)
+        attempt = self._resolver.resolve(entry.candidate, tip, self._target, self._cancel)
+        if attempt.merge or (attempt.may_retry and entry.attempts < MOST_RESOLUTIONS):
+            self._waiting[entry.position] = entry._replace(source=attempt.merge or entry.source)
+            return None
+        message = f"{conflict.message} The agent did not resolve that: {attempt.problem}"
+        return self._decide(entry, conflict._replace(message=message, log=attempt.log))
+
+    def _reject(self, step: _Step) -> None:
+        assert self._gate
+        name, verdict = step.entry.candidate.name, self._gate.check(step.result.commit)
+        outcome = verdict.rejecting(name, self._target.label)
+        if step.entry.resolved:
+            outcome = outcome._replace(message=f"{outcome.message} An agent had resolved it.")
+        self._decide(step.entry, outcome)
+
+    def _report_red_target(self, start: Tip, steps: list[_Step]) -> None:
+        assert self._gate
+        self._require_unmoved(start)
+        verdict = self._gate.check(start.commit)
+        for entry, result, outcome in steps:
+            if outcome and result == start:
+                self._decide(entry, outcome)
+            else:
+                self._decide(entry, verdict.blocking(entry.candidate.name, self._target.label))
+
+    def _require_unmoved(self, start: Tip) -> None:
+        """A verdict on an old tip says nothing about the new one."""
+        if self._target.tip() != start:
+            raise TargetMoved(f"{self._target.label} moved.")
+
+    def _decide(self, entry: Entry, outcome: Outcome) -> None:
+        del self._waiting[entry.position]
+        self._outcomes[entry.position] = outcome._replace(target=self._target.branch)

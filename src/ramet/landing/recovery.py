@@ -1,0 +1,200 @@
+"""Keeping a checkout whole when its fast-forward stops halfway.
+
+Git writes the files, then the index, then the branch. It outlives a killed Ramet, but it can be
+killed too, or fail on a full disk or a broken filter. So the move is recorded first, and settled
+afterwards by whoever comes next: finished if the index was written, and otherwise taken back.
+"""
+
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
+from ramet.landing.changes import LINK, SUBMODULE, Change, changes_between, is_directory, parents_of
+from ramet.process.environment import PROCESS_TAG, with_git_config
+from ramet.process.tracking import occupants, wait_for_tagged
+from ramet.project import Project
+from ramet.store.locks import FileLock
+
+# File times come from a coarser clock than ours.
+_CLOCK_SLACK_SECONDS = 2.0
+
+
+def queue_lock(project: Project, target_ref: str) -> FileLock:
+    from hashlib import sha256
+
+    return project.store.lock(f"landing-{sha256(os.fsencode(target_ref)).hexdigest()[:24]}")
+
+
+def recover_landings(project: Project) -> None:
+    """Settle the moves whose Ramet was killed."""
+    for (target_ref,) in project.store.query("SELECT target FROM advances"):
+        with queue_lock(project, target_ref).held(timeout=0) as ours:
+            if ours:
+                recover_target(project, target_ref)
+
+
+def recover_target(project: Project, target_ref: str) -> None:
+    """The caller holds the queue's lock."""
+    for row in project.store.query("SELECT * FROM advances WHERE target = ?", (target_ref,)):
+        if row["process"] != PROCESS_TAG:
+            wait_for_tagged(row["process"])
+        record = Advance(project, target_ref, row["started_at"], **json.loads(row["plan"]))
+        record.drop_dead_locks()
+        record.settle()
+
+
+class Advance(NamedTuple):
+    project: Project
+    ref: str
+    started_at: float
+    old: str
+    new: str
+    checkout: str | None
+    stamps: dict[str, list[int] | None]
+    """How each file that is about to change looked before, to tell which of them git reached."""
+
+    @classmethod
+    def begin(
+        cls, project: Project, ref: str, old: str, new: str, checkout: Path | None
+    ) -> "Advance":
+        stamps = {}
+        if checkout:
+            changes = changes_between(project.repo.git, old, new)
+            stamps = {change.path: _stamp(checkout / change.path) for change in changes}
+        now, place = time.time(), str(checkout) if checkout else None
+        plan = json.dumps({"old": old, "new": new, "checkout": place, "stamps": stamps})
+        project.store.execute(
+            "INSERT OR REPLACE INTO advances VALUES (?, ?, ?, ?)",
+            (ref, PROCESS_TAG, now, plan),
+        )
+        return cls(project, ref, now, old, new, place, stamps)
+
+    def is_at_start(self) -> bool:
+        """Whether the checkout is on the branch, and the branch has not moved."""
+        if not self._has_checkout():
+            return False
+        head = self._git.run("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", ok=ANY_EXIT)
+        return head.lines == [self.old, self.ref]
+
+    def fast_forward(self, why: str) -> GitResult:
+        # Each option overrides a setting that would stash, squash or make a commit.
+        options = {f"branch.{self.ref.removeprefix('refs/heads/')}.mergeoptions": ""}
+        count = {"GIT_CONFIG_COUNT": os.environ.get("GIT_CONFIG_COUNT", "0")}
+        return self._git.with_env(**with_git_config(count, options), GIT_REFLOG_ACTION=why).run(
+            "merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--strategy=ort",
+            "--quiet", self.new,
+            ok=ANY_EXIT,
+            finish=True,
+        )  # fmt: skip
+
+    def settle(self) -> None:
+        """Leave the checkout at either end of the move, then forget the move."""
+        if self.is_at_start() and any(map(self._touched, self.stamps)):
+            differing = self._git.run(
+                "diff-index", "--cached", "-z", "--name-only", "--no-renames", self.new, "--"
+            ).fields
+            if self.stamps.keys() & differing:
+                self._take_back(changes_between(self._git, self.old, self.new))
+            elif not self.fast_forward("ramet: finish a landing").ok:
+                self._take_back_index()
+        self.project.store.execute("DELETE FROM advances WHERE target = ?", (self.ref,))
+
+    def drop_dead_locks(self) -> None:
+        """Remove the lock files of a git that was killed, unless a live git could own them."""
+        common_dir = git_dir = self.project.repo.common_dir
+        if self._has_checkout():
+            git_dir = Path(self._git.text("rev-parse", "--absolute-git-dir"))
+        own = ("index", "HEAD", "ORIG_HEAD") if self.checkout else ("HEAD",)
+        locks = [common_dir / f"{self.ref}.lock", *(git_dir / f"{name}.lock" for name in own)]
+        place = Path(self.checkout or self.project.repo.root)
+        since = self.started_at - _CLOCK_SLACK_SECONDS
+        for lock in locks:
+            with suppress(FileNotFoundError):
+                if lock.stat().st_mtime >= since and not _git_runs_in(place):
+                    lock.unlink()
+
+    @property
+    def _git(self) -> Git:
+        assert self.checkout
+        return Git.at_root(Path(self.checkout))
+
+    def _has_checkout(self) -> bool:
+        return self.checkout is not None and Path(self.checkout, ".git").exists()
+
+    def _touched(self, path: str) -> bool:
+        return _stamp(self._git.cwd / path) != self.stamps[path]
+
+    def _take_back(self, changes: list[Change]) -> None:
+        """Undo git's writes. A file with any other content is the user's, and stays."""
+        top = self._git.cwd
+        written = [it for it in changes if self._touched(it.path) and self._git_wrote(it)]
+        for change in written:
+            if change.status == "A" and _stamp(top / change.path):
+                (top / change.path).unlink()
+        for change in changes:
+            for parent in parents_of(change.path) if change.status == "A" else ():
+                with suppress(OSError):
+                    (top / parent).rmdir()
+        # A directory with files in it has since been filled by somebody else.
+        paths = [it.path for it in written if it.status != "A" and not is_directory(top / it.path)]
+        self._report(
+            self._git.run(
+                "checkout-index", "--force", "--index", "-z", "--stdin",
+                stdin=nul_joined(paths), ok=ANY_EXIT, finish=True,
+            )
+        )  # fmt: skip
+
+    def _take_back_index(self) -> None:
+        self._report(
+            self._git.run("read-tree", "-m", "-u", self.new, self.old, ok=ANY_EXIT, finish=True)
+        )
+
+    def _report(self, undone: GitResult) -> None:
+        if not undone.ok:
+            self.project.notify(
+                f"A landing stopped halfway in {self.checkout}, and git could not take it back: "
+                f"{undone.stderr}\nCheck `git status` there. The landing's commit is {self.new}."
+            )
+
+    def _git_wrote(self, change: Change) -> bool:
+        """Whether the file is gone, or holds all or the start of what git was to write."""
+        file = self._git.cwd / change.path
+        if SUBMODULE in (change.old_mode, change.mode):
+            return False
+        if _stamp(file) is None:
+            return True
+        if change.status == "D" or file.is_symlink() != (change.mode == LINK):
+            return False
+        if change.mode == LINK:
+            return os.fsencode(os.readlink(file)) == self._blob("blob", change.blob)
+        content = self._blob("--filters", f"--path={change.path}", change.blob)
+        return content.startswith(file.read_bytes())
+
+    def _blob(self, *arguments: str) -> bytes:
+        return self._git.run("cat-file", *arguments, ok=ANY_EXIT).stdout
+
+
+def _stamp(path: Path) -> list[int] | None:
+    """None unless a file or a link is there."""
+    try:
+        status = path.lstat()
+    except OSError:
+        return None
+    return None if is_directory(path) else [status.st_ino, status.st_size, status.st_ctime_ns]
+
+
+def _git_runs_in(place: Path) -> bool:
+    import psutil
+
+    for pid in occupants(place):
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            # An editor's file watcher, or the `cat-file --batch` that it keeps, takes no lock.
+            idle = {"fsmonitor--daemon", "cat-file"} & set(process.cmdline())
+            if process.name() == "git" and not idle:
+                return True
+    return False

@@ -1,0 +1,182 @@
+"""Having an agent resolve a conflict in a worktree of its own. Its word alone is never taken."""
+
+import os
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ramet.agents.results import AgentUnavailable, Usage
+from ramet.agents.running import run_agent
+from ramet.errors import GitError
+from ramet.git.runner import ANY_EXIT, Git
+from ramet.landing.building import Tip
+from ramet.landing.changes import changes_between
+from ramet.landing.committing import stage_all, unmerged_paths
+from ramet.landing.messages import merge_message
+from ramet.landing.model import Cancelled, Candidate
+from ramet.landing.scratch import new_log, worker_environment
+from ramet.landing.target import Target
+from ramet.project import Project
+from ramet.text import some
+from ramet.worktrees.environment import stop_processes
+from ramet.worktrees.workers import Worker
+
+_MARKER = re.compile(rb"^(?:<{7,}|>{7,}|\|{7,})(?= |\r?$)|^={7}(?=\r?$)", re.MULTILINE)
+_MOST_FILES_NAMED = 200
+
+_PROMPT = """\
+A git merge has stopped at conflicts in this directory. HEAD holds the work that has already \
+landed, and MERGE_HEAD holds the work of "{name}". These files conflict:
+
+{files}
+
+Resolve each conflict so that what both sides meant to do is kept; `git log --merge -p` shows their \
+commits. Leave no conflict markers, change nothing else, and run `git add` (or `git rm`) on each \
+file that you have resolved. Do not commit, and do not abort the merge.
+"""
+
+
+class Attempt(NamedTuple):
+    merge: Tip | None
+    """The resolved merge of the tip and the candidate."""
+    problem: str | None = None
+    log: Path | None = None
+    may_retry: bool = True
+
+
+@dataclass(frozen=True)
+class Resolver:
+    project: Project
+    agent: str | None = None
+    """The configured one by default."""
+    env: Mapping[str, str] | None = None
+    run: str | None = None
+    sandbox: bool = False
+    mask: Callable[[str], str] | None = None
+    on_usage: Callable[[Usage], None] | None = None
+
+    def resolve(
+        self, candidate: Candidate, tip: Tip, target: Target, cancel: threading.Event
+    ) -> Attempt:
+        project = self.project
+        with Worker(
+            project, "resolve", tip.commit, run=self.run, detach=True, disposable=True
+        ) as worker:
+            git = worker.worktree.git
+            conflicts = _start_merge(git, candidate)
+            before = {path: _content(git.cwd / path) for path in conflicts}
+            log = None
+            if conflicts:
+                project.notify(f"Asking the agent to resolve {candidate.name}: {some(conflicts)}")
+                log = new_log(project, "resolve", candidate.commit)
+                if failure := self._ask(worker, candidate, conflicts, log, cancel):
+                    return failure
+            if problem := self._unfinished(git, candidate, before):
+                return Attempt(None, problem, log)
+            stage_all(git)
+            tree = git.text("write-tree")
+        if marked := _with_markers(project.repo.git, tree, tip.commit, candidate.commit):
+            return Attempt(None, f"it left conflict markers in {some(marked)}.", log)
+        message = merge_message(candidate, target.ref)
+        if conflicts:
+            message += "\nAn agent resolved conflicts in:\n" + _listed(conflicts) + "\n"
+        merge = project.repo.commit_tree(tree, [tip.commit, candidate.commit], message)
+        return Attempt(Tip(merge, tree), log=log)
+
+    def _ask(
+        self,
+        worker: Worker,
+        candidate: Candidate,
+        conflicts: list[str],
+        log: Path,
+        cancel: threading.Event,
+    ) -> Attempt | None:
+        """Run the agent, and describe its failure, if any."""
+        settings, worktree = self.project.settings, worker.worktree
+        count_usage = self.on_usage or (lambda usage: None)
+        try:
+            result = run_agent(
+                self.project,
+                self.agent or settings.agent,
+                _PROMPT.format(name=candidate.name, files=_listed(conflicts)),
+                cwd=worktree.path,
+                git_dir=worktree.git_dir,
+                branch=None,
+                env=worker_environment(worker, self.env),
+                timeout=settings.gate_timeout or None,
+                cancel=cancel,
+                transcript=log,
+                mask=self.mask,
+                sandbox=self.sandbox or settings.sandbox,
+            )
+        except AgentUnavailable as error:
+            count_usage(error.usage)
+            return Attempt(None, f"{error.message} {error.hint or ''}".strip(), may_retry=False)
+        finally:
+            stop_processes(worktree)
+        count_usage(result.usage)
+        if result.cancelled:
+            raise Cancelled
+        return None if result.ok else Attempt(None, result.error, log, not result.timed_out)
+
+    def _unfinished(
+        self, git: Git, candidate: Candidate, before: Mapping[str, bytes | None]
+    ) -> str | None:
+        repo = self.project.repo
+        if repo.resolve("MERGE_HEAD", git) != candidate.commit and not repo.is_ancestor(
+            candidate.commit, git.text("rev-parse", "HEAD")
+        ):
+            return "it abandoned the merge."
+        # A binary or deleted file has no markers to give it away.
+        untouched = [
+            path for path in unmerged_paths(git) if _content(git.cwd / path) == before.get(path)
+        ]
+        return f"it left {some(untouched)} unresolved." if untouched else None
+
+
+def _start_merge(git: Git, candidate: Candidate) -> list[str]:
+    started = git.run(
+        "merge", "--no-ff", "--no-commit", "--no-autostash", "--no-verify-signatures",
+        "--strategy=ort", candidate.commit,
+        config={"rerere.enabled": "false"},  # The user's record of resolutions is theirs alone.
+        ok=ANY_EXIT,
+    )  # fmt: skip
+    conflicts = unmerged_paths(git)
+    if not started.ok and not conflicts:
+        raise GitError(
+            f"Cannot merge {candidate.name} for the agent: {started.stderr or started.text}",
+            "Merge it by hand.",
+        )
+    return conflicts
+
+
+def _with_markers(git: Git, tree: str, ours: str, theirs: str) -> list[str]:
+    """Files that hold more markers than both sides had, as a manual about git may have some."""
+
+    def markers(revision: str, path: str) -> Counter[bytes]:
+        content = git.run("cat-file", "blob", f"{revision}:{path}", ok=ANY_EXIT).stdout
+        return Counter(_MARKER.findall(content))
+
+    one, other = ({it.path for it in changes_between(git, side, tree)} for side in (ours, theirs))
+    marked = []
+    for path in sorted(one & other):
+        if found := markers(tree, path):
+            found -= markers(ours, path) + markers(theirs, path)
+        if found:
+            marked.append(path)
+    return marked
+
+
+def _content(file: Path) -> bytes | None:
+    if file.is_symlink():
+        return os.fsencode(os.readlink(file))
+    return file.read_bytes() if file.is_file() else None
+
+
+def _listed(paths: list[str]) -> str:
+    more = ["- and more"] if len(paths) > _MOST_FILES_NAMED else []
+    return "\n".join([*(f"- {path}" for path in paths[:_MOST_FILES_NAMED]), *more])

@@ -1,0 +1,105 @@
+"""The ref that work lands on, and whether it is free to move."""
+
+import os
+from pathlib import Path
+
+from ramet.errors import InvalidInput, RametError, WorktreeConflict
+from ramet.git.runner import ANY_EXIT, Git
+from ramet.landing.building import Tip
+from ramet.project import Project
+from ramet.text import some
+from ramet.worktrees.registry import checkouts
+
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase or `git am`",
+}
+
+
+def unfinished_operation(git_dir: Path) -> str | None:
+    return next((name for file, name in _UNFINISHED.items() if (git_dir / file).exists()), None)
+
+
+class Target:
+    """A branch, or a private ref, which is never checked out."""
+
+    def __init__(self, project: Project, ref: str) -> None:
+        self._project, self._git = project, project.repo.git
+        self.branch = None
+        if ref.startswith("refs/heads/"):
+            # Moving an alias moves the branch behind it, which may be checked out.
+            ref = self._git.run("symbolic-ref", "--quiet", ref, ok=ANY_EXIT).text or ref
+            self.branch = ref.removeprefix("refs/heads/")
+        self.ref = ref
+        self.label = self.branch or "the work landed so far"
+
+    def tip(self) -> Tip:
+        found = self._git.run("for-each-ref", "--format=%(refname) %(objectname) %(tree)", self.ref)
+        for ref, commit, tree in (line.split(" ") for line in found.lines):
+            if ref == self.ref and tree:
+                return Tip(commit, tree)
+        raise InvalidInput(
+            f"There is no branch '{self.branch or self.ref}' to land on.",
+            "Name a local branch with --into.",
+        )
+
+    def checkout(self) -> Path | None:
+        """Where the branch is checked out. Raises when git is in the middle of something on it."""
+        if not self.branch:
+            return None
+        self._refuse_if_held()
+        places = [it.path for it in checkouts(self._project) if it.branch == self.branch]
+        if len(places) > 1:
+            raise WorktreeConflict(
+                f"{self.branch} is checked out in {some([str(place) for place in places])}.",
+                "Switch all but one of them to another branch.",
+            )
+        if not places:
+            return None
+        # Git lists a checkout made with --separate-git-dir under its git directory.
+        place = self._project.repo.root if places[0] == self._project.repo.common_dir else places[0]
+        if not (place / ".git").exists():
+            raise WorktreeConflict(
+                f"{self.branch} is checked out in {place}, which is missing.",
+                "Bring that folder back, or run `git worktree prune` if it is gone for good.",
+            )
+        git_dir = Path(Git.at_root(place).text("rev-parse", "--absolute-git-dir"))
+        if operation := unfinished_operation(git_dir):
+            raise WorktreeConflict(
+                f"A {operation} is under way on {self.branch} in {place}.",
+                "Finish or abort it, then land again.",
+            )
+        return place
+
+    def _refuse_if_held(self) -> None:
+        """A rebase or bisection detaches HEAD, and yet comes back to the branch."""
+        common_dir = self._project.repo.common_dir
+        claims = (
+            ("rebase-merge/head-name", self.ref, "rebased", "git rebase --continue"),
+            ("rebase-merge/update-refs", self.ref, "rebased", "git rebase --continue"),
+            ("rebase-apply/head-name", self.ref, "rebased", "git rebase --continue"),
+            ("BISECT_START", self.branch, "bisected", "git bisect reset"),
+        )
+        for git_dir in (common_dir, *common_dir.glob("worktrees/*")):
+            for file, name, action, way_out in claims:
+                if name in _lines(git_dir / file):
+                    link = _lines(git_dir / "gitdir")
+                    place = Path(link[0]).parent if link else self._project.repo.root
+                    raise WorktreeConflict(
+                        f"{self.branch} is being {action} in {place}.",
+                        f"Finish that (`{way_out}`), then land again.",
+                    )
+
+
+class TargetMoved(RametError):
+    """Somebody else moved the target since the landing was built."""
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return os.fsdecode(file.read_bytes()).splitlines()
+    except OSError:
+        return []
