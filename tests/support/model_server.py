@@ -49,13 +49,37 @@ _VARIABLES = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "CLAUDE_CODE_MAX_RETRIES": "0",
     "OPENAI_API_KEY": KEY,
+    "GEMINI_API_KEY": KEY,
+    "GOOGLE_GEMINI_BASE_URL": _URL,
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "AIDER_MODEL": "anthropic/claude-sonnet-4-5",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
 }
 _HOME_FILES = {
     ".gitconfig": "[user]\nname = Test\nemail = test@example.invalid\n",
+    ".gemini/settings.json": json.dumps(
+        {
+            "model": {"name": "gemini-2.5-pro"},
+            "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "privacy": {"usageStatisticsEnabled": False},
+            "general": {"enableAutoUpdate": False, "maxAttempts": 1},
+        }
+    ),
+    ".config/opencode/opencode.json": json.dumps(
+        {
+            "model": "anthropic/claude-sonnet-4-5",
+            "autoupdate": False,
+            "provider": {"anthropic": {"options": {"baseURL": f"{_URL}/v1"}}},
+        }
+    ),
+    # With a fresh price list, aider does not try to download one.
+    ".aider/caches/model_prices_and_context_window.json": '{"none": {}}',
     ".codex/config.toml": f"""\
 model = "scripted"
 model_provider = "scripted"
 check_for_update_on_startup = false
+[sandbox_workspace_write]
+exclude_slash_tmp = true
 [analytics]
 enabled = false
 [features]

@@ -10,7 +10,8 @@ _STATUS = r"""(?:error|status|code|http)["':= (]{1,4}"""
 
 _UNAVAILABLE = re.compile(
     rf"{_STATUS}40[12]\b|\b401 unauthori[sz]ed|authentication.?(?:error|failed)"
-    r"|(?:invalid|incorrect|missing|no)[ _](?:x-)?api[ _-]?key|api[ _]?key (?:is )?(?:not valid|missing)"
+    r"|\b(?:invalid|incorrect|missing|no)[ _](?:x-)?api[ _-]?key"
+    r"|api[ _]?key (?:is )?(?:not valid|missing)"
     r"|not logged in|please run /login|token has expired|set an auth method|ProviderAuthError"
     r"|missing environment variable: `\w*key|must specify the \w+_API_KEY"
     r"|credit balance is too low|insufficient.quota|quota exceeded\. check your plan"

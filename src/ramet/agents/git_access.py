@@ -18,7 +18,7 @@ def tree_of(git_dir: Path, default: Path) -> Path:
 
 
 def branch_directories(project: Project, branch: str) -> tuple[Path, Path]:
-    """Those of its ref and its reflog. Git replaces a ref by renaming, so the file is too little."""
+    """Those of its ref and its reflog. Git replaces a ref by renaming, which needs them."""
     common = project.repo.common_dir
     return (common / "refs/heads" / branch).parent, (common / "logs/refs/heads" / branch).parent
 
@@ -48,7 +48,7 @@ def commit_paths(project: Project, git_dir: Path, branch: str | None) -> Iterato
 
 @contextmanager
 def _kept(directory: Path) -> Iterator[None]:
-    """`git pack-refs` removes a directory that it empties, which would cut a sandbox off from it."""
+    """`git pack-refs` removes a directory that it empties, which would cut a sandbox off."""
     keeper = directory / f"ramet-{os.urandom(6).hex()}.lock"  # Git takes no *.lock for a ref.
     while not keeper.exists():
         with suppress(FileNotFoundError):

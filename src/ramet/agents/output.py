@@ -1,6 +1,7 @@
 """An agent's output on its way to its reader, the live display and the transcript."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import IO, Any
@@ -15,6 +16,7 @@ LINE_LIMIT = 64 << 20
 TEXT_LIMIT = 16 << 20
 _ACTIVITY_WIDTH = 200
 _ERROR_LINES = 20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class AgentOutput:
@@ -45,7 +47,9 @@ class AgentOutput:
     @property
     def last_words(self) -> str:
         """Where a program that gave no verdict most likely says why."""
-        return "\n".join(self._errors or list(self._plain)[-_ERROR_LINES:]).strip()
+        lines = list(self._errors) or [line for line in self._plain if line.strip()]
+        # Without events, earlier lines are about its task, which may well mention a key or a limit.
+        return "\n".join(lines[-_ERROR_LINES if self._cli.prints_events else -3 :]).strip()
 
     def feed(self, stream: Stream, chunk: bytes) -> None:
         pending = self._pending[stream]
@@ -104,7 +108,7 @@ class AgentOutput:
 
 def shorten(text: str, width: int = _ACTIVITY_WIDTH) -> str:
     """One line that is safe for a terminal. Mask first: half a secret is not recognised."""
-    line = " ".join(text.strip()[: width * 4].split())
+    line = " ".join(_COLOUR.sub("", text.strip()[: width * 4]).split())
     return printable(line if len(line) <= width else line[: width - 1] + "…")
 
 

@@ -50,8 +50,8 @@ def run_agent(
     agent = find_agent(project.settings, name)
     agent.require_installed(env.get("PATH"))
     job = _Job(
-        project, agent, prompt, cwd, git_dir, branch, {**env, "PWD": str(cwd)},
-        cancel, on_activity, transcript, mask, sandbox,
+        project, agent, prompt, cwd, git_dir, branch, env, cancel, on_activity, transcript, mask,
+        sandbox,
     )  # fmt: skip
     deadline = None if timeout is None else time.monotonic() + timeout
     delays, usage = backoff.delays(), Usage()
@@ -138,7 +138,7 @@ class _Job:
             if cli.confines_itself and not self.sandbox:
                 paths = stack.enter_context(commit_paths(self.project, self.git_dir, self.branch))
             argv, stdin = cli.launch(Request(self.prompt, scratch, paths, self.sandbox, budget))
-            env = self.env
+            env = {**self.env, **cli.variables, "PWD": str(self.cwd)}
             if self.sandbox:
                 own = cli.own_files(env, Path(env.get("HOME") or Path.home()))
                 access = own._replace(writable=[*own.writable, scratch])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 from ramet.agents.clis.base import AgentCli, Launch, Request
 from ramet.agents.results import Usage
@@ -20,6 +21,8 @@ class Aider(AgentCli):
     title = "aider"
     install_hint = "Install it with: pipx install aider-chat"
     prints_events = False
+    # It wraps lines, secrets included, at the width; and "yes" also answers "open this link?".
+    variables = MappingProxyType({"COLUMNS": "100000", "BROWSER": "true"})
     leftovers = (".aider.tags.cache.v*",)
 
     def launch(self, request: Request) -> Launch:

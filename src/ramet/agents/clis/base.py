@@ -52,6 +52,7 @@ class AgentCli:
     """Whether stdout is JSON Lines."""
     confines_itself: ClassVar[bool] = False
     """Whether it has a sandbox of its own, to which `Request.git_paths` must be opened."""
+    variables: ClassVar[Mapping[str, str]] = {}
     leftovers: ClassVar[tuple[str, ...]] = ()
     """Patterns of the caches that it drops at the top of the worktree."""
 

@@ -21,7 +21,7 @@ from ramet.agents.clis.base import (
 from ramet.agents.results import Usage
 from ramet.agents.sandbox import Access
 
-_TOOLS = "Agent,Bash,Edit,Glob,Grep,NotebookEdit,Read,Skill,Task,TodoWrite,WebFetch,WebSearch,Write"
+_TOOLS = "Agent,Bash,Edit,Glob,Grep,Monitor,NotebookEdit,Read,Skill,Task,WebFetch,WebSearch,Write"
 _SETTINGS = ("settings.json", "CLAUDE.md", "agents", "commands", "hooks", "plugins", "skills")
 
 
@@ -106,9 +106,8 @@ class Claude(AgentCli):
         if event.get("is_error") or subtype != "success":
             causes = [text_at(event, "result"), *map(str, list_at(event, "errors"))]
             self.error = "; ".join(filter(None, causes)) or subtype.replace("_", " ")
-            status = count_at(event, "api_error_status")
-            if status and str(status) not in self.error:
-                self.error = f"API error {status}: {self.error}"
+            if status := count_at(event, "api_error_status"):
+                self.error += f" (status {status})"
         elif denied := [one for one in list_at(event, "permission_denials") if self._stands(one)]:
             call = describe_tool(text_at(denied[0], "tool_name"), dig(denied[0], "tool_input"))
             self.error, self.blocked = f"permission was denied for {call}", True

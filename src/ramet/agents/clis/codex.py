@@ -1,5 +1,6 @@
 """Codex CLI."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from ramet.agents.clis.base import AgentCli, Event, Launch, Request, count_at, l
 from ramet.agents.results import Usage
 from ramet.agents.sandbox import Access
 
+_INPUT_LIMIT = 1 << 20  # It refuses more characters than this.
 _SETTINGS = ("config.toml", "AGENTS.md", "hooks.json", "prompts", "rules")
 _SANDBOX_OPTIONS = ("-s", "--sandbox", "--dangerously-bypass-approvals-and-sandbox", "--yolo")
 
@@ -20,14 +22,17 @@ class Codex(AgentCli):
 
     def launch(self, request: Request) -> Launch:
         options = [option for option in self.options if option not in ("exec", "--json", "-")]
-        argv = [self.program, "exec", *options, "--json"]
+        argv = [self.program, "exec", "-c", 'approval_policy="never"', *options, "--json"]
         if not self.has_option(*_SANDBOX_OPTIONS):
             # Its own sandbox cannot start inside Ramet's, which then does the confining.
             argv += ["--sandbox", "danger-full-access" if request.sandboxed else "workspace-write"]
         # Without these, a commit in a linked worktree fails, and no event says so.
         for path in request.git_paths:
             argv += ["--add-dir", str(path)]
-        return Launch([*argv, "-"], request.prompt_bytes)
+        prompt = request.prompt_bytes
+        if len(request.prompt) > _INPUT_LIMIT:
+            prompt = os.fsencode(f"Read all of {request.prompt_file()}, and do what it says.")
+        return Launch([*argv, "-"], prompt)
 
     def own_files(self, env: Mapping[str, str], home: Path) -> Access:
         directory = Path(env.get("CODEX_HOME") or home / ".codex")

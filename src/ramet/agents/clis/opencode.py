@@ -18,6 +18,8 @@ from ramet.agents.clis.base import (
 from ramet.agents.results import Usage
 from ramet.agents.sandbox import Access
 
+_SETTINGS = ("opencode.json", "opencode.jsonc", "AGENTS.md", "agents", "commands", "plugins")
+
 
 class Opencode(AgentCli):
     title = "opencode"
@@ -32,7 +34,10 @@ class Opencode(AgentCli):
     def own_files(self, env: Mapping[str, str], home: Path) -> Access:
         data = Path(env.get("XDG_DATA_HOME") or home / ".local/share")
         state = Path(env.get("XDG_STATE_HOME") or home / ".local/state")
-        return Access([data / "opencode", state / "opencode"])
+        config = Path(env.get("XDG_CONFIG_HOME") or home / ".config") / "opencode"
+        return Access(
+            [data / "opencode", state / "opencode", config], [config / name for name in _SETTINGS]
+        )
 
     def read_event(self, event: Event) -> Iterator[str]:
         part = event.get("part")

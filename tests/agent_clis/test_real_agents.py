@@ -1,0 +1,101 @@
+"""The agents' real programs, against the scripted model."""
+
+import json
+import sys
+
+import pytest
+
+from support import agent_driver
+from support.model_server import (
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    agent_program,
+    run_offline,
+    tool_results,
+    user_text,
+)
+from support.repos import Checkout
+
+BOTH = pytest.mark.parametrize("name", ["claude", "codex"])
+COMMITS = {"turns": [{"shell": "echo hi >new.txt && git add -A && git commit -qm 'Add it'"}]}
+AIDER_EDITS = {
+    "when": "Add a file",
+    "turns": [{"text": "new.txt\n```\n<<<<<<< SEARCH\n=======\nhi\n>>>>>>> REPLACE\n```\n"}],
+}
+MEGABYTE_PROMPT = "Add a file\n" + "nineteen characters\n" * 50_000 + "The end"
+
+
+@pytest.fixture
+def run(tree, tmp_path):
+    def run(name, script, prompt="Add a file", env=None, root=True, **options):
+        agent_program(name)
+        done = run_offline(
+            [sys.executable, "-I", agent_driver.__file__, name, json.dumps(options)],
+            cwd=tree.path, scratch=tmp_path, script=script, stdin=prompt, env=env, root=root,
+        )  # fmt: skip
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout), done.requests
+
+    return run
+
+
+@BOTH
+@pytest.mark.parametrize("root", [True, False])
+def test_it_commits_unattended_from_a_megabyte_prompt(run, tree, name, root):
+    result, requests = run(name, [COMMITS], MEGABYTE_PROMPT, root=root)
+    assert (result["ok"], result["text"]) == (True, "Done"), result
+    assert tree.git("log", "-1", "--format=%s") == "Add it", tool_results(requests[-1])
+    assert MEGABYTE_PROMPT in user_text(requests[0])
+    assert "git commit" in result["activity"][0]
+    usage = result["usage"]
+    assert (usage["input_tokens"], usage["output_tokens"]) == (2 * INPUT_TOKENS, 2 * OUTPUT_TOKENS)
+    assert bool(usage["cost_usd"]) == (name == "claude")
+
+
+@pytest.mark.usefixtures("bubblewrap")
+@pytest.mark.parametrize("name", ["gemini", "opencode", "aider"])
+def test_the_others_commit_in_the_sandbox(run, tree, name):
+    script = [AIDER_EDITS if name == "aider" else COMMITS]
+    result, requests = run(name, script, MEGABYTE_PROMPT, sandbox=True)
+    assert result["ok"], result
+    assert (tree.git("show", "HEAD:new.txt"), tree.git("status", "--porcelain")) == ("hi", "")
+    assert any(MEGABYTE_PROMPT in user_text(request) for request in requests)
+    assert result["usage"]["input_tokens"] >= INPUT_TOKENS
+
+
+@pytest.mark.usefixtures("bubblewrap")
+@pytest.mark.parametrize(("name", "sandbox"), [("claude", True), ("codex", True), ("codex", False)])
+def test_a_sandbox_lets_it_commit_and_no_more(run, repo, tree, name, sandbox):
+    strays = {"shell": f"touch {repo.path}/stray; git config user.name Stray; git branch stray"}
+    result, requests = run(name, [{"turns": [strays, *COMMITS["turns"]]}], sandbox=sandbox)
+    assert result["ok"], result
+    assert tool_results(requests[-1])[0].count("Read-only file system") == 3
+    assert tree.git("log", "-1", "--format=%s by %an") == "Add it by Test"
+    assert (repo.git("status", "--porcelain"), repo.branches) == ("", ["main", tree.branch])
+
+
+@BOTH
+def test_a_rate_limit_is_waited_out(run, tree, name):
+    result, _ = run(name, [{"status": 429, "times": 1}, COMMITS])
+    assert result["ok"] and "rate limited" in result["messages"][0]
+    assert tree.git("show", "HEAD:new.txt") == "hi"
+
+
+@BOTH
+def test_a_rejected_key_stops_it_at_once(run, name):
+    result, requests = run(name, [{"status": 401}], env={"CLAUDE_CODE_MAX_RETRIES": "10"})
+    assert "401" in result["unavailable"]
+    assert len(requests) < 8
+
+
+def test_claude_exits_cleanly_after_a_denial_and_still_fails(run, tmp_path):
+    settings = {"permissions": {"deny": ["Bash(git commit *)"]}}
+    Checkout(tmp_path).write({"trees/a/.claude/settings.json": json.dumps(settings)})
+    result, _ = run("claude", [COMMITS])
+    assert (result["ok"], result["exit_code"]) == (False, 0)
+    assert "permission was denied" in result["error"]
+
+
+def test_claude_stops_itself_at_the_budget(run):
+    result, requests = run("claude", [{"turns": [{"shell": "true"}] * 9}], max_cost=1e-6)
+    assert (result["ok"], result["over_budget"], len(requests)) == (False, True, 1)
