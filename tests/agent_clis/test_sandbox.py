@@ -37,6 +37,15 @@ def test_a_step_can_edit_commit_amend_and_reset(project, tmp_path, branch):
     assert not list(project.repo.common_dir.rglob("*.lock"))
 
 
+def test_a_finished_cherry_pick_is_over_and_a_conflicted_one_is_not(repo, tree):
+    repo.commit({"other": "main"})
+    assert tree.confined("git cherry-pick main").ok
+    assert not (tree.git_dir / "CHERRY_PICK_HEAD").exists()
+    repo.commit({"file": "main"})
+    assert not tree.confined(f"{COMMIT}; git cherry-pick main").ok
+    assert (tree.git_dir / "CHERRY_PICK_HEAD").exists()
+
+
 FORBIDDEN = [
     "echo x >$MAIN/README.md",
     "echo x >$MAIN/new",

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 
 
@@ -35,15 +36,31 @@ def commit_paths(project: Project, git_dir: Path, branch: str | None) -> Iterato
     if "filter.lfs.clean" in project.repo.config or "filter.lfs.process" in project.repo.config:
         (common / "lfs").mkdir(exist_ok=True)
         paths.append(common / "lfs")
-    if branch is None:
+    with ExitStack() as stack:
+        stack.callback(_forget_finished_pick, git_dir)
+        if branch and uses_reftable(project):
+            paths.append(common / "reftable")
+        elif branch:
+            refs, logs = branch_directories(project, branch)
+            logs.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(_kept(refs))
+            paths += [refs, logs]
         yield paths
-    elif uses_reftable(project):
-        yield [*paths, common / "reftable"]
-    else:
-        refs, logs = branch_directories(project, branch)
-        logs.mkdir(parents=True, exist_ok=True)
-        with _kept(refs):
-            yield [*paths, refs, logs]
+
+
+def _forget_finished_pick(git_dir: Path) -> None:
+    """A confined git cannot lock packed-refs, so it fails to delete these after a rebase or pick.
+
+    Left there, they would give the next commit the author of the picked one.
+    """
+    marks = [git_dir / name for name in ("CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD")]
+    unfinished = (git_dir / name for name in ("rebase-merge", "rebase-apply", "sequencer"))
+    if not any(mark.is_file() for mark in marks) or any(path.exists() for path in unfinished):
+        return
+    git = Git(git_dir, {"GIT_DIR": str(git_dir)})
+    if git.run("diff-index", "--cached", "--quiet", "HEAD", "--", ok=ANY_EXIT).ok:
+        for mark in filter(Path.is_file, marks):
+            mark.unlink()
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class Aider(AgentCli):
         elif line.startswith("Tokens: "):
             self.error = None  # An answer came, so its own retry worked.
             self.usage += Usage(
-                *(_tokens(line, kind) for kind in ("sent", "received", "cache hit"))
+                _tokens(line, "sent"), _tokens(line, "received"), _tokens(line, "cache hit")
             )
         if cost := re.search(rf"(?:^|\. )Cost: \${_AMOUNT} message", line):
             self.usage += Usage(cost_usd=float(cost[1]))
