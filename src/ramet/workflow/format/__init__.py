@@ -1,0 +1,1 @@
+"""Workflow files: their models, and reading them with errors that name the line."""

@@ -1,0 +1,76 @@
+"""A JSON Schema of workflow files, for editors.
+
+The models give the fields. The short forms that their `expand` methods accept are added here.
+"""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from ramet.workflow.format.base import Model
+from ramet.workflow.format.models import ErrorPolicy, Workflow
+from ramet.workflow.format.step import Foreach
+
+Schema = dict[str, Any]
+
+_TEXT: Schema = {"type": "string"}
+_STEP: Schema = {"$ref": "#/$defs/Step"}
+_STEPS: Schema = {"type": "array", "items": _STEP}
+_SHORT_FORMS: dict[str, list[Schema]] = {
+    "Backoff": [
+        {"enum": ["fixed", "linear", "exponential", "fibonacci"]},
+        {
+            "type": "object",
+            "propertyNames": {"enum": ["fixed", "linear", "exponential", "fibonacci"]},
+        },
+    ],
+    "EnvValue": [{"type": ["string", "number", "boolean", "null"]}],
+    "Foreach": [_TEXT, {"type": "array"}],
+    "OnFailure": [{"type": "boolean"}, _TEXT, _STEPS],
+    "OnIncomplete": [_TEXT, _STEPS],
+    "Output": [_TEXT],
+    "Parameter": [_TEXT],
+    "Phase": [_STEPS],
+    "Retry": [{"type": "integer"}],
+    "Secret": [_TEXT],
+    "Step": [_TEXT],
+    "Streams": [{"enum": ["stdout", "stderr", "both"]}],
+    "Validation": [_TEXT, _STEPS],
+    "Workflow": [_STEPS],
+}
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: Any) -> Schema:
+        generated = super().model_schema(schema)
+        model: type[Model] = schema["cls"]
+        properties = generated["properties"]
+        required = generated.pop("required", [])
+        for other, name in model.spellings.items():
+            properties[other] = properties[name]
+        if required := [name for name in required if name not in model.spellings.values()]:
+            generated["required"] = required
+        for key, advice in model.unsupported.items():
+            properties[key] = {"deprecated": True, "description": f"Not supported. {advice}"}
+        return {**generated, "patternProperties": {r"^(x-|\.)": {}}}
+
+
+def workflow_schema() -> Schema:
+    schema = Workflow.model_json_schema(schema_generator=_Generator)
+    models = schema.pop("$defs")
+    models["Workflow"] = schema
+    schema["properties"] |= models[ErrorPolicy.__name__]["properties"]
+    step = models["Step"]["properties"]
+    step |= models[Foreach.__name__]["properties"] | step
+    step["test"] = {"type": "object", "deprecated": True, "description": "Use shell."}
+    for name, forms in _SHORT_FORMS.items():
+        models[name] = {"anyOf": [models[name], *forms]}
+    return {
+        "$schema": _Generator.schema_dialect,
+        "title": "Ramet workflow",
+        "$ref": "#/$defs/Workflow",
+        "$defs": dict(sorted(models.items())),
+    }

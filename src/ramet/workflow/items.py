@@ -1,0 +1,187 @@
+"""The items of a map or a `foreach`: read from a file or a command, then picked and ordered."""
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ramet.errors import InvalidInput
+from ramet.text import decode, printable, read_text, some
+from ramet.workflow.format.models import MAX_PARALLEL, MapSpec
+from ramet.workflow.language.expressions import holds
+from ramet.workflow.language.selection import distinct_items, field_of, select, sort_items
+from ramet.workflow.language.values import as_json, as_text, parse_json
+from ramet.workflow.language.variables import reference_at, substitute
+from ramet.workflow.steps.context import StepContext
+from ramet.workflow.steps.frame import Frame
+from ramet.workflow.steps.shell import output_of
+
+MAX_INPUT_BYTES = 64 << 20
+MAX_ITEMS = 100_000
+INPUT_SECONDS = 300
+
+_DATA_FILE = re.compile(r"[^\s|;&<>()`]+\.(json|jsonl|ndjson|txt|list|lst|csv|tsv)", re.IGNORECASE)
+# A route like `[id].tsx` or `{a,b}.txt` is a plain line; these can only be meant as JSON.
+_MEANT_AS_JSON = re.compile(r"""\s*(\{\s*["'}\n]|\[\s*[\[{"'\]\n]|[\[{]\s*\Z)""")
+_LABEL_FIELDS = ("name", "id", "path", "file", "title")
+
+
+def load_items(spec: MapSpec, context: StepContext) -> list[Any]:
+    """In order: input, json_path, filter, sort_by, distinct, offset, max_items."""
+    frame = Frame.at_top(context)
+    scope = frame.scope
+    json_path = substitute(spec.json_path, scope, "setting") if "${" in spec.json_path else None
+    items = read_items(spec.input, frame, json_path or spec.json_path)
+    if spec.filter and items:
+        items = [
+            item for item in items if holds(spec.filter, scope.of(item), partial(field_of, item))
+        ]
+        if not items:
+            context.project.notify(f"No item passes the filter: {printable(spec.filter)}")
+    if spec.sort_by:
+        items = sort_items(items, substitute(spec.sort_by, scope, "setting"))
+    if spec.distinct:
+        items = distinct_items(items, spec.distinct)
+    items = items[_count("offset", spec.offset, frame) :]
+    if spec.max_items is not None:
+        items = items[: _count("max_items", spec.max_items, frame)]
+    if len(items) > MAX_ITEMS:
+        raise InvalidInput(
+            f"The input has {len(items):,} items; the limit is {MAX_ITEMS:,}.",
+            "Narrow it with filter, or take a part with offset and max_items.",
+        )
+    return items
+
+
+def max_parallel(spec: MapSpec, context: StepContext) -> int:
+    number = _count("max_parallel", spec.max_parallel, Frame.at_top(context))
+    if not 1 <= number <= MAX_PARALLEL:
+        raise InvalidInput(f"max_parallel is {number}.", f"Make it 1 to {MAX_PARALLEL:,}.")
+    return number
+
+
+def item_variables(item: Any, index: int) -> dict[str, Any]:
+    return {
+        "item": item,
+        "item_json": as_json(item),
+        "item_id": f"item_{index}",
+        "item_index": index,
+    }
+
+
+def item_label(item: Any) -> str:
+    """A short name for progress lines."""
+    if isinstance(item, dict):
+        item = next((item[field] for field in _LABEL_FIELDS if item.get(field) is not None), item)
+    text = as_text(item)
+    return printable(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def read_items(source: str, frame: Frame, json_path: str = "") -> list[Any]:
+    """`source` is a file if there is one of that name, and otherwise a command."""
+    if file := _input_file(source.strip(), frame):
+        name, text = os.path.relpath(file, frame.cwd), read_text(file, MAX_INPUT_BYTES)
+        name = str(file) if name.startswith("..") else name
+    else:
+        name = "the input command's output"
+        text = _decoded(output_of(source, frame, "input", INPUT_SECONDS, MAX_INPUT_BYTES))
+    document, is_lines = _parse(text, printable(name))
+    if not json_path.strip():
+        return document if isinstance(document, list) else [document]
+    found = select(document, json_path)
+    if is_lines and not found:
+        found = [item for line in document for item in select(line, json_path)]
+    if not found and document:
+        keys = f" Its keys are: {some(list(document), 8)}." if isinstance(document, dict) else ""
+        message = f"{printable(json_path)} finds no items in {printable(name)}.{keys}"
+        frame.context.project.notify(frame.context.mask(message))
+    return found
+
+
+def _input_file(source: str, frame: Frame) -> Path | None:
+    if "\n" in source:
+        return None
+    try:
+        path = frame.path(source)
+    except InvalidInput:
+        return None  # The shell may know more names; if not, it says so.
+    if os.path.isfile(path):
+        with path.open("rb") as file:
+            return None if os.access(path, os.X_OK) and file.read(2) == b"#!" else path
+    only_a_value = (whole := reference_at(source, 0)) and whole.source == source
+    if _DATA_FILE.fullmatch(source) or (only_a_value and _DATA_FILE.fullmatch(path.name)):
+        name = os.path.relpath(path, frame.cwd)
+        hint = "Commit it, or make it in a setup step."
+        if os.path.isfile(frame.context.project.home / name):
+            hint = "It is in your checkout, but a run sees only what is committed. Commit it."
+        shown = name if path.is_relative_to(frame.cwd) else str(path)
+        raise InvalidInput(f"The input file {printable(shown)} does not exist.", hint)
+    return None
+
+
+def _decoded(output: bytes) -> str:
+    """A command mostly lists files, so bytes that are not UTF-8 must come back as they were."""
+    if output.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return decode(output)
+    return os.fsdecode(output).removeprefix("\ufeff").replace("\r\n", "\n")
+
+
+def _parse(text: str, name: str) -> tuple[Any, bool]:
+    """One JSON value, or else a list of lines; and whether it was lines."""
+    if "\0" in text:
+        if text.endswith("\0"):  # As from `find -print0`.
+            return text.split("\0")[:-1], True
+        raise InvalidInput(f"{name} is not text.", "Give JSON, JSON Lines or plain lines.")
+    lines = [(number, it) for number, it in enumerate(text.split("\n"), 1) if it.strip()]
+    whole_error = None
+    if text.lstrip().startswith(("{", "[")):
+        try:
+            return parse_json(text), False
+        except ValueError as error:
+            whole_error = error
+    items = []
+    for number, line in lines:
+        try:
+            is_json = line.lstrip().startswith(("{", "["))
+            items.append(parse_json(line) if is_json else line)
+        except ValueError as error:
+            if _MEANT_AS_JSON.match(line) or (name.endswith(".json") and not items):
+                fault = error if items else whole_error or error
+                raise _not_json(name, fault, number if fault is error else None) from None
+            items.append(line)
+    if name.endswith(".json") and any(isinstance(item, str) for item in items):
+        try:
+            parse_json(text)
+        except ValueError as error:
+            raise _not_json(name, error, None) from None
+        raise InvalidInput(f"{name} holds no list or object.", "Write it like [1, 2].")
+    if items and all(isinstance(it, str) and re.fullmatch(r'"([^"\\]|\\.)*+"', it) for it in items):
+        return [_unquoted(item) for item in items], True
+    return items, True
+
+
+def _unquoted(line: str) -> str:
+    try:
+        return str(parse_json(line))
+    except ValueError:
+        return line
+
+
+def _not_json(name: str, error: ValueError, line: int | None) -> InvalidInput:
+    line = line or getattr(error, "lineno", 1)
+    cause = str(getattr(error, "msg", error)).removesuffix(" at")
+    return InvalidInput(
+        f"{name}, line {line}: not valid JSON: {cause}.",
+        "JSON has double quotes, no comments and no comma before a closing bracket.",
+    )
+
+
+def _count(name: str, value: int | str, frame: Frame) -> int:
+    if isinstance(value, int):
+        return value
+    text = substitute(value, frame.scope, "setting").strip()
+    if not re.fullmatch("[0-9]{1,10}", text):
+        shown = printable(frame.context.mask(text)[:60])
+        raise InvalidInput(f"{name} is '{shown}', not a whole number.", f"Check {value}.")
+    return int(text)

@@ -1,0 +1,1 @@
+"""What can be written inside a workflow's strings: variables and expressions."""

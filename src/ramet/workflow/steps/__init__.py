@@ -1,0 +1,1 @@
+"""The one step executor, for every phase of a run."""

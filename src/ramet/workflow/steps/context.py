@@ -1,0 +1,124 @@
+"""What a step runs in, and what it gives back."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ramet.agents.results import Usage
+from ramet.git.runner import Git
+from ramet.process.command import OutputHandler
+from ramet.project import Project
+from ramet.workflow.steps.masking import Masker
+
+
+@dataclass(frozen=True)
+class RunEnvironment:
+    """What a workflow gives all its steps. It holds secrets: pickle it, but never store it."""
+
+    values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Exported to steps and substituted in their text."""
+    secret_names: frozenset[str] = frozenset()
+    literal_names: frozenset[str] = frozenset()
+    """The values that the author wrote out in the file."""
+    declared: frozenset[str] = frozenset()
+    """The names that captures, outputs and parameters may set."""
+    tracks_steps: bool = False
+    """Whether any step reads `${step.*}`, which costs git calls around every step."""
+
+    @cached_property
+    def mask(self) -> Masker:
+        return Masker({name: self.values[name] for name in self.secret_names})
+
+
+@dataclass
+class StepContext:
+    """One sequence of steps in one worktree. Use it from one thread at a time."""
+
+    project: Project
+    tree: Path
+    git_dir: Path
+    branch: str | None
+    env: Mapping[str, str]
+    """The worktree's whole environment."""
+    log_dir: Path
+    variables: dict[str, Any] = field(default_factory=dict)
+    """JSON values, which steps add to. A dotted name may be a key or a path into a value."""
+    environment: RunEnvironment = field(default_factory=RunEnvironment)
+    base: str | None = None
+    """The commit from which `${workflow.*}` counts."""
+    agent: str | None = None
+    """Stands in for the agent of every `claude:` and `agent:` step."""
+    sandbox: bool = False
+    cancel: threading.Event = field(default_factory=threading.Event)
+    deadline: float | None = None
+    """By `time.monotonic()`: when the phase or item runs out of time."""
+    on_output: OutputHandler | None = None
+    """Gets masked output as it comes."""
+    on_activity: Callable[[str], None] | None = None
+    """Gets a masked line for each thing that an agent or a handler does."""
+    on_usage: Callable[[Usage], None] | None = None
+    """Gets the usage of each agent call as it ends."""
+    remaining_cost: Callable[[], float | None] | None = None
+    """Asked before each agent call."""
+    on_command_done: Callable[[dict[str, Any]], None] | None = None
+    """Gets a record as soon as a step's command has succeeded. `run_step` can go on from it."""
+    target: str | None = None
+    """The branch that the run began on, which is `${branch}` in conditions."""
+
+    @property
+    def mask(self) -> Masker:
+        return self.environment.mask
+
+    @property
+    def git(self) -> Git:
+        """Git as steps see it: their settings keep provided files out of commits."""
+        seen = {**self.env, **self.environment.values}
+        prefixes = ("GIT_CONFIG_", "GIT_AUTHOR_", "GIT_COMMITTER_")
+        settings = {name: value for name, value in seen.items() if name.startswith(prefixes)}
+        return Git.at_root(self.tree).with_env(**settings)
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.deadline is not None and time.monotonic() >= self.deadline
+
+    @property
+    def stopped(self) -> bool:
+        return self.cancel.is_set() or self.out_of_time
+
+    def seconds_left(self, limit: float | None = None) -> float | None:
+        """The shorter of `limit` and the time until the deadline."""
+        if self.deadline is None:
+            return limit
+        left = max(0.0, self.deadline - time.monotonic())
+        return left if limit is None else min(left, limit)
+
+    def within(self, seconds: float | None) -> "StepContext":
+        """The same context and variables, with a deadline at most this far away."""
+        left = self.seconds_left(seconds)
+        return self if left is None else replace(self, deadline=time.monotonic() + left)
+
+
+@dataclass(frozen=True)
+class StepResult:
+    """All its text is masked."""
+
+    ok: bool
+    error: str | None = None
+    """One line on why the step failed."""
+    output: str = ""
+    """The end of what the command printed, or the agent's answer."""
+    exit_code: int | None = None
+    usage: Usage = field(default_factory=Usage)
+    skipped: bool = False
+    timed_out: bool = False
+    cancelled: bool = False
+    over_budget: bool = False
+    """An agent was stopped, or not started, for lack of money: the step is unfinished."""
+    seconds: float = 0.0
+    log: Path | None = None
+    warnings: tuple[str, ...] = ()
+    """What was also sent to `project.notify`."""

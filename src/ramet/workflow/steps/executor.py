@@ -1,0 +1,236 @@
+"""Running one step with all its options. Every phase and every nested step comes through here.
+
+In order: `when`; the command, with `retry` inside `on_failure`; captures; `on_exit_code`;
+`auto_commit`; `commit_required`; `validate`; `outputs`; `on_success`.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from typing import Any
+
+from ramet import telemetry
+from ramet.agents.results import AgentUnavailable
+from ramet.errors import RametError, from_os_error
+from ramet.landing.committing import commit_all
+from ramet.text import count, printable
+from ramet.workflow.format.step import Step
+from ramet.workflow.steps import git_variables
+from ramet.workflow.steps.actions import act
+from ramet.workflow.steps.captures import capture, handler_variables
+from ramet.workflow.steps.context import StepContext, StepResult
+from ramet.workflow.steps.frame import Frame, Outcome
+from ramet.workflow.steps.log import StepLog
+from ramet.workflow.steps.retrying import with_retries
+from ramet.workflow.steps.validation import Validator, run_fix
+
+_SKIPPED = Outcome()
+_RECORDED_OUTPUT = 4000
+
+
+def run_step(
+    step: Step, context: StepContext, name: str = "step", done: dict[str, Any] | None = None
+) -> StepResult:
+    """Run a step, with its log in `name`.log. Raises AgentUnavailable; all else is a result.
+
+    `done` is a record that `context.on_command_done` got: the command is then not run again.
+    """
+    started = time.monotonic()
+    attributes = {"ramet.step.name": context.mask(step.label), "ramet.step.kind": step.kind}
+    with (
+        closing(StepLog(context, context.log_dir / f"{name}.log")) as log,
+        telemetry.span("ramet.step", attributes) as span,
+    ):
+        outcome = _run(step, Frame.at_top(context, log), _Execution(step, context, done))
+        if not outcome.ok:
+            log.note(f"[ramet] Failed: {outcome.error}")
+            span["error.type"] = "timeout" if outcome.timed_out else "failed"
+    return StepResult(
+        ok=outcome.ok,
+        error=outcome.error and context.mask(outcome.error),
+        output=outcome.output,
+        exit_code=outcome.exit_code,
+        usage=log.usage,
+        skipped=outcome is _SKIPPED,
+        timed_out=outcome.timed_out and not outcome.ok,
+        cancelled=not outcome.ok and (outcome.cancelled or context.cancel.is_set()),
+        over_budget=outcome.over_budget,
+        seconds=time.monotonic() - started,
+        log=log.path,
+        warnings=tuple(log.warnings),
+    )
+
+
+def _run_nested(steps: Sequence[Step], frame: Frame) -> Outcome:
+    """The outcome of the first step that fails, or else of the last."""
+    outcome = Outcome()
+    for step in steps:
+        frame.log.activity(step.label)
+        if not (outcome := _run(step, frame, _Execution(step))).ok:
+            break
+    return outcome
+
+
+def _run(step: Step, frame: Frame, execution: "_Execution") -> Outcome:
+    try:
+        outcome = execution.run(frame)
+    except AgentUnavailable:
+        raise
+    except (RametError, OSError) as failure:
+        error = failure if isinstance(failure, RametError) else from_os_error(failure)
+        outcome = Outcome(f"{error.message} {error.hint or ''}".strip())
+    if outcome.ok or not step.continue_on_error or frame.halts(outcome):
+        return outcome
+    frame.log.warn(f"Going on after '{step.label}' failed: {outcome.error}")
+    return replace(outcome, error=None)
+
+
+class _Execution:
+    """One pass through one step. Only a step at the top has a context of its own to report to."""
+
+    def __init__(
+        self, step: Step, top: StepContext | None = None, done: dict[str, Any] | None = None
+    ) -> None:
+        self._step = step
+        self._done = done
+        self._on_done: Callable[[dict[str, Any]], None] | None = top and top.on_command_done
+        self._tracks = bool(top and top.environment.tracks_steps)
+        self._head: str = done["head"] if done else ""
+        self._mark: git_variables.Mark | None = done["mark"] if done else None
+        self._attempt = 1
+
+    def run(self, outer: Frame) -> Outcome:
+        step, context = self._step, outer.context
+        if context.stopped:
+            return outer.interruption()
+        if step.kind == "analyze":
+            outer.log.note("[ramet] Skipped: 'analyze' is not supported.")
+            return _SKIPPED
+        if step.when and not self._done and not outer.holds(step.when):
+            outer.log.note(f"[ramet] Skipped, as this does not hold: {step.when}")
+            return _SKIPPED
+        frame = outer.enter(step)
+        validator = step.validation and Validator(step.validation, frame, _run_nested)
+        if self._done:
+            outcome = Outcome(**self._done["outcome"])
+            capture(step, outcome, frame)
+            self._track(context)
+        else:
+            if step.commit_required or step.outputs:
+                self._head = git_variables.head(context)
+            self._mark = git_variables.mark(context) if self._tracks else None
+            outcome, gave_up = self._run_until_fixed(frame)
+            if not outcome.ok:
+                return self._after_failure(outcome, gave_up, frame) if gave_up else outcome
+        failure = self._after_success(outcome, validator, frame)
+        return outcome if failure.ok else replace(failure, output=failure.output or outcome.output)
+
+    def _command(self, frame: Frame) -> Outcome:
+        step = self._step
+        if step.on_failure:
+            frame = frame.exporting(TEST_ATTEMPT=str(self._attempt))
+        outcome = with_retries(lambda: act(step, frame, _run_nested), step.retry, frame)
+        if outcome.ok and self._on_done:
+            shorter = replace(outcome, output=outcome.output[-_RECORDED_OUTPUT:])
+            record = asdict(outcome if step.on_success or step.on_exit_code else shorter)
+            self._on_done({"head": self._head, "mark": self._mark, "outcome": record})
+        capture(step, outcome, frame)
+        return outcome
+
+    def _run_until_fixed(self, frame: Frame) -> tuple[Outcome, str | None]:
+        """The last outcome and, if the command itself failed for good, why it was given up."""
+        handler = self._step.on_failure
+        while True:
+            outcome = self._command(frame)
+            if outcome.ok or frame.halts(outcome):
+                self._track(frame.context)
+                return outcome, None
+            if handler is None or self._attempt >= max(2, handler.runs):
+                return outcome, self._attempts(outcome)
+            if handler.steps:
+                frame.log.activity(f"Failed ({outcome.error}); running on_failure")
+            # A handler reads the changes of this step, and the next attempt those of the last.
+            with frame.showing(self._shown(outcome, frame)):
+                attempt = frame.exporting(TEST_ATTEMPT=str(self._attempt))
+                fix, uncommitted = run_fix(handler, attempt, _run_nested)
+            if not fix.ok:
+                output = fix.output or outcome.output
+                cause = f"{outcome.error}; then on_failure failed: {fix.error}"
+                return replace(fix, error=cause, output=output), None
+            if uncommitted:
+                return outcome, f"{outcome.error}, and on_failure made no commit"
+            if handler.runs == 1:
+                return outcome, outcome.error
+            self._attempt += 1
+            frame.log.activity(f"Attempt {self._attempt} of {handler.runs}: {self._step.label}")
+
+    def _attempts(self, outcome: Outcome) -> str:
+        tries = f" (after {count(self._attempt, 'attempt')})" if self._attempt > 1 else ""
+        return f"{outcome.error}{tries}"
+
+    def _after_failure(self, outcome: Outcome, cause: str, frame: Frame) -> Outcome:
+        step = self._step
+        self._track(frame.context)
+        listed = None if outcome.timed_out else step.on_exit_code.get(outcome.exit_code or 0)
+        if listed and not (handled := self._handle("on_exit_code", listed, outcome, frame)).ok:
+            return handled
+        if step.on_failure.fail_workflow if step.on_failure else listed is None:
+            return replace(outcome, error=cause)
+        if listed is None:
+            frame.log.warn(f"Going on after '{step.label}' failed: {cause}")
+        self._commit(frame)
+        return replace(outcome, error=None)
+
+    def _after_success(
+        self, outcome: Outcome, validator: Validator | None, frame: Frame
+    ) -> Outcome:
+        step, context = self._step, frame.context
+        if not (it := self._handle("on_exit_code", step.on_exit_code.get(0), outcome, frame)).ok:
+            return it
+        self._commit(frame)
+        if step.commit_required and git_variables.head(context) == self._head:
+            return Outcome("it made no commit, and has commit_required")
+        self._on_done = None  # The record is of the first success.
+        if validator and not (verdict := validator.enforce(lambda: self._command(frame))).ok:
+            return verdict
+        for name, output in step.outputs.items():
+            glob = frame.prose(output.file_pattern)
+            if file := git_variables.committed_file(context, self._head, glob):
+                context.variables[f"{step.id}.{name}"] = file
+            else:
+                context.variables.pop(f"{step.id}.{name}", None)
+                frame.log.warn(f"No committed file matches '{glob}' for ${{{step.id}.{name}}}.")
+        if not (it := self._handle("on_success", step.on_success, outcome, frame)).ok:
+            return it
+        if validator or step.on_success:
+            self._commit(frame)
+        if validator or step.on_success or step.commits_by_itself or step.on_exit_code:
+            self._track(context)
+        return Outcome()
+
+    def _handle(
+        self, option: str, steps: Sequence[Step] | None, outcome: Outcome, frame: Frame
+    ) -> Outcome:
+        if not steps:
+            return Outcome()
+        with frame.showing(self._shown(outcome, frame)):
+            result = _run_nested(steps, frame)
+        return result if result.ok else replace(result, error=f"{option} failed: {result.error}")
+
+    def _shown(self, outcome: Outcome, frame: Frame) -> dict[str, Any]:
+        shown = handler_variables(self._step, outcome, self._attempt)
+        return shown | (git_variables.since(frame.context, self._mark) if self._mark else {})
+
+    def _track(self, context: StepContext) -> None:
+        if self._mark:
+            context.variables.update(git_variables.since(context, self._mark))
+
+    def _commit(self, frame: Frame) -> None:
+        step, context = self._step, frame.context
+        if not step.commits_by_itself:
+            return
+        action = step.name or step.shell or step.claude or step.agent or step.label
+        subject = printable(context.mask(frame.prose_quietly(action)).strip().split("\n")[0][:72])
+        with frame.committing:
+            commit_all(context.git, subject, env=frame.process_env)

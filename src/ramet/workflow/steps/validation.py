@@ -1,0 +1,90 @@
+"""`validate`: score the step's work, fix the gaps, and score it again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ramet.workflow.format.step import OnFailure, OnIncomplete, Step, Validation
+from ramet.workflow.steps.frame import Frame, Outcome
+from ramet.workflow.steps.git_variables import head
+from ramet.workflow.steps.scoring import Score, score_in, score_of_file, signature
+
+RunSteps = Callable[[Sequence[Step], Frame], Outcome]
+
+
+def run_fix(fix: OnFailure | OnIncomplete, frame: Frame, run: RunSteps) -> tuple[Outcome, bool]:
+    """Run a handler. Also says whether it left out a commit that it had to make."""
+    before = head(frame.context) if fix.commit_required else None
+    outcome = run(fix.steps, frame.within(fix.timeout))
+    return outcome, before is not None and head(frame.context) == before
+
+
+class Validator:
+    """Make it before the step's command runs, so that it can tell an old result from a new one."""
+
+    def __init__(self, spec: Validation, frame: Frame, run: RunSteps) -> None:
+        self._spec = spec
+        self._frame = frame
+        self._run = run
+        self._old = None
+        if spec.result_file and spec.steps:
+            # The path may name what the command has yet to capture.
+            self._old = signature(frame.cwd / frame.prose_quietly(spec.result_file))
+
+    def enforce(self, run_command_again: Callable[[], Outcome]) -> Outcome:
+        spec, fix, frame = self._spec, self._spec.on_incomplete, self._frame
+        attempt, reason = 1, ""
+        while isinstance(score := self._score(), Score):
+            frame.context.variables["validation"] = score.variables(attempt)
+            problem = f" ({score.problem})" if score.problem else ""
+            verdict = f"validation reached {score.percentage:g}% of {spec.threshold:g}%{problem}"
+            if score.percentage >= spec.threshold:
+                frame.log.activity(f"Passed: {verdict}")
+                return Outcome()
+            if fix and fix.steps and attempt <= fix.max_attempts:
+                frame.log.activity(f"Incomplete: {verdict}; fix {attempt} of {fix.max_attempts}")
+                before = self._signature()
+                outcome, uncommitted = run_fix(fix, frame, self._run)
+                if outcome.ok and not uncommitted and not spec.steps:
+                    # Without a validator of its own, the command is what writes the result.
+                    outcome = run_command_again() if self._signature() == before else outcome
+                if not outcome.ok:
+                    return replace(outcome, error=f"on_incomplete failed: {outcome.error}")
+                if not uncommitted:
+                    attempt += 1
+                    continue
+                reason = ", and on_incomplete made no commit"
+            if fix and fix.fail_workflow:
+                return Outcome(verdict + reason)
+            frame.log.warn(f"Going on, though {verdict}{reason}.")
+            return Outcome()
+        return score
+
+    def _signature(self) -> tuple[int, ...] | None:
+        template = self._spec.result_file
+        return signature(self._frame.path(template)) if template else None
+
+    def _score(self) -> Score | Outcome:
+        """An outcome is a failure of the validation itself."""
+        spec, steps = self._spec, self._spec.steps
+        frame = self._frame.exporting(PRODIGY_VALIDATION="true").within(spec.timeout)
+        steps = [step.model_copy(update={"auto_commit": bool(step.auto_commit)}) for step in steps]
+        if not spec.result_file:
+            steps[-1] = steps[-1].model_copy(update={"keeps_output": True})
+        outcome = self._run(steps, frame)
+        if not outcome.ok:
+            only_shell = spec.shell and len(steps) == 1 and outcome.exit_code is not None
+            if not only_shell or self._frame.halts(outcome):
+                return replace(outcome, error=f"validation failed: {outcome.error}")
+            reported = None if spec.result_file else score_in(outcome.stdout)
+            zero = Score.zero(f"the validator failed with {outcome.error}", outcome.output)
+            return zero._replace(result=reported.result) if reported else zero
+        if spec.result_file:
+            path = self._frame.path(spec.result_file)
+            if self._old and signature(path) == self._old:
+                return Score.zero(f"{path.name} is left from before this step")
+            return score_of_file(path)
+        if found := score_in(outcome.stdout):
+            return found
+        if steps[-1].shell:  # A plain check, such as `make test`.
+            return Score(100, {})
+        return Score.zero("the validator gave no JSON result", outcome.output)
