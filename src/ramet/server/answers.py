@@ -1,0 +1,227 @@
+"""What the API answers, as the OpenAPI document publishes it."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+
+from ramet.workflow.runs import Ending, ItemStatus, RunStatus
+from ramet.worktrees.model import Worktree
+
+Time = Annotated[
+    datetime, PlainSerializer(lambda it: it.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"), str)
+]
+Count = Annotated[int, BeforeValidator(lambda it: len(it) if isinstance(it, list) else it)]
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(extra="ignore")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _encodable(cls, fields: Any) -> Any:
+        return _valid_unicode(fields)
+
+
+def _valid_unicode(value: Any) -> Any:
+    """A file's name need not be UTF-8, and one such name must not fail a whole answer."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_valid_unicode(key): _valid_unicode(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_valid_unicode(part) for part in value]
+    return value
+
+
+class ErrorResponse(BaseModel):
+    """Some codes add fields, such as `details`, `missing_scopes` or `files`."""
+
+    model_config = ConfigDict(extra="allow")
+    code: str
+    message: str
+    hint: str | None = None
+
+
+def failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """A route's `responses`."""
+    return {status: {"model": ErrorResponse} for status in statuses}
+
+
+class WorktreeResponse(Answer):
+    id: str = Field(description="The name of its directory.")
+    path: str
+    run_id: str | None
+    task: str | None
+    branch: str | None
+    head: str | None
+    base: str | None
+    short_sha: str | None = Field(description="Of the base.")
+    locked: bool
+    lock_reason: str | None
+    detached: bool
+    no_checkout: bool
+    prunable: bool
+    prunable_reason: str | None
+    created_at: Time | None
+
+    @classmethod
+    def of(cls, worktree: Worktree, **more: Any) -> Self:
+        return cls.model_validate(worktree.to_dict() | more)
+
+
+class WorkStatus(Answer):
+    dirty: bool
+    staged: Count
+    modified: Count
+    untracked: Count
+    ahead: int
+    behind: int
+    insertions: int
+    deletions: int
+    merged: bool
+    operation: str | None = Field(description="An unfinished rebase, merge or the like.")
+
+
+class WorktreeDetails(WorktreeResponse):
+    name: str
+    target: str | None = Field(description="The branch that a merge lands on.")
+    run: str | None = Field(description="The run that made it.")
+    status: WorkStatus | None = Field(description="Null when it cannot be read.")
+
+
+class Overview(Answer):
+    repository: str
+    limit: int
+    worktrees: list[WorktreeDetails]
+
+
+class Diff(Answer):
+    diff: str
+    truncated: bool
+
+
+class Pruned(Answer):
+    status: Literal["pruned"]
+
+
+class Repaired(Answer):
+    status: Literal["repaired"]
+
+
+class SnapshotResponse(Answer):
+    id: str
+    name: str
+    commit: str
+    head: str | None
+    files: list[str] = Field(description="The first hundred that no commit holds.")
+    file_count: int
+    reason: str
+    created_at: Time
+
+
+class Discarded(Answer):
+    snapshot: SnapshotResponse | None
+    branch_deleted: bool
+
+
+class Merged(Answer):
+    name: str
+    status: Literal["landed", "empty"]
+    message: str
+    target: str | None
+    commit: str | None
+    removed: bool
+    branch_deleted: bool
+
+
+class Conflict(Answer):
+    """`a` and `b` are worktrees' names, or a target branch."""
+
+    a: str
+    b: str
+    files: list[str]
+
+
+class Usage(Answer):
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cost_usd: float | None
+
+
+class ItemCounts(Answer):
+    total: int
+    successful: int
+    failed: int
+    running: int
+    skipped: int
+    not_landed: int
+
+
+class RunResponse(Answer):
+    id: str
+    name: str
+    mode: str
+    status: RunStatus
+    phase: str | None
+    error: str | None
+    worktree: str | None
+    worktree_name: str = Field(description="Its `{id}` in the worktree routes.")
+    branch: str | None
+    target: str | None
+    ending: Ending | None
+    merged: bool
+    items: ItemCounts
+    usage: Usage
+    created_at: Time
+    finished_at: Time | None
+
+
+class ItemResponse(Answer):
+    id: str
+    label: str
+    value: Any
+    status: ItemStatus
+    attempts: int
+    head: str | None
+    snapshot: str | None
+    leftovers: list[str]
+    error: str | None
+    usage: Usage
+    started_at: Time | None
+    finished_at: Time | None
+
+
+class StepResponse(Answer):
+    phase: str
+    item: str | None
+    number: int
+    label: str
+    status: str
+    error: str | None
+    usage: Usage
+    started_at: Time
+    finished_at: Time
+
+
+class LogFile(Answer):
+    name: str
+    size: int
+
+
+class LogPart(Answer):
+    text: str
+    offset: int
+    next_offset: int = Field(description="Ask for this offset to read on.")
+    size: int
+
+
+class TokenResponse(Answer):
+    name: str
+    scopes: list[str]
+    expires_at: Time | None
+
+
+class Health(Answer):
+    status: Literal["ok"]

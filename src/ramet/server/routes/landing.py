@@ -1,0 +1,94 @@
+"""Landing work, dropping it, and getting it back."""
+
+from fastapi import APIRouter
+
+from ramet.landing.forecast import forecast
+from ramet.landing.merging import merge_worktrees
+from ramet.landing.model import Outcome
+from ramet.server.answers import (
+    Conflict,
+    Discarded,
+    Merged,
+    SnapshotResponse,
+    WorktreeResponse,
+    failures,
+)
+from ramet.server.bodies import Handle, MergeRequest
+from ramet.server.failures import Refusal
+from ramet.server.guard import GuardedRoute, needs
+from ramet.server.log_reading import read_part
+from ramet.server.service import Shared, ToChange, ToRead
+from ramet.worktrees import collection, registry, restoring, snapshots
+
+router = APIRouter(tags=["landing"], route_class=GuardedRoute)
+
+_LOG_TAIL = 8000
+
+
+@router.get("/conflicts", openapi_extra=needs("worktrees:read"))
+def list_conflicts(project: ToRead) -> list[Conflict]:
+    """Which worktrees collide with each other or their target, uncommitted work included."""
+    return [Conflict(**collision) for collision in forecast(project).to_list()]
+
+
+@router.post(
+    "/worktrees/{id}/merge", responses=failures(404), openapi_extra=needs("worktrees:merge")
+)
+def merge_worktree(
+    id: Handle, project: ToChange, service: Shared, body: MergeRequest | None = None
+) -> Merged:
+    """Land it through the repository's gate. Work that does not land is a 409, and is kept."""
+    body = body or MergeRequest()
+    [outcome] = merge_worktrees(
+        project,
+        [registry.find_worktree(project, id)],
+        strategy=body.strategy,
+        into=body.into,
+        commit=body.commit,
+        keep=body.keep,
+        message=body.message,
+        cancel=service.stopping,
+    )
+    if not outcome.ok:
+        raise _not_landed(outcome)
+    return Merged(**outcome.to_dict())
+
+
+@router.post(
+    "/worktrees/{id}/discard", responses=failures(404), openapi_extra=needs("worktrees:write")
+)
+def discard_worktree(id: Handle, project: ToChange) -> Discarded:
+    """Snapshot everything, then remove the worktree, and its branch if Ramet made that."""
+    done = collection.remove_and_prune(project, registry.find_worktree(project, id), discard=True)
+    snapshot = SnapshotResponse(**done.snapshot.to_dict()) if done.snapshot else None
+    return Discarded(snapshot=snapshot, branch_deleted=done.branch_deleted)
+
+
+@router.post(
+    "/worktrees/{id}/restore",
+    status_code=201,
+    responses=failures(404),
+    openapi_extra=needs("worktrees:write"),
+)
+def restore_worktree(id: Handle, project: ToChange) -> WorktreeResponse:
+    """Bring a worktree back, by its name for the newest snapshot, or by a snapshot's id."""
+    return WorktreeResponse.of(restoring.restore_worktree(project, id))
+
+
+@router.get("/snapshots", openapi_extra=needs("worktrees:read"))
+def list_snapshots(project: ToRead) -> list[SnapshotResponse]:
+    """What can be restored, newest first."""
+    found = snapshots.list_snapshots(project)
+    return [SnapshotResponse(**snapshot.to_dict()) for snapshot in found]
+
+
+def _not_landed(outcome: Outcome) -> Refusal:
+    log = outcome.log
+    return Refusal(
+        409,
+        f"merge_{outcome.status}",
+        outcome.message,
+        outcome.hint,
+        files=list(outcome.files),
+        log=read_part(log, -_LOG_TAIL).text if log and log.is_file() else None,
+    )

@@ -1,0 +1,90 @@
+"""Watching and cancelling runs. Starting one is left to the command line: it runs commands."""
+
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from ramet.errors import NotFound
+from ramet.server.answers import (
+    ItemResponse,
+    LogFile,
+    LogPart,
+    RunResponse,
+    StepResponse,
+    failures,
+)
+from ramet.server.bodies import Handle
+from ramet.server.failures import Refusal
+from ramet.server.guard import GuardedRoute, needs
+from ramet.server.log_reading import read_part
+from ramet.server.service import ToRead
+from ramet.workflow import runs
+
+router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
+
+_READ = needs("runs:read")
+
+
+@router.get("", openapi_extra=_READ)
+def list_runs(
+    project: ToRead, limit: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> list[RunResponse]:
+    """Newest first."""
+    return [RunResponse(**run.to_dict()) for run in runs.list_runs(project, limit)]
+
+
+@router.get("/{id}", responses=failures(404), openapi_extra=_READ)
+def get_run(id: Handle, project: ToRead) -> RunResponse:
+    """One run, with its item counts, tokens and cost."""
+    return RunResponse(**runs.find_run(project, id).to_dict())
+
+
+@router.get("/{id}/items", responses=failures(404), openapi_extra=_READ)
+def list_items(id: Handle, project: ToRead) -> list[ItemResponse]:
+    """The items of its map, in order."""
+    items = runs.run_items(project, runs.find_run(project, id))
+    return [ItemResponse(**item.to_dict()) for item in items]
+
+
+@router.get("/{id}/steps", responses=failures(404), openapi_extra=_READ)
+def list_steps(id: Handle, project: ToRead) -> list[StepResponse]:
+    """The steps that have ended, in that order."""
+    steps = runs.run_steps(project, runs.find_run(project, id))
+    return [StepResponse(**step.to_dict()) for step in steps]
+
+
+@router.get("/{id}/logs", responses=failures(404), openapi_extra=_READ)
+def list_logs(id: Handle, project: ToRead) -> list[LogFile]:
+    """Its log files, least recently written first."""
+    found = []
+    for name, path in runs.run_logs(project, runs.find_run(project, id)).items():
+        with suppress(FileNotFoundError):
+            found.append(LogFile(name=name, size=path.stat().st_size))
+    return found
+
+
+@router.get("/{id}/logs/{name:path}", responses=failures(404), openapi_extra=_READ)
+def read_log(
+    id: Handle,
+    name: Handle,
+    project: ToRead,
+    offset: Annotated[int, Query(description="In bytes; from the end if negative.")] = 0,
+) -> LogPart:
+    """Up to 1 MiB of one log."""
+    # Only a listed name is opened, so no name can lead out of the run's folder.
+    if path := runs.run_logs(project, runs.find_run(project, id)).get(name):
+        with suppress(FileNotFoundError):
+            return read_part(path, offset)
+    raise NotFound(f"This run has no log {name!r}.", "List its logs at /runs/{id}/logs.")
+
+
+@router.post(
+    "/{id}/cancel", status_code=202, responses=failures(404), openapi_extra=needs("runs:cancel")
+)
+def cancel_run(id: Handle, project: ToRead) -> RunResponse:
+    """Ask a run to stop, without waiting. Its work is kept, and it can be resumed."""
+    run = runs.find_run(project, id)
+    if run.status != "running":
+        raise Refusal(409, "conflict", f"Run {run.id} is not running: it is {run.status}.")
+    return RunResponse(**runs.cancel_run(project, run).to_dict())

@@ -1,0 +1,114 @@
+// The first page: every worktree, what would conflict, what can be restored, and what just happened.
+
+import { discardButton, mergeButton, restoreButton } from "./actions.js";
+import { h } from "./dom.js";
+import { conflicts, overview, runs, snapshots } from "./live.js";
+import { ago, card, compact, count, empty, lineCounts, loaded, money } from "./parts.js";
+import { table, tiles, tokensOf, worktreeBadges, worktreeLink } from "./parts.js";
+
+const MOST_SNAPSHOTS = 50;
+
+export function homePage(activity) {
+  return [
+    h("header.heading", h("h1", "Overview")),
+    figures(),
+    card("Worktrees", null, loaded(overview(), worktreeTable)),
+    h(
+      "div.columns",
+      card("Conflicts", "if merged now, uncommitted work included", loaded(conflicts(), matrix)),
+      card("Activity", "since this page opened", activityList(activity)),
+    ),
+    card("Snapshots", null, loaded(snapshots(), snapshotTable)),
+  ];
+}
+
+function figures() {
+  const state = overview().data;
+  const recent = runs().data;
+  const usages = (recent ?? []).map((run) => run.usage);
+  const costs = usages.map((usage) => usage.cost_usd).filter((cost) => cost != null);
+  const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+  return tiles([
+    ["Worktrees", state?.worktrees.length ?? "–", state && `limit ${state.limit}`],
+    ["Running", recent?.filter((run) => run.status === "running").length ?? "–"],
+    ["Conflicts", conflicts().data?.length ?? "–"],
+    [
+      `Cost of ${count(usages.length, "recent run")}`,
+      money(costs.length ? sum(costs) : null),
+      `${compact(sum(usages.map(tokensOf)))} tokens`,
+    ],
+  ]);
+}
+
+function worktreeTable({ worktrees }) {
+  if (!worktrees.length) return empty("No worktrees. Make one with ", h("code", "ramet new NAME"));
+  const row = (tree) => [
+    tree.id,
+    [h("a", { href: worktreeLink(tree.id) }, tree.name), " ", worktreeBadges(tree)],
+    h("code.muted", tree.branch ?? "detached"),
+    tree.status && lineCounts(tree.status),
+    tree.status && `${tree.status.ahead} ahead, ${tree.status.behind} behind`,
+    h("div.actions", discardButton(tree), mergeButton(tree)),
+  ];
+  return table(["Name", "Branch", "Lines", "Commits", "Actions"], worktrees.map(row));
+}
+
+function matrix(collisions) {
+  const trees = overview().data?.worktrees ?? [];
+  if (!trees.length) return empty("Nothing to compare.");
+  const rows = [...new Set(trees.map((tree) => tree.name))];
+  const targets = [...new Set(trees.map((tree) => tree.target).filter(Boolean))];
+  const columns = [...new Set([...rows, ...targets, ...collisions.flatMap(({ a, b }) => [a, b])])];
+
+  function cell(row, column) {
+    if (row === column) return h("td.self");
+    const hit = collisions.find(({ a, b }) => [a, b].includes(row) && [a, b].includes(column));
+    if (!hit) return h("td.clear", { "aria-label": "no conflict" }, "·");
+    return h("td.hit", { title: hit.files.join("\n") }, hit.files.length);
+  }
+
+  const heading = (name, index) => h("th", { scope: "col", title: name }, index < rows.length ? index + 1 : name);
+  const line = (row, index) =>
+    h(
+      "tr",
+      h("th", { scope: "row", title: row }, h("span.muted", `${index + 1} `), row),
+      columns.map((column) => cell(row, column)),
+    );
+  const pair = ({ a, b, files }) => h("li", h("b", a), " × ", h("b", b), " ", h("code.muted", files.join(", ")));
+  return [
+    h("div.scroll", h("table.matrix", h("thead", h("tr", h("td"), columns.map(heading))), h("tbody", rows.map(line)))),
+    collisions.length ? h("ul.list", collisions.map(pair)) : empty("Everything merges cleanly."),
+  ];
+}
+
+function activityList(activity) {
+  if (!activity.length) return empty("Events from every Ramet process appear here.");
+  const entry = ({ id, name, timestamp, payload }) => {
+    const subject = payload.label ?? payload.run_id ?? payload.run;
+    return h(
+      "li",
+      { key: id },
+      h("time.muted", new Date(timestamp * 1000).toLocaleTimeString("en-GB")),
+      h("code", name),
+      h("span", [subject, payload.phase, payload.status].filter(Boolean).join(" · ")),
+    );
+  };
+  return h("ul.list.activity", { tabindex: 0, "aria-label": "Events" }, activity.map(entry));
+}
+
+function snapshotTable(all) {
+  if (!all.length) return empty("Discarded and removed work is kept here.");
+  const row = (snapshot) => [
+    snapshot.id,
+    snapshot.name,
+    snapshot.reason,
+    h("span", { title: snapshot.files.join("\n") }, count(snapshot.file_count, "file")),
+    ago(snapshot.created_at),
+    h("div.actions", restoreButton(snapshot)),
+  ];
+  const older = all.length - MOST_SNAPSHOTS;
+  return [
+    table(["Name", "Reason", "Uncommitted", "When", "Actions"], all.slice(0, MOST_SNAPSHOTS).map(row)),
+    older > 0 && empty(`${count(older, "older snapshot")}. See: ramet restore`),
+  ];
+}

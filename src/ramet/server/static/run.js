@@ -1,0 +1,94 @@
+// The page of one run.
+
+import { cancelButton, discardButton, mergeButton } from "./actions.js";
+import { path } from "./api.js";
+import { diffCard } from "./diff.js";
+import { h } from "./dom.js";
+import { overview, redraw, watch } from "./live.js";
+import { logCard } from "./logs.js";
+import { ago, card, compact, duration, loaded, money, pill, problem } from "./parts.js";
+import { progress, table, tiles, tokensOf, tone } from "./parts.js";
+import { timeline } from "./timeline.js";
+
+const MOST_ROWS = 50;
+const chosenLogs = new Map();
+
+export function runPage(id) {
+  return loaded(watch(path`/runs/${id}`, 2), (run) => {
+    const running = run.status === "running";
+    const tree = overview().data?.worktrees.find((it) => it.name === run.worktree_name);
+    const actions = running ? cancelButton(run) : tree && [discardButton(tree), mergeButton(tree)];
+    const choose = (log) => {
+      chosenLogs.set(run.id, log);
+      redraw();
+    };
+    return [
+      h(
+        "header.heading",
+        h("h1", run.name),
+        pill(run.status),
+        run.merged && pill("merged"),
+        run.ending === "discarded" && pill("discarded"),
+        h("div.actions", actions),
+        h("p.muted", h("code", run.id), ` · started ${ago(run.created_at)}`, route(run)),
+      ),
+      run.error ? problem({ message: run.error }) : null,
+      figures(run),
+      run.items.total > 0 ? itemCards(run, choose) : stepsCard(run),
+      logCard(run, chosenLogs.get(run.id), choose),
+      tree && diffCard(tree),
+    ];
+  });
+}
+
+function route({ branch, target }) {
+  return branch && target ? [" · ", h("code", branch), " → ", h("code", target)] : null;
+}
+
+function figures(run) {
+  const { items, usage } = run;
+  const running = run.status === "running";
+  const end = running ? Date.now() : Date.parse(run.finished_at);
+  const done = items.successful + items.failed + items.skipped;
+  const itemNote = [items.running && `${items.running} running`, items.failed && `${items.failed} failed`];
+  return tiles([
+    items.total
+      ? ["Items", `${done} / ${items.total}`, itemNote.filter(Boolean).join(", ")]
+      : ["Mode", run.mode],
+    ["Time", end ? duration(end - Date.parse(run.created_at)) : "–", running && run.phase],
+    ["Tokens", compact(tokensOf(usage)), usage.cached_tokens > 0 && `${compact(usage.cached_tokens)} cached`],
+    ["Cost", money(usage.cost_usd)],
+  ]);
+}
+
+function itemCards(run, choose) {
+  const items = watch(path`/runs/${run.id}/items`, run.status === "running" ? 2 : 15);
+  const selected = chosenLogs.get(run.id)?.split("/")[0];
+  const chart = (all) => timeline(run, all, selected, (item) => choose(item.id));
+  const troubled = (items.data ?? []).filter((item) => ["bad", "warn"].includes(tone(item.status)));
+  const row = (item) => [
+    item.id,
+    h("button.link", { onclick: () => choose(item.id), title: "Show its log" }, item.label),
+    pill(item.status),
+    h("span.reason", item.error ?? `Left uncommitted: ${item.leftovers.slice(0, 5).join(", ")}`),
+  ];
+  const more = troubled.length > MOST_ROWS && `the first ${MOST_ROWS} of ${troubled.length}`;
+  return [
+    card("Timeline", progress(run.items), loaded(items, chart)),
+    troubled.length > 0 &&
+      card("Not landed", more, table(["Item", "Status", "Why"], troubled.slice(0, MOST_ROWS).map(row))),
+  ];
+}
+
+function stepsCard(run) {
+  const steps = watch(path`/runs/${run.id}/steps`, run.status === "running" ? 2 : 15).data ?? [];
+  const row = (step, index) => [
+    index,
+    h("code", step.label),
+    pill(step.status),
+    duration(Date.parse(step.finished_at) - Date.parse(step.started_at)),
+    money(step.usage.cost_usd),
+  ];
+  const columns = ["Step", "Status", "Time", "Cost"];
+  return steps.length > 0 && card("Steps", null, table(columns, steps.map(row).slice(-MOST_ROWS)));
+}

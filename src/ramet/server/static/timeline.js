@@ -1,0 +1,83 @@
+// A map's items as bars on a time axis.
+
+import { h } from "./dom.js";
+import { count, duration, empty, money, tone } from "./parts.js";
+
+// Up to this many items get a labelled row each. More share rows, as they shared workers.
+const LABELLED_ROWS = 16;
+const TICKS = [0, 0.25, 0.5, 0.75, 1];
+const ARROWS = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 };
+
+export function timeline(run, items, selectedId, select) {
+  const spans = items.filter((item) => item.started_at).map((item) => span(run, item));
+  if (!spans.length) return empty("No item has started yet.");
+  const first = spans.reduce((time, it) => Math.min(time, it.start), Infinity);
+  const length = Math.max(1, spans.reduce((time, it) => Math.max(time, it.end), 0) - first);
+  const tabStop = spans.find((it) => it.item.id === selectedId) ?? spans[0];
+
+  function bar(it) {
+    const { item, start, end } = it;
+    const label = `${item.label}: ${item.status}, ${duration(end - start)}`;
+    return h("button.bar", {
+      key: item.id,
+      class: tone(item.status),
+      style: `left: ${(100 * (start - first)) / length}%; width: ${(100 * (end - start)) / length}%`,
+      title: label,
+      tabindex: it === tabStop ? 0 : -1,
+      "aria-label": label,
+      "aria-pressed": String(item.id === selectedId),
+      onclick: () => select(item),
+    });
+  }
+
+  function labelled(it) {
+    const { item, start, end } = it;
+    return h(
+      "div.lane",
+      { key: item.id },
+      h("span.label", { title: item.label }, item.label),
+      h("div.track", bar(it)),
+      h("span.state", { class: tone(item.status) }, item.status),
+      h("span.figure", duration(end - start)),
+      h("span.figure", money(item.usage.cost_usd)),
+    );
+  }
+
+  const few = items.length <= LABELLED_ROWS;
+  const rows = few
+    ? spans.map(labelled)
+    : pack(spans).map((lane) => h("div.lane", h("div.track", lane.map(bar))));
+  const ticks = h("div.ticks", TICKS.map((tick) => h("span", duration(tick * length))));
+  const waiting = items.length - spans.length;
+  return h(
+    "div.timeline",
+    { class: few ? "labelled" : "packed", onkeydown: moveFocus },
+    rows,
+    h("div.lane", { key: "axis", "aria-hidden": "true" }, few && h("span"), ticks),
+    waiting > 0 && h("p.muted", `${count(waiting, "item")} not started`),
+  );
+}
+
+function span(run, item) {
+  const start = Date.parse(item.started_at);
+  const open = run.status === "running" && tone(item.status) === "busy";
+  const end = open ? Date.now() : Date.parse(item.finished_at ?? run.finished_at ?? item.started_at);
+  return { item, start, end: Math.max(start, end) };
+}
+
+function pack(spans) {
+  const lanes = [];
+  for (const it of [...spans].sort((a, b) => a.start - b.start)) {
+    const free = lanes.find((lane) => lane.at(-1).end <= it.start);
+    if (free) free.push(it);
+    else lanes.push([it]);
+  }
+  return lanes;
+}
+
+function moveFocus(event) {
+  if (!(event.key in ARROWS)) return;
+  event.preventDefault();
+  const bars = [...event.currentTarget.querySelectorAll(".bar")];
+  bars[bars.indexOf(event.target) + ARROWS[event.key]]?.focus();
+}
