@@ -44,7 +44,7 @@ def run_hook(project: Project, name: HookName, tree: Path, env: Mapping[str, str
     result = run_command(
         ["sh", "-c", command],
         cwd=tree,
-        env={**activated(tree, env), "RAMET_HOOK": name, "RAMET_MAIN_CHECKOUT": str(project.home)},
+        env={**activated(tree, env), "RAMET_HOOK": name},
         timeout=timeout or None,
         on_output=relay,
         log=log,

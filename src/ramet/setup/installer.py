@@ -169,6 +169,11 @@ class Installer:
         for step in self._recipe.steps:
             if not (has_environment and step == CREATE_VIRTUALENV):
                 self._run(step, self._cwd, cancel)
+        if self._home and self._recipe.manager == "uv":
+            # uv reuses its last build of a local package until that package's manifest changes.
+            sources = virtualenvs.copied_sources(self._home).items()
+            if again := [f"--reinstall-package={name}" for name, path in sources if path.is_dir()]:
+                self._run((*self._recipe.steps[-1], *again), self._cwd, cancel)
 
     def _run(self, step: Step, cwd: Path, cancel: threading.Event) -> None:
         from ramet.process.command import run_command
@@ -187,7 +192,9 @@ class Installer:
 
     def _copied_sources(self, home: Path) -> list[str]:
         """Parts of the checkout that were installed as copies, so that editing them counts."""
-        paths = [os.path.relpath(path, self._tree) for path in virtualenvs.copied_sources(home)]
+        paths = [
+            os.path.relpath(it, self._tree) for it in virtualenvs.copied_sources(home).values()
+        ]
         if home.name == "node_modules":
             for folder in self._folders:
                 paths += node_projects.local_dependencies(folder, "file:")

@@ -67,15 +67,19 @@ def _make_own(tree: Path, name: str, others: list[str]) -> bool:
     if directory.name == "node_modules":
         return _rehome_node_modules(tree, name, others, former)
     if (directory / "conda-meta").is_dir():
-        return not former  # Conda writes its prefix into binaries too.
+        # Conda writes its prefix into binaries too.
+        return not former and not virtualenvs.former_locations(directory)
     if (directory / ".rustc_info.json").is_file():
         _forget_cargo_units(tree, directory)
-    return all(map(_was_configured_here, [directory, *map(Path, entries(directory))]))
+    children = [it.name for it in entries(directory) if it.is_dir(follow_symlinks=False)]
+    if directory.name in (".tox", ".nox"):
+        return all(_make_own(tree, f"{name}/{child}", others) for child in children)
+    return all(_was_configured_here(directory / child) for child in (".", *children))
 
 
 def _rehome_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
     venv = tree / name
-    locations = {it for it in virtualenvs.recorded_locations(venv) if Path(it).resolve() != venv}
+    locations = virtualenvs.former_locations(venv)
     if not all(location.endswith(f"/{name}") for location in locations):
         return False
     redirection = Redirection(tree, [*roots, *(it.removesuffix(f"/{name}") for it in locations)])
@@ -86,7 +90,8 @@ def _rehome_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
     targets = {link: redirection.path(os.readlink(link)) for link in links}
     if not _rewrite(venv, redirection, files, targets):
         return False
-    return (venv / "bin/python").exists()
+    still_wrong = bool(locations and virtualenvs.former_locations(venv))
+    return not still_wrong and (venv / "bin/python").exists()
 
 
 def _rehome_node_modules(tree: Path, name: str, others: list[str], former: set[str]) -> bool:

@@ -3,17 +3,15 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 from urllib.parse import unquote
 
 from ramet.setup.paths import contents, entries
 
-# An activation script, a `#!` line, or the shell prelude that stands in for a long `#!` line.
-_OWN_LOCATION = re.compile(
-    rb"""^[ \t]*(?:export )?VIRTUAL_ENV=['"]?(/[^\n]*?)['"]?$"""
-    rb"""|^(?:\#!|'''exec' )['"]?(/[^\n]*?)/bin/python[\d.]*\b""",
-    re.MULTILINE,
-)
+_ACTIVATION = re.compile(r"""(?m)^[ \t]*(?:export )?VIRTUAL_ENV=(['"]?/.*)""")
+# A `#!` line, or the shell prelude that stands in for one that is long or has spaces.
+_INTERPRETER = re.compile(r"""\A#!(?:/bin/sh\n'''exec' )?(.*)/bin/python[\d.]*(['"]?)""")
 _LONGEST_SHEBANG = 127
 
 
@@ -25,14 +23,17 @@ def scripts(venv: Path) -> list[Path]:
     return [Path(it) for it in entries(venv / "bin") if it.is_file(follow_symlinks=False)]
 
 
-def recorded_locations(venv: Path) -> set[str]:
-    """Where the environment's scripts believe that it is."""
-    locations = set()
+def former_locations(venv: Path) -> set[str]:
+    """Where the environment's scripts believe that it is, apart from where it really is."""
+    locations = set(
+        map(_unquoted, _ACTIVATION.findall(os.fsdecode(contents(venv / "bin/activate"))))
+    )
     for script in scripts(venv):
-        if found := _OWN_LOCATION.search(contents(script)[:4096]):
-            locations.add(os.fsdecode(found[1] or found[2]))
-    # A script may name a system interpreter on purpose.
-    return {it for it in locations if not os.path.isdir(it) or is_virtualenv(Path(it))}
+        found = _INTERPRETER.match(os.fsdecode(contents(script)[:4096]))
+        # Some scripts name another interpreter on purpose.
+        if found and found[1].endswith(f"/{venv.name}"):
+            locations.add(_unquoted(found[1] + found[2]) if found[2] else found[1])
+    return {location for location in locations if Path(location).resolve() != venv}
 
 
 def import_hooks(venv: Path) -> list[Path]:
@@ -51,16 +52,15 @@ def origin_records(venv: Path) -> list[Path]:
     return [Path(record) for record in records if os.path.isfile(record)]
 
 
-def copied_sources(venv: Path) -> list[Path]:
-    """Local directories and archives that were installed as copies, which do not follow edits."""
-    sources = []
+def copied_sources(venv: Path) -> dict[str, Path]:
+    """By package: local directories and archives whose installed copies do not follow edits."""
+    sources = {}
     for record in origin_records(venv):
         try:
             origin = json.loads(contents(record))
-            if origin["url"].startswith("file://") and not origin.get("dir_info", {}).get(
-                "editable"
-            ):
-                sources.append(Path(unquote(origin["url"].removeprefix("file://"))))
+            path = origin["url"].partition("file://")[2]
+            if origin["url"].startswith("file:") and not origin.get("dir_info", {}).get("editable"):
+                sources[record.parent.name.partition("-")[0]] = Path(unquote(path))
         except (ValueError, LookupError, TypeError, AttributeError):
             continue
     return sources
@@ -84,6 +84,13 @@ def with_usable_shebang(script: bytes) -> bytes:
     if len(line) <= _LONGEST_SHEBANG or not line.startswith(b"#!/") or b"/bin/python" not in line:
         return script
     return b"#!/bin/sh\n'''exec' %b \"$0\" \"$@\"\n' '''\n%b" % (line[2:], rest)
+
+
+def _unquoted(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word))
+    except ValueError:
+        return word
 
 
 def _site_entries(venv: Path) -> list[os.DirEntry[str]]:
