@@ -33,9 +33,5 @@ def grant(state_dir: Path, commands: Mapping[str, Any]) -> None:
     draft.replace(state_dir / _FILE)
 
 
-def revoke(state_dir: Path) -> None:
-    (state_dir / _FILE).unlink(missing_ok=True)
-
-
 def _pin(commands: Mapping[str, Any]) -> bytes:
     return json.dumps(commands, sort_keys=True).encode()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -91,6 +91,17 @@ class Repository:
         entries = (entry.partition("\n") for entry in git.run("config", "-z", "--list").fields)
         return {key: value if separator else "true" for key, separator, value in entries}
 
+    @cached_property
+    def identity_fallback(self) -> dict[str, str]:
+        """Variables that let git commit for a user who has told it no name; otherwise none."""
+        if self.config.get("user.name") and self.config.get("user.email"):
+            return {}
+        roles = ("GIT_AUTHOR", "GIT_COMMITTER")
+        unknown = tuple(
+            it for it in roles if not self.git.run("var", f"{it}_IDENT", ok=ANY_EXIT).ok
+        )
+        return {key: value for key, value in PRIVATE_IDENTITY.items() if key.startswith(unknown)}
+
     def is_true(self, key: str) -> bool:
         return self.config.get(key, "").lower() in ("true", "yes", "on", "1")
 
@@ -136,14 +147,23 @@ class Repository:
         return TreeMerge(tree, result.ok, [path for path in conflicts if path])
 
     def commit_tree(
-        self, tree: str, parents: Sequence[str], message: str, *, private: bool = False
+        self,
+        tree: str,
+        parents: Sequence[str],
+        message: str,
+        *,
+        private: bool = False,
+        author: Mapping[str, str] | None = None,
     ) -> str:
-        """Commit as the user, signed if their config says so; `private` is for bookkeeping."""
-        git, signing = self.git, "--no-gpg-sign"
-        if private:
-            git = git.with_env(**_PRIVATE_IDENTITY)
-        elif self.is_true("commit.gpgsign"):
-            signing = "--gpg-sign"
+        """Commit as the user, signed if their config says so; `private` is for bookkeeping.
+
+        `author` holds GIT_AUTHOR_* variables.
+        """
+        identity = PRIVATE_IDENTITY if private else self.identity_fallback
+        git = self.git.with_env(**{**identity, **(author or {})})
+        signing = (
+            "--gpg-sign" if not private and self.is_true("commit.gpgsign") else "--no-gpg-sign"
+        )
         parent_options = [part for parent in parents for part in ("-p", parent)]
         return git.text("commit-tree", signing, *parent_options, tree, stdin=os.fsencode(message))
 
@@ -158,7 +178,7 @@ class Repository:
         self.git.run("update-ref", "-d", ref, *old, config={"core.packedRefsTimeout": "10000"})
 
 
-_PRIVATE_IDENTITY = {
+PRIVATE_IDENTITY = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")
     for field, value in (("NAME", "Ramet"), ("EMAIL", "ramet@localhost"))

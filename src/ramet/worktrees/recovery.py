@@ -1,10 +1,58 @@
-"""Finishing or rolling back what a killed Ramet left half done."""
+"""Finishing or rolling back what a killed Ramet left half done.
 
+An operation holds its worktree's lease: an unfinished one with a free lease has lost its owner.
+"""
+
+import json
 from pathlib import Path
 
+from ramet.errors import RametError
+from ramet.process.environment import PROCESS_TAG
 from ramet.project import Notify, Project
+from ramet.worktrees import registry
 
 
 def open_project(path: Path | str = ".", notify: Notify | None = None) -> Project:
     """How every front end opens a repository."""
-    return Project(path, notify)
+    project = Project(path, notify)
+    if project.state_dir.exists():
+        recover(project)
+    return project
+
+
+def recover(project: Project) -> None:
+    # Creations first: a half-made registration breaks git for the others.
+    rows = project.store.query(
+        "SELECT * FROM worktrees WHERE state != 'ready' OR kind = 'worker' ORDER BY state"
+    )
+    for row in rows:
+        worktree = registry.from_record(project, row)
+        lock = registry.lease_lock(project, worktree)
+        if lock.is_held():
+            continue
+        with lock.held(timeout=0) as abandoned:
+            try:
+                if abandoned:
+                    recover_worktree(project, worktree.uid)
+            except (RametError, OSError) as error:
+                project.notify(f"Could not tidy up the interrupted '{worktree.name}': {error}")
+
+
+def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -> None:
+    """The caller holds the lease."""
+    from ramet.process.tracking import wait_for_tagged
+    from ramet.worktrees import janitor, maintenance, planting, retiring, workers
+
+    for row in project.store.query("SELECT * FROM worktrees WHERE uid = ?", (uid,)):
+        worktree, intent = registry.from_record(project, row), json.loads(row["intent"])
+        if not own_failure and intent["process"] != PROCESS_TAG:
+            wait_for_tagged(intent["process"])
+        if row["state"] == "creating":
+            planting.uproot(project, worktree, intent, unseen=own_failure)
+        elif row["state"] == "removing":
+            retiring.resume(project, worktree, intent)
+        elif row["state"] == "moving":
+            maintenance.finish_move(project, worktree, Path(intent["destination"]))
+        if worktree.kind == "worker" and any(it.uid == uid for it in registry.recorded(project)):
+            workers.release(project, worktree)
+        janitor.tidy_soon(project)

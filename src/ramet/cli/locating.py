@@ -1,0 +1,38 @@
+"""`ramet path` and `ramet cd`."""
+
+import click
+
+from ramet.cli.invocation import Invocation, command, say
+from ramet.cli.naming import complete_worktree, name_argument
+
+
+@command("path", 'code "$(ramet path fix-login)"')
+@name_argument
+def path(call: Invocation, name: str) -> None:
+    """Print a worktree's path."""
+    from ramet.worktrees.registry import find_worktree, require_present
+
+    worktree = find_worktree(call.project, name, foreign=True)
+    require_present(worktree)
+    call.result(worktree.to_dict(), str(worktree.path))
+
+
+@command("cd", "ramet cd fix-login")
+@click.argument("name", required=False, shell_complete=complete_worktree)
+def cd(call: Invocation, name: str | None) -> None:
+    """Go to a worktree, or without NAME to the main checkout.
+
+    This needs the shell function from `ramet shell-init`; without it the path is only printed.
+    """
+    import sys
+
+    from ramet.worktrees.registry import find_worktree, require_present
+
+    place = call.project.repo.root
+    if name:
+        worktree = find_worktree(call.project, name, foreign=True)
+        require_present(worktree)
+        place = worktree.path
+    if sys.stdout.isatty():
+        say("To let this change your directory, see: ramet shell-init --help")
+    call.result({"path": str(place)}, str(place))

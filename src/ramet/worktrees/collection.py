@@ -1,0 +1,201 @@
+"""`ramet gc`. Age alone never destroys work: whatever goes passes the same gate as `rm`."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ramet import telemetry
+from ramet.errors import RametError
+from ramet.project import Project
+from ramet.setup.ports import release_ports
+from ramet.store.events import publish
+from ramet.text import count, format_duration, parse_duration
+from ramet.worktrees import admin, files, janitor, naming, registry, snapshots, spares
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.removal import Removal, remove_worktree
+from ramet.worktrees.snapshots import Snapshot, holds_unique_work
+
+
+class Collection:
+    """What `gc` did or, in a dry run, would do."""
+
+    def __init__(self, dry_run: bool) -> None:
+        self.dry_run = dry_run
+        self.pruned: list[Worktree] = []
+        """Entries whose folder was gone."""
+        self.removed: list[Worktree] = []
+        self.kept: list[tuple[Worktree, str]] = []
+        self.spares_deleted = 0
+        self.freed_bytes = 0
+        self.snapshots_deleted: list[Snapshot] = []
+        self.snapshots_kept: list[Snapshot] = []
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "dry_run": self.dry_run,
+            "pruned": [worktree.to_dict() for worktree in self.pruned],
+            "removed": [worktree.to_dict() for worktree in self.removed],
+            "kept": [{**worktree.to_dict(), "reason": reason} for worktree, reason in self.kept],
+            "spares_deleted": self.spares_deleted,
+            "freed_bytes": self.freed_bytes,
+            "snapshots_deleted": [snapshot.to_dict() for snapshot in self.snapshots_deleted],
+            "snapshots": {
+                "count": len(self.snapshots_kept),
+                "files": sum(it.header["file_count"] for it in self.snapshots_kept),
+                "bytes": sum(it.header["bytes"] for it in self.snapshots_kept),
+            },
+        }
+
+
+def prune(
+    project: Project, expire: float | None = None, *, dry_run: bool = False
+) -> list[Worktree]:
+    """Drop Ramet's own entries whose folders are gone and that have been idle for `expire`."""
+    expire = project.settings.ttl if expire is None else expire
+    details = {"root": str(naming.configured_root(project)), "expire": _as_text(expire)}
+    with telemetry.span(
+        "git.worktree.prune", {f"worktree.{k}": v for k, v in details.items()}
+    ) as span:
+        before = [it for it in registry.recorded(project) if it.kind != "worker"]
+        stale = [it for it in before if _is_stale(it, expire)]
+        pruned = [it for it in stale if dry_run or _drop(project, it)]
+        counts = {"before": len(before), "after": len(before) - len(pruned), "removed": len(pruned)}
+        span |= {f"worktree.{key}_count": number for key, number in counts.items()}
+    if not dry_run:
+        publish(project.store, "worktree.prune", details | counts)
+    return pruned
+
+
+def remove_and_prune(
+    project: Project, worktree: Worktree, *, force: bool = False, discard: bool = False
+) -> Removal:
+    """What `rm` and `discard` do in every front end."""
+    removal = remove_worktree(project, worktree, force=force, discard=discard)
+    prune(project)
+    return removal
+
+
+def collect(
+    project: Project,
+    *,
+    expire: float | None = None,
+    merged: bool = False,
+    older_than: float | None = None,
+    snapshots: bool = False,
+    dry_run: bool = False,
+) -> Collection:
+    """With both `merged` and `older_than`, a worktree must be both to go."""
+    expire = project.settings.ttl if expire is None else expire
+    result = Collection(dry_run)
+    result.pruned = prune(project, expire, dry_run=dry_run)
+    gone = {worktree.uid for worktree in result.pruned}
+    for worktree in registry.list_worktrees(project):
+        if worktree.uid in gone:
+            continue
+        try:
+            if reason := next(_reasons_to_keep(project, worktree, merged, older_than), None):
+                result.kept.append((worktree, reason))
+                continue
+            size = files.disk_usage(worktree.path)
+            if not dry_run:
+                remove_worktree(project, worktree)
+            if all(it.uid != worktree.uid for it in spares.all_spares(project)):
+                result.freed_bytes += size
+            result.removed.append(worktree)
+        except RametError as error:
+            result.kept.append((worktree, error.message))
+    surplus = janitor.surplus(project)
+    result.spares_deleted = len(surplus)
+    if dry_run:
+        result.freed_bytes += sum(files.disk_usage(spare.slot) for spare in surplus)
+    else:
+        result.freed_bytes += janitor.tidy(project)
+    _expire_snapshots(project, result, time.time() - expire, unique_too=snapshots)
+    return result
+
+
+def _as_text(seconds: float) -> str:
+    text = format_duration(seconds)
+    return text if parse_duration(text) == seconds else f"{seconds:g}s"
+
+
+def _idle_for(worktree: Worktree) -> float:
+    traces = (
+        files.lstat(worktree.git_dir / name) for name in ("HEAD", "gitdir", "index", "logs/HEAD")
+    )
+    return time.time() - max((trace.st_mtime for trace in traces if trace), default=0)
+
+
+def _is_stale(worktree: Worktree, expire: float) -> bool:
+    if not registry.is_registered(worktree):
+        return not worktree.path.exists()
+    path = admin.tree_of(worktree.git_dir) or worktree.path
+    locked = (worktree.git_dir / "locked").exists()
+    return not (path.exists() or locked) and _idle_for(worktree) >= expire
+
+
+def _drop(project: Project, worktree: Worktree) -> bool:
+    try:
+        if registry.is_registered(worktree):
+            remove_worktree(project, worktree)
+            return True
+        with registry.lease(project, worktree):
+            release_ports(project, worktree.uid)
+            registry.forget(project, worktree)
+        return True
+    except RametError as error:
+        project.notify(f"Keeping the entry of '{worktree.name}': {error.message}")
+        return False
+
+
+def _reasons_to_keep(
+    project: Project, worktree: Worktree, merged: bool, older_than: float | None
+) -> Iterator[str]:
+    from ramet.worktrees.status import worktree_status
+
+    abandoned = worktree.kind == "agent" and not _owner_lives(worktree)
+    if worktree.locked:
+        yield "it is locked"
+    if worktree.prunable:
+        yield f"{worktree.prunable_reason}, but its entry has not expired"
+    if not (merged or older_than is not None or abandoned):
+        yield "it is live; --merged and --older-than remove worktrees"
+    if registry.in_use(project, worktree) or (worktree.kind == "agent" and not abandoned):
+        yield "it is in use"
+    if older_than is not None and not abandoned and time.time() - worktree.created_at < older_than:
+        yield f"it is only {format_duration(time.time() - worktree.created_at)} old"
+    status = worktree_status(project, worktree)
+    if status.dirty:
+        yield "it has uncommitted changes"
+    if status.operation:
+        yield f"a {status.operation} is under way in it"
+    if (merged or older_than is None) and not status.merged:
+        if status.ahead:
+            yield f"it has {count(status.ahead, 'unmerged commit')}"
+        if not abandoned:
+            yield "it has no commits of its own yet"
+
+
+def _owner_lives(worktree: Worktree) -> bool:
+    import psutil
+
+    try:
+        # A process that began after the worktree only inherited the number.
+        owner = psutil.Process(worktree.owner_pid or -1)
+        return owner.create_time() <= worktree.created_at + 2 and owner.status() != "zombie"
+    except (psutil.Error, ValueError):
+        return False
+
+
+def _expire_snapshots(
+    project: Project, result: Collection, oldest: float, *, unique_too: bool
+) -> None:
+    for snapshot in snapshots.list_snapshots(project, restored=True):
+        if snapshot.created_at <= oldest and (
+            unique_too or not holds_unique_work(project, snapshot)
+        ):
+            if not result.dry_run:
+                snapshots.delete_snapshot(project, snapshot)
+            result.snapshots_deleted.append(snapshot)
+        else:
+            result.snapshots_kept.append(snapshot)

@@ -1,0 +1,93 @@
+"""File operations that never follow a link out of a tree."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def lstat(path: Path | str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def is_real_directory(path: Path | str) -> bool:
+    found = lstat(path)
+    return found is not None and stat.S_ISDIR(found.st_mode)
+
+
+def parents(path: str) -> Iterator[str]:
+    """The directories above a relative path, nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def walk(root: Path, path: str, stop: Callable[[str], bool] | None = None) -> Iterator[str]:
+    """The path and all below it, without entering the directories that `stop` picks."""
+    waiting = [path]
+    while waiting:
+        yield (path := waiting.pop())
+        if is_real_directory(f"{root}/{path}") and not (stop and stop(path)):
+            waiting += (f"{path}/{name}" for name in os.listdir(f"{root}/{path}"))
+
+
+def delete(path: Path) -> None:
+    """Delete a file or a whole directory, read-only ones too. A missing path is fine."""
+    if not is_real_directory(path):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
+        return
+    import shutil
+
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        for inner in walk(path.parent, path.name):
+            if is_real_directory(path.parent / inner):
+                (path.parent / inner).chmod(0o700)
+        shutil.rmtree(path)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f"{path.name}.draft")
+    draft.write_bytes(os.fsencode(text))
+    draft.replace(path)
+
+
+def read(path: Path) -> str | None:
+    try:
+        return os.fsdecode(path.read_bytes()).removesuffix("\n")
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def share(source: Path, destination: Path) -> None:
+    """Duplicate a file that is only ever replaced, never edited, with its modification time.
+
+    Git compares an index's time with its entries' to spot edits within the same second.
+    """
+    draft = destination.with_name(f"{destination.name}.draft")
+    draft.unlink(missing_ok=True)
+    try:
+        os.link(source, draft)
+    except OSError:
+        import shutil
+
+        shutil.copy2(source, draft)
+    draft.replace(destination)
+    draft.unlink(missing_ok=True)  # Renaming a link onto its twin leaves both.
+
+
+def disk_usage(path: Path) -> int:
+    found = (lstat(path.parent / inner) for inner in walk(path.parent, path.name))
+    with suppress(FileNotFoundError):
+        return sum(entry.st_blocks * 512 for entry in found if entry)
+    return 0
+
+
+def remove_empty_parents(root: Path, path: str) -> None:
+    with suppress(OSError):
+        for parent in parents(path):
+            (root / parent).rmdir()

@@ -1,0 +1,251 @@
+"""Everything in a worktree that its HEAD commit does not hold.
+
+No git setting or index flag can hide work from this, and it never writes the tree's index.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ramet.git.runner import ANY_EXIT, Git, nul_joined
+from ramet.process.threads import Pending
+from ramet.worktrees import baseline, caches, files
+from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, write_entries
+from ramet.worktrees.model import Worktree, anchored_git
+
+_OPERATIONS = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick",
+    "BISECT_LOG": "bisect",
+}
+
+
+class Inventory:
+    def __init__(self, head: str | None = None, branch: str | None = None) -> None:
+        self.head = head
+        self.branch = branch
+        self.operation: str | None = None
+        self.staged: list[Entry] = []
+        self.modified: list[str] = []
+        self.deleted: list[str] = []
+        self.untracked: list[str] = []
+        self.precious: list[str] = []
+        """Ignored files that cannot be rebuilt."""
+        self.directories: list[str] = []
+        """Untracked ones, which may be empty."""
+        self.caches: list[str] = []
+        self.intent_to_add: list[str] = []
+        self.assume_unchanged: list[str] = []
+        self.skip_worktree: list[str] = []
+        self.submodules: list[str] = []
+        """Those that are checked out."""
+        self.submodules_hold_files = False
+        self.unpopulated = False
+
+    @property
+    def uncommitted(self) -> list[str]:
+        staged = (entry.path for entry in self.staged)
+        return sorted({*staged, *self.modified, *self.deleted, *self.untracked})
+
+    @property
+    def leftovers(self) -> list[str]:
+        return [*self.uncommitted, *self.precious]
+
+    def drop(self, paths: Iterable[str]) -> None:
+        """Forget untracked files that are copies of ones kept elsewhere."""
+        copies = set(paths)
+        self.untracked = [path for path in self.untracked if path not in copies]
+        self.precious = [path for path in self.precious if path not in copies]
+
+
+def uncommitted(worktree: Worktree) -> list[str]:
+    return take_inventory(worktree).uncommitted
+
+
+def take_inventory(worktree: Worktree, cache_names: tuple[str, ...] = ()) -> Inventory:
+    if worktree.path.is_dir():
+        return _inspect(worktree.path, worktree.git_dir, cache_names, worktree.no_checkout)
+    import tempfile
+
+    # The folder was deleted by hand; HEAD and the staged files survive in the git directory.
+    with tempfile.TemporaryDirectory() as empty:
+        found = _inspect(Path(empty), worktree.git_dir, cache_names, worktree.no_checkout)
+    found.deleted = []
+    return found
+
+
+def _inspect(
+    root: Path, git_dir: Path, cache_names: tuple[str, ...], no_checkout: bool = False
+) -> Inventory:
+    git = anchored_git(root, git_dir)
+    status = Pending(lambda: _read_status(git))
+    index = Index(git)
+    fresh = baseline.load(git_dir)
+    suspects = _suspect_directories(git, root, index, fresh) if fresh else None
+    strangers = list(index.strangers(root, suspects))
+    found = status.result()
+    if no_checkout and not index.paths:
+        found.staged, found.unpopulated = [], True
+    _find_hidden_edits(git, root, index, found)
+    if suspects is not None and (found.deleted or found.staged):
+        strangers = list(index.strangers(root))  # Whole directories may have changed places.
+    # A tracked file that became a directory.
+    strangers += (path for path in found.deleted if _is_plain_directory(root, path))
+    for path in index.gitlinks:
+        strangers += _inspect_submodule(root, path, cache_names, found)
+    _classify(git, root, strangers, cache_names, found)
+    found.operation = next(
+        (it for name, it in _OPERATIONS.items() if (git_dir / name).exists()), None
+    )
+    return found
+
+
+def _read_status(git: Git) -> Inventory:
+    found = Inventory()
+    status = git.run(
+        "status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames",
+        "--untracked-files=no", "--ignore-submodules=dirty",
+        config=PLAIN_INDEX,
+    )  # fmt: skip
+    for line in status.fields:
+        if line.startswith("# branch.oid ") and not line.endswith("(initial)"):
+            found.head = line.split(" ")[2]
+        elif line.startswith("# branch.head ") and not line.endswith(" (detached)"):
+            found.branch = line.split(" ")[2]
+        elif line.startswith("1 "):
+            _, state, _, _, mode, _, _, oid, path = line.split(" ", 8)
+            if state[0] != ".":
+                found.staged.append(Entry(mode.lstrip("0") or "0", oid, "0", path))
+            if state[1] == "A":
+                found.intent_to_add.append(path)
+            if state[1] != ".":
+                (found.deleted if state[1] == "D" else found.modified).append(path)
+        elif line.startswith("u "):
+            *parts, path = line.split(" ", 10)
+            found.staged.append(Entry.removal(path, like=parts[7]))
+            stages = map(Entry, parts[3:6], parts[7:10], "123", [path] * 3)
+            found.staged += (entry for entry in stages if int(entry.mode))
+            (found.modified if int(parts[6]) else found.deleted).append(path)
+    return found
+
+
+def _suspect_directories(
+    git: Git, root: Path, index: Index, fresh: baseline.Baseline
+) -> set[str] | None:
+    """The only directories that can hold a stranger, or None for all.
+
+    Those whose entries changed since the baseline, hold a cache, or gained or lost tracked files.
+    """
+    moved = git.run(
+        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=AD", fresh.commit, "HEAD",
+        ok=ANY_EXIT,
+    )  # fmt: skip
+    if not moved.ok:
+        return None
+    return {
+        "",
+        *(it for it in index.directories if baseline.is_touched(f"{root}/{it}", fresh.stamp)),
+        *(
+            parent
+            for path in (*moved.fields, *fresh.caches, *fresh.provided)
+            for parent in files.parents(path)
+        ),
+    }
+
+
+@contextmanager
+def private_index(git: Git) -> Iterator[tuple[Git, Path]]:
+    """The same git with an index of its own, which does not exist yet."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="ramet-") as folder:
+        yield git.with_env(GIT_INDEX_FILE=f"{folder}/index"), Path(folder, "index")
+
+
+def _find_hidden_edits(git: Git, root: Path, index: Index, found: Inventory) -> None:
+    found.assume_unchanged = index.assume_unchanged
+    found.skip_worktree = index.skip_worktree
+    # A sparse checkout lacks its skipped files by design.
+    present = (path for path in found.skip_worktree if os.path.lexists(f"{root}/{path}"))
+    hidden = {*present, *(set(found.assume_unchanged) - set(found.skip_worktree))}
+    if not hidden:
+        return
+    with private_index(git) as (private, _):
+        write_entries(private, map(index.entry, hidden))
+        private.run("update-index", "-q", "--refresh", ok=(0, 1), config=PLAIN_INDEX)
+        changes = private.run("diff-files", "-z", "--name-status", config=PLAIN_INDEX).fields
+    for state, path in zip(changes[::2], changes[1::2], strict=True):
+        (found.deleted if state == "D" else found.modified).append(path)
+
+
+def _is_plain_directory(root: Path, path: str) -> bool:
+    return all(files.is_real_directory(root / part) for part in (path, *files.parents(path)))
+
+
+def _inspect_submodule(
+    root: Path, path: str, cache_names: tuple[str, ...], found: Inventory
+) -> list[str]:
+    """Note the submodule's state. Returns its content where it is no repository."""
+    from ramet.worktrees.admin import admin_of
+
+    if not _is_plain_directory(root, path):
+        return []
+    embedded = (root / path / ".git").is_dir()
+    git_dir = root / path / ".git" if embedded else admin_of(root / path)
+    if git_dir is None or not git_dir.exists():
+        return [f"{path}/{name}" for name in os.listdir(root / path)]
+    inner = _inspect(root / path, git_dir, cache_names)
+    found.submodules.append(path)
+    if inner.uncommitted and path not in found.modified:
+        found.modified.append(path)
+    if embedded or inner.leftovers or inner.submodules_hold_files or path in found.modified:
+        found.submodules_hold_files = True
+    return []
+
+
+def _classify(
+    git: Git, root: Path, strangers: list[str], cache_names: tuple[str, ...], found: Inventory
+) -> None:
+    def is_cache(directory: str) -> bool:
+        return caches.is_rebuildable(root, directory, cache_names)
+
+    while strangers:
+        candidates: list[str] = []
+        plain: list[str] = []
+        for path in (inner for top in strangers for inner in files.walk(root, top, is_cache)):
+            if not files.is_real_directory(f"{root}/{path}"):
+                plain.append(path)
+            else:
+                (candidates if is_cache(path) else found.directories).append(path)
+        ignored = ignored_among(git, plain, candidates)
+        for path in plain:
+            if not (os.path.islink(f"{root}/{path}") or os.path.isfile(f"{root}/{path}")):
+                continue  # A socket or pipe holds no data.
+            if path not in ignored:
+                found.untracked.append(path)
+            elif not caches.is_compiled(path):
+                found.precious.append(path)
+        # A `build` that git does not ignore is the user's own, and so is one with a repository.
+        real = {it for it in candidates if it in ignored and not (root / it / ".git").exists()}
+        found.caches += (it for it in sorted(real) if caches.is_kept(root, it, cache_names))
+        others = [it for it in candidates if it not in real]
+        found.directories += others
+        strangers = [f"{it}/{name}" for it in others for name in os.listdir(root / it)]
+
+
+def ignored_among(git: Git, paths: list[str], directories: list[str]) -> set[str]:
+    # Asking about a file inside also recognises a directory that ignores its own content.
+    # The leading "./" keeps a name that starts with a colon from being read as an option.
+    questions = {f"./{path}": path for path in paths}
+    questions |= {f"./{directory}/ramet-probe": directory for directory in directories}
+    if not questions:
+        return set()
+    answer = git.run(
+        "check-ignore", "--no-index", "-z", "--stdin", stdin=nul_joined(questions), ok=(0, 1)
+    )
+    return {questions[path] for path in answer.fields}

@@ -1,0 +1,160 @@
+"""Locking, moving and adopting worktrees."""
+
+import errno
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from ramet import telemetry
+from ramet.errors import RametError, WorktreeConflict, WorktreeForbidden
+from ramet.project import Project
+from ramet.store.events import publish
+from ramet.worktrees import admin, files, naming, policy, registry, submodules
+from ramet.worktrees.creation import check_lock_reason
+from ramet.worktrees.inventory import take_inventory
+from ramet.worktrees.model import Worktree
+
+_MAGSAG_METADATA = ".magsag-worktree.json"
+
+
+def lock_worktree(project: Project, worktree: Worktree, reason: str | None = None) -> Worktree:
+    """A locked worktree cannot be removed or moved, by Ramet or by git."""
+    check_lock_reason(reason)
+    attributes = {**worktree.span_attributes(), "worktree.reason": reason, "worktree.locked": True}
+    with telemetry.span("git.worktree.lock", attributes), admin.registry_lock(project):
+        worktree = registry.refreshed(project, worktree)
+        if worktree.locked:
+            raise WorktreeConflict(
+                f"The worktree '{worktree.name}' is already locked.",
+                "Unlock it first to give another reason.",
+            )
+        project.repo.git.run("worktree", "lock", f"--reason={reason or ''}", "--", worktree.path)
+        return _published(project, worktree, "worktree.lock")
+
+
+def unlock_worktree(project: Project, worktree: Worktree) -> Worktree:
+    attributes = {
+        **worktree.span_attributes(),
+        "worktree.locked_before": worktree.locked,
+        "worktree.locked": False,
+    }
+    with telemetry.span("git.worktree.unlock", attributes), admin.registry_lock(project):
+        worktree = registry.refreshed(project, worktree)
+        if not worktree.locked:
+            raise WorktreeConflict(
+                f"The worktree '{worktree.name}' is not locked.", "Nothing to do."
+            )
+        project.repo.git.run("worktree", "unlock", "--", worktree.path)
+        return _published(project, worktree, "worktree.unlock")
+
+
+def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Worktree:
+    """Like `mv`: an existing directory receives the worktree under its present folder name."""
+    destination = Path(os.path.expanduser(path)).resolve()
+    if destination.is_dir():
+        destination /= worktree.id
+    with registry.lease(project, worktree):
+        worktree = registry.refreshed(project, worktree)
+        policy.require_unlocked(worktree)
+        registry.require_present(worktree)
+        admin.verify_identity(worktree)
+        if os.path.lexists(destination):
+            raise WorktreeConflict(f"{destination} already exists.", "Name another place.")
+        policy.require_outside_checkouts(project, destination)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        registry.begin(project, worktree, "moving", destination=str(destination))
+        try:
+            worktree.path.rename(destination)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            raise RametError(
+                f"{destination} is on another file system.",
+                "Move the folder with `mv`, then run `ramet repair` with its new path.",
+            ) from None
+        finally:
+            finish_move(project, worktree, destination)
+    return _published(project, worktree, "worktree.move")
+
+
+def finish_move(project: Project, worktree: Worktree, destination: Path) -> None:
+    """Reconnect a tree that is at the destination now; one that never left stays as it is."""
+    if admin.admin_of(destination) == worktree.git_dir or not worktree.path.exists():
+        reconnect(project, worktree._replace(path=destination))
+    else:
+        registry.mark_ready(project, worktree)
+
+
+def reconnect(project: Project, worktree: Worktree) -> None:
+    """Make git, submodules and installed dependencies agree on where the tree is."""
+    from ramet.setup.relocation import rehome
+
+    admin.point_at_admin(worktree.path, worktree.git_dir)
+    admin.point_at_tree(worktree.git_dir, worktree.path)
+    submodules.relink(worktree.path, worktree.git_dir)
+    rehome(project, worktree.path, take_inventory(worktree, project.settings.caches).caches)
+    registry.mark_ready(project, worktree)
+
+
+def adopt_worktree(
+    project: Project, path: Path | str, *, name: str | None = None, target: str | None = None
+) -> Worktree:
+    """Manage a worktree that something else made. Its branch is never deleted."""
+    with admin.registry_lock(project):
+        found = registry.find_worktree(project, Path(path).resolve(), foreign=True)
+        if found.kind != "foreign":
+            raise WorktreeConflict(f"Ramet already manages it as '{found.name}'.", "Nothing to do.")
+        if found.git_dir.parent != admin.admin_root(project) or not found.head:
+            raise WorktreeForbidden(
+                f"{found.path} is not a linked worktree with a commit.", "See `git worktree list`."
+            )
+        if found.branch:
+            hint = "Switch that worktree to another branch first."
+            policy.require_unprotected(project, found.branch, "in a managed worktree", hint)
+        policy.require_room(project)
+        known_name, task = _original_names(found)
+        name = name or known_name
+        naming.check_name(name, "name")
+        if any((it.name, it.task) == (name, task) for it in registry.list_worktrees(project)):
+            raise WorktreeConflict(f"A worktree is named '{name}' already.", "Pass --name.")
+        target = target or project.repo.current_branch(project.repo.git)
+        tip = project.repo.branch_tip(target) if target else None
+        base = (tip and project.repo.merge_base(found.head, tip)) or found.head
+        worktree = found._replace(
+            uid=os.urandom(6).hex(),
+            name=name,
+            task=task,
+            kind="user",
+            base=target or base,
+            base_sha=base,
+            target=target,
+            created_at=time.time(),
+        )
+        admin.mark(worktree, registry.record_of(worktree))
+        registry.insert(project, worktree, "ready")
+    _take_in_metadata(worktree)
+    return _published(project, worktree, "worktree.adopt")
+
+
+def _original_names(found: Worktree) -> tuple[str, str]:
+    with suppress(ValueError, KeyError, TypeError):
+        metadata = json.loads(files.read(found.path / _MAGSAG_METADATA) or "")
+        return str(metadata["run_id"]), str(metadata["task"])
+    prefix, *parts = (found.branch or "").split("/")
+    return (parts[0], parts[1]) if prefix == "wt" and len(parts) == 2 else (found.id, "work")
+
+
+def _take_in_metadata(worktree: Worktree) -> None:
+    """MAGSAG's untracked file would make the tree look dirty for ever. Snapshots keep it."""
+    content = files.read(worktree.path / _MAGSAG_METADATA)
+    if content is not None and not worktree.git.text("ls-files", "--", _MAGSAG_METADATA):
+        files.write_atomically(worktree.git_dir / _MAGSAG_METADATA, content)
+        (worktree.path / _MAGSAG_METADATA).unlink()
+
+
+def _published(project: Project, worktree: Worktree, event: str) -> Worktree:
+    worktree = registry.refreshed(project, worktree)
+    publish(project.store, event, worktree.to_dict())
+    return worktree

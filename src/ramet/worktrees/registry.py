@@ -1,0 +1,227 @@
+"""Ramet's record of its worktrees: storing, finding and leasing them."""
+
+import json
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ramet.errors import WorktreeConflict, WorktreeNotFound
+from ramet.process.environment import PROCESS_TAG
+from ramet.project import Project
+from ramet.store.locks import FileLock
+from ramet.text import nearest, printable, some
+from ramet.worktrees import admin
+from ramet.worktrees.admin import Checkout
+from ramet.worktrees.admin import checkouts as checkouts
+from ramet.worktrees.model import Worktree
+
+_STORED = ("uid", "name", "task", "kind", "own_branch", "base", "base_sha", "target", "run")
+_STORED_TOO = ("owner_pid", "created_at")
+_LEASE_PATIENCE = 2.0
+
+
+def record_of(worktree: Worktree) -> dict[str, Any]:
+    return {
+        **{key: getattr(worktree, key) for key in (*_STORED, *_STORED_TOO)},
+        "no_checkout": worktree.no_checkout,
+        "path": str(worktree.path),
+        "admin": worktree.git_dir.name,
+    }
+
+
+def from_record(project: Project, record: sqlite3.Row | dict[str, Any]) -> Worktree:
+    return Worktree(
+        **{key: record[key] for key in (*_STORED, *_STORED_TOO)},
+        no_checkout=bool(record["no_checkout"]),
+        path=Path(record["path"]),
+        git_dir=admin.admin_root(project) / record["admin"],
+    )
+
+
+def insert(project: Project, worktree: Worktree, state: str, **intent: Any) -> None:
+    row = {**record_of(worktree), "state": state, "intent": _intent(intent)}
+    project.store.insert("worktrees", row)
+
+
+def begin(project: Project, worktree: Worktree, state: str, **intent: Any) -> None:
+    """Record an operation before it starts. The caller holds the lease."""
+    project.store.execute(
+        "UPDATE worktrees SET state = ?, path = ?, intent = ? WHERE uid = ?",
+        (state, str(worktree.path), _intent(intent), worktree.uid),
+    )
+
+
+def mark_ready(project: Project, worktree: Worktree) -> None:
+    admin.mark(worktree, record_of(worktree))
+    project.store.execute(
+        "UPDATE worktrees SET state = 'ready', path = :path, own_branch = :own_branch,"
+        " target = :target WHERE uid = :uid",
+        record_of(worktree),
+    )
+
+
+def set_owner(project: Project, worktree: Worktree, pid: int) -> None:
+    """Hand an agent's worktree to another agent process, for which `gc` then waits."""
+    project.store.execute(
+        "UPDATE worktrees SET owner_pid = ?, created_at = ? WHERE uid = ?",
+        (pid, time.time(), worktree.uid),
+    )
+
+
+def forget(project: Project, worktree: Worktree) -> None:
+    project.store.execute("DELETE FROM worktrees WHERE uid = ?", (worktree.uid,))
+
+
+def _intent(details: dict[str, Any]) -> str:
+    return json.dumps({"process": PROCESS_TAG, **details})
+
+
+def recorded(project: Project, *, ready_only: bool = True) -> list[Worktree]:
+    """The stored worktrees, without asking git about them."""
+    rows = project.store.query("SELECT * FROM worktrees ORDER BY created_at")
+    return [from_record(project, row) for row in rows if row["state"] == "ready" or not ready_only]
+
+
+def is_registered(worktree: Worktree) -> bool:
+    """False once git has dropped it, even if another tree has taken over the folder's name."""
+    return admin.marked_record(worktree.git_dir).get("uid") == worktree.uid
+
+
+def list_worktrees(project: Project, all: bool = False) -> list[Worktree]:
+    """With `all`, also map workers, the main checkout and trees that Ramet did not make."""
+    with admin.registry_lock(project):
+        everything = recorded(project, ready_only=False)
+        ready = recorded(project)
+        live = {checkout.path: checkout for checkout in checkouts(project)}
+    found = []
+    for worktree in ready:
+        # Git's path counts, since the user may have run `git worktree move`.
+        path = admin.tree_of(worktree.git_dir) if is_registered(worktree) else None
+        if path in live:
+            found.append(_with_checkout(worktree, live.pop(path)))
+        elif worktree.path.exists() and worktree.path not in live:
+            found.append(worktree._replace(prunable_reason="git no longer knows it"))
+    if not all:
+        return [worktree for worktree in found if worktree.kind != "worker"]
+    busy = {admin.tree_of(worktree.git_dir) for worktree in everything}
+    others = [it for it in live.values() if not it.bare and it.path not in busy]
+    return [*(_foreign(project, checkout) for checkout in others), *found]
+
+
+def _with_checkout(worktree: Worktree, checkout: Checkout) -> Worktree:
+    missing = None if checkout.path.exists() else "its folder is missing"
+    return worktree._replace(
+        path=checkout.path,
+        head=checkout.head,
+        branch=checkout.branch,
+        locked=checkout.locked,
+        lock_reason=checkout.lock_reason,
+        prunable_reason=missing or checkout.prunable_reason,
+    )
+
+
+def _foreign(project: Project, checkout: Checkout) -> Worktree:
+    git_dir = admin.admin_of(checkout.path) or project.repo.common_dir
+    blank = Worktree(
+        "", checkout.path.name, "", "foreign", checkout.path, git_dir, None, "", "", None
+    )
+    return _with_checkout(blank, checkout)
+
+
+def find_worktree(project: Project, handle: str | Path, foreign: bool = False) -> Worktree:
+    """By exact name, id, branch or path; never by prefix."""
+    handle = str(handle)
+    everything = list_worktrees(project, all=True)
+    path = None
+    if ("/" in handle or handle in (".", "..")) and "\0" not in handle:
+        path = project.repo.checkout if handle == "." else Path(handle).resolve()
+    matches = [it for it in everything if handle in _handles(it) or it.path == path]
+    managed = [it for it in matches if it.kind != "foreign"]
+    matches = managed or matches
+    if len(matches) > 1:
+        raise WorktreeConflict(
+            f"'{handle}' matches several worktrees: {some([it.id for it in matches], 20)}.",
+            "Name one of them by that id.",
+        )
+    if managed or (matches and foreign):
+        return matches[0]
+    if matches:
+        is_main = matches[0].path == project.repo.main_checkout
+        raise WorktreeNotFound(
+            f"{matches[0].path} is {'the main checkout' if is_main else 'not managed by Ramet'}.",
+            "See `ramet ls` for the worktrees." if is_main else "Take it over with `ramet adopt`.",
+        )
+    raise WorktreeNotFound(
+        f"No worktree is named '{printable(handle)}'.", _advice(project, handle, everything)
+    )
+
+
+def _handles(worktree: Worktree) -> tuple[str | None, ...]:
+    return worktree.name, worktree.id, worktree.branch, worktree.own_branch
+
+
+def _advice(project: Project, handle: str, worktrees: list[Worktree]) -> str:
+    saved = "SELECT id FROM snapshots WHERE name = ? AND restored_at IS NULL"
+    if project.store.query(saved, (printable(handle),)):
+        return f"It was removed. To get it back: ramet restore {shell_word(handle)}"
+    guess = nearest(handle, (it.name for it in worktrees if it.kind != "foreign"))
+    return f"Did you mean '{guess}'?" if guess else "See `ramet ls` for the names."
+
+
+def shell_word(text: str | Path) -> str:
+    """A name as it must be typed in a suggested command."""
+    import shlex
+
+    return shlex.quote(str(text))
+
+
+def refreshed(project: Project, worktree: Worktree) -> Worktree:
+    for current in list_worktrees(project, all=True):
+        if current.uid == worktree.uid:
+            return current
+    raise WorktreeNotFound(f"The worktree '{worktree.name}' is gone.", "See `ramet restore`.")
+
+
+def require_present(worktree: Worktree) -> None:
+    if worktree.prunable:
+        name = shell_word(worktree.name)
+        raise WorktreeConflict(
+            f"The worktree '{worktree.name}' cannot be used: {worktree.prunable_reason}.",
+            f"If it was moved, run `ramet repair NEW_PATH`. Otherwise run `ramet rm {name}`,"
+            f" and `ramet restore {name}` to get its commits back.",
+        )
+
+
+def lease_lock(project: Project, worktree: Worktree) -> FileLock:
+    foreign = f"foreign-{zlib.crc32(bytes(worktree.path)):08x}"
+    return project.store.lock(f"tree-{worktree.uid or foreign}")
+
+
+@contextmanager
+def lease(project: Project, worktree: Worktree) -> Iterator[None]:
+    """Keep other Ramet processes from removing, merging or moving the worktree."""
+    with lease_lock(project, worktree).held(_LEASE_PATIENCE) as held:
+        if not held:
+            run = worktree.run
+            raise WorktreeConflict(
+                f"The worktree '{worktree.name}' is in use by "
+                + (f"run {run}." if run else "another Ramet command."),
+                "Wait for it to end" + (f", or run: ramet runs cancel {run}" if run else "."),
+            )
+        yield
+
+
+def in_use(project: Project, worktree: Worktree) -> bool:
+    """Leased by somebody else, or a process that Ramet did not start for it sits in it."""
+    from ramet.process.tracking import occupants, tagged
+    from ramet.worktrees.environment import process_tag
+
+    lock = lease_lock(project, worktree)
+    if lock.is_held() and not lock.is_mine():
+        return True
+    sitting = set(occupants(worktree.path))
+    return bool(sitting and sitting - tagged(process_tag(worktree)))

@@ -1,0 +1,121 @@
+"""`ramet repair`: reconnecting moved folders, and rebuilding what a crash or `git prune` lost."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ramet import telemetry
+from ramet.errors import RametError, WorktreeNotFound
+from ramet.project import Project
+from ramet.store.events import publish
+from ramet.worktrees import admin, files, naming, registry, snapshots
+from ramet.worktrees.maintenance import reconnect
+from ramet.worktrees.model import Worktree, anchored_git
+
+
+def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
+    """Returns what was done. `paths` are the new places of worktrees that were moved by hand."""
+    root = naming.configured_root(project)
+    with telemetry.span("git.worktree.repair", {"worktree.root": str(root)}):
+        done = [*_mend_half_made(project), *_find_lost_records(project)]
+        given = [Path(path).resolve() for path in paths]
+        nearby = [it for it in root.iterdir() if it.is_dir()] if root.is_dir() else []
+        worktrees = registry.recorded(project)
+        for path in given:
+            if not any(_belongs(project, path, worktree) for worktree in worktrees):
+                _repair_foreign(project, path)
+                done.append(f"Reconnected {path}.")
+        for worktree in worktrees:
+            known = [admin.tree_of(worktree.git_dir) or worktree.path, worktree.path]
+            places = [it for it in (*known, *given, *nearby) if _belongs(project, it, worktree)]
+            with registry.lease_lock(project, worktree).held(timeout=0) as idle:
+                if places and idle:
+                    done += _repair_own(project, worktree, places[0])
+    publish(project.store, "worktree.repair", {"root": str(root), "status": "ok"})
+    return done
+
+
+def half_made(project: Project) -> list[Path]:
+    """Registrations that a killed `git worktree add` left, which break git for all worktrees."""
+    root = admin.admin_root(project)
+    own = {worktree.git_dir for worktree in registry.recorded(project, ready_only=False)}
+    return [
+        folder
+        for folder in (sorted(root.iterdir()) if root.is_dir() else [])
+        if folder.is_dir()
+        and (
+            files.read(folder / "commondir") == ""
+            or (folder not in own and not (files.read(folder / "HEAD") or "").strip("0"))
+        )
+    ]
+
+
+def _mend_half_made(project: Project) -> Iterator[str]:
+    with admin.registry_lock(project):
+        for folder in half_made(project):
+            if (files.read(folder / "HEAD") or "").strip("0"):
+                files.write_atomically(folder / "commondir", "../..\n")
+                yield f"Completed the half-made entry {folder}."
+            else:
+                aside = project.state_dir / f"half-made-{folder.name}-{folder.stat().st_mtime_ns}"
+                folder.rename(aside)
+                yield f"Moved the half-made entry {folder} to {aside}."
+
+
+def _find_lost_records(project: Project) -> Iterator[str]:
+    with admin.registry_lock(project):
+        known = {worktree.uid for worktree in registry.recorded(project, ready_only=False)}
+        for marker in admin.admin_root(project).glob(f"*/{admin.MARKER}"):
+            record = admin.marked_record(marker.parent)
+            if record and record["uid"] not in known:
+                registry.insert(project, registry.from_record(project, record), "ready")
+                yield f"Found the worktree '{record['name']}' again."
+    listed = {snapshot.commit for snapshot in snapshots.list_snapshots(project, restored=True)}
+    for commit in set(project.repo.refs(snapshots.REF_PREFIX).values()) - listed:
+        with suppress(RametError):
+            snapshot = snapshots.import_snapshot(project, commit)
+            yield f"Found the snapshot of '{snapshot.name}' again."
+
+
+def _belongs(project: Project, path: Path, worktree: Worktree) -> bool:
+    pointer = admin.admin_of(path)
+    if pointer is None:
+        return path == worktree.path and path.is_dir() and not (path / ".git").exists()
+    # A pointer to nowhere means that the repository itself has moved, or git pruned the entry.
+    return pointer == worktree.git_dir or (
+        pointer.name == worktree.git_dir.name and not pointer.parent.parent.exists()
+    )
+
+
+def _repair_own(project: Project, worktree: Worktree, path: Path) -> Iterator[str]:
+    moved = worktree._replace(path=path)
+    if not worktree.git_dir.exists():
+        _register_again(project, moved)
+        reconnect(project, moved)
+        yield f"Registered '{worktree.name}' with git again; what was staged is now unstaged."
+    elif not path == worktree.path == admin.tree_of(worktree.git_dir) or (
+        admin.admin_of(path) != worktree.git_dir
+    ):
+        reconnect(project, moved)
+        yield f"Reconnected '{worktree.name}' at {path}."
+
+
+def _register_again(project: Project, worktree: Worktree) -> None:
+    staging = naming.own_folder(naming.prepare_root(project)) / f"new-{worktree.uid}"
+    branch = worktree.own_branch
+    start = (
+        [branch] if branch and project.repo.branch_tip(branch) else ["--detach", worktree.base_sha]
+    )
+    admin.register(project, worktree, staging, *start)
+    admin.point_at_tree(worktree.git_dir, worktree.path)
+    files.delete(staging)
+    anchored_git(worktree.path, worktree.git_dir).run("read-tree", "HEAD")
+
+
+def _repair_foreign(project: Project, path: Path) -> None:
+    pointer = admin.admin_of(path)
+    if pointer is None or pointer.parent != admin.admin_root(project) or not pointer.exists():
+        raise WorktreeNotFound(
+            f"{path} is not a worktree of this repository.", "Name the folder that was moved."
+        )
+    admin.point_at_tree(pointer, path)

@@ -1,0 +1,120 @@
+"""`ramet restore`: a snapshot becomes a worktree again."""
+
+import itertools
+import time
+from pathlib import Path
+from typing import Any
+
+from ramet import telemetry
+from ramet.git.runner import ANY_EXIT
+from ramet.project import Project
+from ramet.setup.local_files import find_local_files
+from ramet.worktrees import admin, registry, snapshots, submodules
+from ramet.worktrees.applying import apply_manifest, read_manifest, write_files
+from ramet.worktrees.creation import announce, plan, provision
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.planting import plant
+from ramet.worktrees.snapshots import Snapshot
+from ramet.worktrees.starting_point import Start
+
+
+def restore_worktree(project: Project, handle: str) -> Worktree:
+    """Under its old name, path and branch, as far as those are still free."""
+    started = time.monotonic()
+    snapshot = snapshots.find_snapshot(project, handle)
+    header = snapshot.header
+    manifest = read_manifest(project, snapshot.commit) if header["manifest"] else None
+
+    def restore_git_directory(worktree: Worktree) -> None:
+        write_files(project.repo.git, worktree.git_dir, manifest["admin"] if manifest else [])
+
+    def restore_content(worktree: Worktree) -> None:
+        _restore_head(worktree, header)
+        if manifest:
+            restore_git_directory(worktree)
+            apply_manifest(worktree, manifest)
+            submodules.relink(worktree.path, worktree.git_dir)
+
+    # Its own settings and sparse patterns decide what the checkout writes.
+    shapes_checkout = manifest and any(it["path"] == "config.worktree" for it in manifest["admin"])
+    planned = _plan(project, snapshot)
+    with telemetry.span("git.worktree.add", planned.span_attributes()):
+        worktree = plant(
+            project,
+            planned,
+            existing_branch=True,
+            before_checkout=restore_git_directory if shapes_checkout else None,
+            after_checkout=restore_content,
+        )
+        snapshots.mark_restored(project, snapshot)
+        if not worktree.no_checkout:
+            local_files = find_local_files(project)
+            provision(project, worktree, local_files, submodules=not header["submodules"])
+    worktree = registry.refreshed(project, worktree)
+    announce(project, worktree, started)
+    return worktree
+
+
+def _plan(project: Project, snapshot: Snapshot) -> Worktree:
+    header = snapshot.header
+    former = registry.from_record(project, header["worktree"])
+    taken = {other.name for other in registry.list_worktrees(project) if other.task == former.task}
+    copies = (f"{snapshot.name}-{number}" for number in itertools.count(2))
+    name = next(it for it in itertools.chain([snapshot.name], copies) if it not in taken)
+    # A worker's folder and branch served many items, and may belong to another machine.
+    as_before = name == snapshot.name and former.kind != "worker"
+    commit = header["tip"] or header["head"] or former.base_sha
+    branch = former.own_branch if header["tip"] else header["branch"]
+    detach = branch is None and former.kind != "worker"
+    if not (as_before and branch and _is_free(project, branch, commit)):
+        branch, commit = None, header["head"] or commit
+    start = Start(commit, None, former.target)
+    old_place = as_before and _is_vacant(project, former.path)
+    planned = plan(
+        project, name, former.task, start,
+        branch=branch, path=former.path if old_place else None, detach=detach,
+    )  # fmt: skip
+    if planned.branch and not branch and not _is_free(project, planned.branch, commit):
+        fresh = f"{planned.branch}-{snapshot.id}-{planned.uid[:4]}"
+        planned = planned._replace(branch=fresh, own_branch=fresh)
+    elif branch and branch != former.own_branch:
+        planned = planned._replace(own_branch=None)
+    if not _is_vacant(project, planned.path):
+        planned = planned._replace(path=planned.path.with_name(f"{planned.id}-{planned.uid[:4]}"))
+    return planned._replace(
+        base=former.base,
+        base_sha=former.base_sha,
+        target=former.target,
+        no_checkout=header["unpopulated"],
+    )
+
+
+def _is_vacant(project: Project, path: Path) -> bool:
+    others = registry.recorded(project, ready_only=False)
+    return not (path.exists() or any(other.path == path for other in others))
+
+
+def _is_free(project: Project, branch: str, commit: str) -> bool:
+    from ramet.worktrees.policy import is_protected
+
+    return (
+        project.repo.branch_tip(branch) in (None, commit)
+        and not is_protected(project, branch)
+        and all(checkout.branch != branch for checkout in admin.checkouts(project))
+    )
+
+
+def _restore_head(worktree: Worktree, header: dict[str, Any]) -> None:
+    """Where HEAD had left the worktree's own branch, go there again."""
+    head, branch, git = header["head"], header["branch"], worktree.git
+    if head is None:
+        git.run("switch", "--quiet", "--orphan", branch)
+    elif branch is None and worktree.branch:
+        git.run("checkout", "--quiet", "--detach", head)
+    elif branch not in (worktree.branch, header["worktree"]["own_branch"]) and header["tip"]:
+        git.run("checkout", "--quiet", "--detach", head)
+        if (
+            git.run("show-ref", "--verify", "--hash", f"refs/heads/{branch}", ok=ANY_EXIT).text
+            == head
+        ):
+            git.run("switch", "--quiet", "--no-guess", branch, ok=ANY_EXIT)

@@ -1,0 +1,246 @@
+"""Removed trees, kept to become the next worktree.
+
+A spare is a slot with the files, their index and their baseline. Git knows nothing of it: every
+worktree gets a new git directory, so no flag, ref, setting or unfinished operation carries over.
+
+States: `used` (as it left its task), `ready` (equal to a fresh checkout), `unwanted` (to be deleted
+once any late edit is saved) and `trash` (to be deleted).
+"""
+
+import json
+import os
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ramet.errors import RametError
+from ramet.process.tracking import occupants
+from ramet.project import Project
+from ramet.text import some
+from ramet.worktrees import baseline, files, naming
+from ramet.worktrees.index import Index
+from ramet.worktrees.switching import Files, UnfitTree, fingerprint
+
+_PATIENCE_SECONDS = 60
+
+
+class Spare(NamedTuple):
+    uid: str
+    slot: Path
+    name: str
+    head: str
+    state: str
+    created_at: float
+
+    @property
+    def tree(self) -> Path:
+        return self.slot / "tree"
+
+    @property
+    def reusable(self) -> bool:
+        return self.state in ("used", "ready")
+
+    def to_dict(self) -> dict[str, Any]:
+        state = {"ready": "ready", "used": "cleaning"}.get(self.state, "deleting")
+        return {
+            "path": str(self.tree),
+            "head": self.head,
+            "state": state,
+            "created_at": self.created_at,
+        }
+
+    def files(self, project: Project) -> Files:
+        return Files(project, self.tree, self.slot, project.repo.common_dir)
+
+
+class Watch(NamedTuple):
+    """Whatever changes after `since`, outside the caches, is somebody's edit."""
+
+    owner: str
+    since: int
+    caches: list[str]
+    directories: list[str]
+    top: list[str]
+
+    def save(self, slot: Path) -> None:
+        files.write_atomically(slot / "watch", json.dumps(self))
+
+    @classmethod
+    def load(cls, slot: Path) -> "Watch | None":
+        try:
+            return cls(*json.loads(files.read(slot / "watch") or ""))
+        except (ValueError, TypeError):
+            return None
+
+
+def all_spares(project: Project) -> list[Spare]:
+    """Newest first."""
+    rows = project.store.query("SELECT * FROM spares ORDER BY created_at DESC")
+    return [Spare(row[0], Path(row[1]), *row[2:]) for row in rows]
+
+
+def add(project: Project, spare: Spare) -> None:
+    project.store.execute(
+        "INSERT OR REPLACE INTO spares VALUES (?, ?, ?, ?, ?, ?)",
+        (spare.uid, str(spare.slot), *spare[2:]),
+    )
+
+
+def set_state(project: Project, spare: Spare, state: str) -> Spare:
+    project.store.execute("UPDATE spares SET state = ? WHERE uid = ?", (state, spare.uid))
+    return spare._replace(state=state)
+
+
+def forget(project: Project, spare: Spare) -> None:
+    project.store.execute("DELETE FROM spares WHERE uid = ?", (spare.uid,))
+
+
+@contextmanager
+def claimed(project: Project, spare: Spare, patience: float = 0) -> Iterator[Spare | None]:
+    """The spare's current state under its lock; None if it is busy, gone or not ours."""
+    with project.store.lock(f"spare-{spare.uid}").held(patience) as held:
+        current = next((it for it in all_spares(project) if held and it.uid == spare.uid), None)
+        watch = Watch.load(spare.slot) if current else None
+        if watch and watch.owner != str(project.repo.common_dir) and Path(watch.owner).exists():
+            forget(project, spare)  # This repository is a copy; the spare is the original's.
+            current = None
+        yield current
+
+
+@contextmanager
+def take(
+    project: Project, commit: str, destination: Path
+) -> Iterator[tuple[Spare, list[str]] | None]:
+    """A spare switched to the commit, with its caches. The block moves its tree away."""
+    device = destination.parent.stat().st_dev
+    choices = [
+        spare
+        for spare in all_spares(project)
+        if spare.reusable
+        and (files.lstat(spare.slot) or destination.parent.stat()).st_dev == device
+    ]
+    choices.sort(key=lambda spare: (spare.state != "ready", spare.head != commit))
+    # A busy one is probably being cleaned, which is far quicker than a checkout.
+    for patience in (0, _PATIENCE_SECONDS):
+        for choice in choices:
+            if patience and not any(
+                it.uid == choice.uid and it.reusable for it in all_spares(project)
+            ):
+                continue
+            with claimed(project, choice, patience) as spare:
+                if spare and spare.state == "used":
+                    spare = clean(project, spare)
+                if not spare or spare.state != "ready":
+                    continue
+                if (caches := _switch(project, spare, commit)) is not None:
+                    yield spare, caches
+                    files.delete(spare.slot)
+                    forget(project, spare)
+                    return
+    yield None
+
+
+def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
+    tree, fresh, watch = spare.files(project), baseline.load(spare.slot), Watch.load(spare.slot)
+    changes: Collection[str] = ()
+    try:
+        if not (fresh and watch and fresh.fingerprint == fingerprint(project)):
+            raise UnfitTree("other settings shaped it")
+        planned = tree.differences(fresh.commit, commit)
+        edited = baseline.edits(spare.tree, planned, watch.since)
+        if edited or _has_new_entries(spare, watch) or occupants(spare.tree):
+            raise UnfitTree("somebody has been in it")
+        # Until it is marked fresh again, a kill leaves a spare that nobody will hand out.
+        baseline.forget(spare.slot)
+        changes = planned
+        if not tree.write(planned):
+            raise UnfitTree("a file was edited")
+        return tree.surviving_caches(fresh.caches, commit)
+    except (UnfitTree, RametError, OSError):
+        set_state(project, spare, "unwanted")
+        rescue(project, spare, ours=changes)
+        set_state(project, spare, "trash")
+        return None
+
+
+def _has_new_entries(spare: Spare, watch: Watch) -> bool:
+    return sorted(os.listdir(spare.tree)) != watch.top or any(
+        baseline.is_touched(f"{spare.tree}/{directory}", watch.since)
+        for directory in watch.directories
+    )
+
+
+def clean(project: Project, spare: Spare) -> Spare:
+    """Make a used spare ready, or give it up."""
+    tree, fresh, watch = spare.files(project), baseline.load(spare.slot), Watch.load(spare.slot)
+    if not (fresh and watch and spare.tree.is_dir()) or occupants(spare.tree, open_files=True):
+        return set_state(project, spare, "unwanted")
+    with suppress(UnfitTree, RametError, OSError):
+        touched = baseline.touched(spare.tree, fresh.stamp, spare.slot, watch.caches)
+        if not baseline.edits(spare.tree, touched, watch.since):
+            # From here on the changes are our own, and not worth saving after a kill.
+            spare = set_state(project, spare, "trash")
+            if tree.reset(fresh, fresh.commit, touched, watch.caches):
+                return _mark_ready(project, spare, fresh.commit, watch.caches)
+    return spare if spare.state == "trash" else set_state(project, spare, "unwanted")
+
+
+def _mark_ready(project: Project, spare: Spare, commit: str, caches: list[str]) -> Spare:
+    tree = spare.files(project)
+    caches = tree.surviving_caches(caches, commit)
+    index = Index(tree.git)
+    directories = sorted({*index.directories, *index.gitlinks} - {""})
+    fresh = tree.mark_fresh(commit, caches)
+    top = sorted(os.listdir(spare.tree))
+    Watch(str(project.repo.common_dir), fresh.stamp, caches, directories, top).save(spare.slot)
+    add(project, ready := spare._replace(head=commit, state="ready"))
+    return ready
+
+
+def create(project: Project, commit: str) -> None:
+    """Check out one more spare."""
+    uid = os.urandom(6).hex()
+    slot = naming.own_folder(naming.prepare_root(project)) / uid
+    spare = Spare(uid, slot, "spare", commit, "trash", time.time())
+    with project.store.lock(f"spare-{uid}").held():
+        add(project, spare)
+        spare.tree.mkdir(parents=True)
+        spare.files(project).check_out(commit)
+        _mark_ready(project, spare, commit, [])
+
+
+def rescue(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
+    """Save what was written to the tree after it passed the safety gate."""
+    from ramet.worktrees.inventory import Inventory
+    from ramet.worktrees.model import Worktree
+    from ramet.worktrees.saving import save_snapshot
+
+    watch = Watch.load(spare.slot)
+    if not watch or not spare.tree.is_dir():
+        return
+    touched = baseline.touched(spare.tree, watch.since, spare.slot, watch.caches)
+    found = Inventory(project.repo.resolve(spare.head) or project.repo.resolve("HEAD"))
+    found.untracked = [
+        path for path in baseline.edits(spare.tree, touched, watch.since) if path not in ours
+    ]
+    if found.untracked:
+        name, head = f"{spare.name}-late-edits", found.head or ""
+        former = Worktree(
+            spare.uid,
+            name,
+            "work",
+            "worker",
+            spare.tree,
+            spare.slot / "none",
+            None,
+            head,
+            head,
+            None,
+        )
+        snapshot = save_snapshot(project, former, found, "edited after its removal")
+        project.notify(
+            f"A spare tree was edited ({some(found.untracked)})."
+            f" To get the edits: ramet restore {snapshot.id}"
+        )

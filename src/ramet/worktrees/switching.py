@@ -1,0 +1,190 @@
+"""Bringing a tree's files to a commit, at the cost of what differs.
+
+`git checkout` walks every tree object and index entry even for a one-file change, which takes
+twice as long on a large repository as rewriting just the changed paths here.
+"""
+
+import os
+import stat
+import zlib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from ramet.git.runner import Git
+from ramet.project import Project
+from ramet.worktrees import baseline, files
+from ramet.worktrees.baseline import Baseline
+from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, write_entries
+from ramet.worktrees.inventory import ignored_among
+
+# Below this size, starting workers costs more than they save.
+_PARALLEL_FROM_FILES = 2000
+_MOST_INLINE_ENTRIES = 200
+_SHAPING_SETTINGS = ("core.autocrlf", "core.eol", "core.symlinks", "core.attributesfile", "filter.")
+
+
+class Files:
+    """Checked-out files with their index, whether or not git knows them as a worktree."""
+
+    def __init__(self, project: Project, root: Path, folder: Path, git_dir: Path) -> None:
+        """`folder` holds the index and the baseline."""
+        self.project = project
+        self.root = root
+        self.folder = folder
+        self.index_file = folder / "index"
+        variables = {"GIT_DIR": git_dir, "GIT_WORK_TREE": root, "GIT_INDEX_FILE": self.index_file}
+        self.git = Git(root, {name: str(path) for name, path in variables.items()})
+
+    def check_out(self, commit: str) -> None:
+        """Fill an empty directory."""
+        self.git.run(
+            "read-tree", "--reset", "-u", "--no-recurse-submodules", commit,
+            config=self._checkout_config(),
+        )  # fmt: skip
+
+    def mark_fresh(
+        self, commit: str, caches: Iterable[str] = (), provided: Iterable[str] = ()
+    ) -> Baseline:
+        fresh = Baseline(
+            commit,
+            baseline.stamp(self.root),
+            baseline.clock(),
+            stat.S_IMODE(self.root.stat().st_mode),
+            fingerprint(self.project),
+            list(caches),
+            list(provided),
+        )
+        fresh.save(self.folder, self.index_file)
+        return fresh
+
+    def differences(self, old: str, new: str) -> dict[str, Entry]:
+        """The entries to write or remove."""
+        if old == new:
+            return {}
+        fields = self.git.run(
+            "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new
+        ).fields
+        changes = {}
+        for details, path in zip(fields[::2], fields[1::2], strict=True):
+            _, mode, _, oid, _ = details.split(" ")
+            changes[path] = Entry(mode.lstrip("0") or "0", oid, "0", path)
+        # Other attributes can give an unchanged file other line ends, or another filter.
+        scopes = tuple(
+            path.removesuffix(".gitattributes")
+            for path in changes
+            if path.rpartition("/")[2] == ".gitattributes"
+        )
+        if scopes:
+            index = Index(self.git)
+            return {it: index.entry(it) for it in index.paths if it.startswith(scopes)} | changes
+        return changes
+
+    def write(self, changes: dict[str, Entry]) -> bool:
+        """Apply the changes to disk and index, and say whether the two then match throughout."""
+        written = [entry for entry in changes.values() if entry.mode != "0"]
+        removed = [entry for entry in changes.values() if entry.mode == "0"]
+        for path in changes:
+            if all(files.is_real_directory(self.root / it) for it in files.parents(path)):
+                files.delete(self.root / path)
+        for entry in removed:
+            files.remove_empty_parents(self.root, entry.path)
+        if written:
+            # From an index of their own, so that the big one is read and written only once.
+            partial = self.folder / "ramet-partial-index"
+            partial.unlink(missing_ok=True)
+            git = self.git.with_env(GIT_INDEX_FILE=str(partial))
+            write_entries(git, written)
+            git.run("checkout-index", "--all", "--force", config=self._checkout_config())
+            partial.unlink()
+        inline = []
+        if len(changes) > _MOST_INLINE_ENTRIES:
+            write_entries(self.git, [*removed, *written])
+        else:
+            inline = ["--force-remove", *(f"./{entry.path}" for entry in removed)]
+            for entry in written:
+                inline += ["--cacheinfo", f"{entry.mode},{entry.oid},{entry.path}"]
+        return self.git.run(
+            "update-index", "--add", "--replace", *inline, "--ignore-submodules", "--refresh",
+            ok=(0, 1), config=PLAIN_INDEX,
+        ).ok  # fmt: skip
+
+    def reset(
+        self, fresh: Baseline, commit: str, touched: list[str], keep: Collection[str]
+    ) -> bool:
+        """Undo all that happened since the baseline, apart from `keep`, and go to the commit.
+
+        The caller has saved what is worth saving. Returns whether the tree is now fresh.
+        """
+        baseline.forget(self.folder)
+        files.share(self.folder / baseline.INDEX, self.index_file)
+        index = Index(self.git)
+        holders = {parent for path in keep for parent in files.parents(path)}
+        rewrite = {}
+        self.root.chmod(fresh.directory_mode)
+        for path in (*touched, *fresh.provided, *fresh.caches):
+            place = self.root / path
+            if (path in index.directories or path in holders) and files.is_real_directory(place):
+                if stat.S_IMODE(place.stat().st_mode) != fresh.directory_mode:
+                    place.chmod(fresh.directory_mode)
+            elif path in index.paths:
+                rewrite[path] = index.entry(path)
+            elif path not in keep:
+                files.delete(place)
+        # Submodules go back to empty directories.
+        rewrite |= {path: index.entry(path) for path in index.gitlinks}
+        return self.write(rewrite | self.differences(fresh.commit, commit)) or self._mend(
+            {*keep, *holders}
+        )
+
+    def _mend(self, keep: set[str]) -> bool:
+        """Files are missing, so whole directories may have moved: look at everything."""
+        index = Index(self.git)
+        for path in list(index.strangers(self.root)):
+            if path not in keep:
+                files.delete(self.root / path)
+        wrong = self.git.run("diff-files", "-z", "--name-only", config=PLAIN_INDEX).fields
+        return self.write({path: index.entry(path) for path in wrong})
+
+    def surviving_caches(self, caches: list[str], commit: str) -> list[str]:
+        """Delete the caches for which a checkout of the commit has no place or no ignore rule."""
+        present = [path for path in caches if files.is_real_directory(self.root / path)]
+        if not present:
+            return []
+        places = [it for path in present for it in (path.rpartition("/")[0], path)]
+        question = b"".join(
+            os.fsencode(f"{commit}:{it}".replace("\n", " ") + "\n") for it in places
+        )
+        kinds = self.git.run("cat-file", "--batch-check=%(objecttype)", stdin=question).lines
+        ignored = ignored_among(self.git, [], present)
+        kept = []
+        for path, parent_kind, kind in zip(present, kinds[::2], kinds[1::2], strict=True):
+            if kind == "tree":
+                raise UnfitTree(f"{path} is tracked now")
+            if parent_kind == "tree" and path in ignored:
+                kept.append(path)
+            else:
+                files.delete(self.root / path)
+                files.remove_empty_parents(self.root, path)
+        return kept
+
+    def _checkout_config(self) -> dict[str, str]:
+        if "checkout.workers" in self.project.repo.config:
+            return PLAIN_INDEX
+        return PLAIN_INDEX | {
+            "checkout.workers": str(min(os.cpu_count() or 1, 8)),
+            "checkout.thresholdForParallelism": str(_PARALLEL_FROM_FILES),
+        }
+
+
+class UnfitTree(Exception):
+    """The tree cannot be made equal to a fresh checkout."""
+
+
+def fingerprint(project: Project) -> str:
+    """Changes when the same commit would check out to other bytes."""
+    config = project.repo.config
+    settings = sorted(item for item in config.items() if item[0].startswith(_SHAPING_SETTINGS))
+    home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    own = os.path.expanduser(config.get("core.attributesfile", f"{home}/git/attributes"))
+    attributes = [files.read(it) for it in (project.repo.common_dir / "info/attributes", Path(own))]
+    return f"{zlib.crc32(ascii([settings, attributes]).encode()):08x}"

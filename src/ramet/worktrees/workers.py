@@ -1,0 +1,283 @@
+"""A leased tree at a fixed path that serves one job after another: map items, gates, conflicts."""
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from ramet.errors import RametError
+from ramet.process.environment import with_git_config
+from ramet.process.tracking import occupants
+from ramet.project import Project
+from ramet.setup.local_files import find_local_files
+from ramet.text import printable
+from ramet.worktrees import admin, baseline, files, janitor, registry, retiring
+from ramet.worktrees.applying import apply_manifest, read_manifest
+from ramet.worktrees.creation import plan, provision
+from ramet.worktrees.environment import stop_processes, worktree_environment
+from ramet.worktrees.inventory import Inventory, take_inventory
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.planting import plant, run_post_checkout
+from ramet.worktrees.removal import run_pre_remove
+from ramet.worktrees.saving import hidden_commits, is_routine, save_snapshot
+from ramet.worktrees.snapshots import Snapshot
+from ramet.worktrees.starting_point import Start
+from ramet.worktrees.submodules import hold_work, keep_submodule_commits
+from ramet.worktrees.switching import Files, UnfitTree
+
+_EXCLUDES = "ramet-excludes"
+_TRACES = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "logs/HEAD", "ramet-sandbox")
+_JOB = "ramet-job"
+_DISPOSABLE = "scratch"
+
+
+class Worker:
+    """For one thread at a time. If its owner is killed, the next command saves and removes it."""
+
+    def __init__(
+        self,
+        project: Project,
+        name: str,
+        commit: str,
+        *,
+        run: str | None = None,
+        detach: bool = False,
+        disposable: bool = False,
+    ) -> None:
+        """What jobs leave in a `disposable` worker, such as a gate's output, is never saved."""
+        self._project = project
+        self._task = _DISPOSABLE if disposable else "work"
+        self._sources: dict[str, Path] = {}
+        self._provided: dict[str, int] = {}
+        """The ctime of each file that came with the tree, and is no leftover while it has it."""
+        self._saved: tuple[Inventory, int] | None = None
+        self._open = False
+        self._plant(name, commit, run, detach, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def head(self) -> str:
+        return self.worktree.git.text("rev-parse", "--verify", "HEAD")
+
+    def environment(self) -> dict[str, str]:
+        self._saved = None
+        if self._sources:
+            excludes = str(self.worktree.git_dir / _EXCLUDES)
+            return with_git_config(self._environment, {"core.excludesFile": excludes})
+        return dict(self._environment)
+
+    def provide(self, source: Path, paths: Sequence[str]) -> None:
+        """Copy in files that jobs may read, and that `git add -A` skips under `environment()`."""
+        self._sources |= dict.fromkeys(paths, source)
+        self._copy_sources()
+
+    def save(self, name: str, *, keep_commits: bool) -> Snapshot | None:
+        """Stop the job's processes and save what it left, if anything.
+
+        Without `keep_commits`, the caller looks after the commits up to HEAD.
+        """
+        found, inspected_at, snapshot = _save(
+            self._project, self.worktree, name, self._unchanged(), keep_commits
+        )
+        self._saved = found, inspected_at
+        return snapshot
+
+    def start_job(self, name: str) -> None:
+        """Name the snapshot that recovery makes if this process is killed during the job."""
+        files.write_atomically(self.worktree.git_dir / _JOB, name)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go on where an earlier job stopped: its HEAD, staged changes and files."""
+        self.switch(snapshot.head or self.head())
+        if snapshot.header["manifest"]:
+            apply_manifest(self.worktree, read_manifest(self._project, snapshot.commit))
+
+    def switch(self, commit: str) -> None:
+        """Become equal to a fresh checkout of the commit; caches and provided files stay."""
+        if not self._saved:
+            self.save(_job_name(self.worktree), keep_commits=True)
+        (self.worktree.git_dir / _JOB).unlink(missing_ok=True)
+        if not self._reset(commit):
+            former = self.worktree
+            self.close()
+            self._plant(former.name, commit, former.run, former.detached, former.path)
+        self._saved = None
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            try:
+                release(self._project, self.worktree, self._unchanged(), self._saved)
+                janitor.tidy_soon(self._project)
+            finally:
+                self._lease.release()
+
+    def _plant(
+        self, name: str, commit: str, run: str | None, detach: bool, path: Path | None
+    ) -> None:
+        project = self._project
+        planned = plan(
+            project, name, self._task, Start(commit, None, None), path=path, detach=detach
+        )
+        others = registry.recorded(project, ready_only=False)
+        if (
+            planned.path.exists()
+            or any(other.name == name for other in others)
+            or (planned.branch and project.repo.branch_tip(planned.branch))
+        ):
+            name = f"{name}-{planned.uid[:4]}"
+            planned = plan(project, name, self._task, Start(commit, None, None), detach=detach)
+        self._lease = registry.lease_lock(project, planned)
+        self._lease.acquire()
+        try:
+            self.worktree = plant(project, planned._replace(kind="worker", run=run))
+            self._environment = worktree_environment(project, self.worktree)
+            self._provision()
+        except BaseException:
+            self._lease.release()
+            raise
+        self._open = True
+
+    def _provision(self) -> None:
+        project, worktree = self._project, self.worktree
+        local_files = find_local_files(project)
+        provision(project, worktree, local_files)
+        if project.settings.post_create:
+            found = take_inventory(worktree, project.settings.caches)
+            local_files = [*found.untracked, *found.precious]
+        self._provided = {}
+        self._note_provided(local_files)
+        self._copy_sources()
+
+    def _copy_sources(self) -> None:
+        root = self.worktree.path
+        copied: list[str] = []
+        for path, source in self._sources.items():
+            if os.path.lexists(source / path) and not os.path.lexists(root / path):
+                (root / path).parent.mkdir(parents=True, exist_ok=True)
+                if files.is_real_directory(source / path):
+                    shutil.copytree(source / path, root / path, symlinks=True)
+                else:
+                    shutil.copy2(source / path, root / path, follow_symlinks=False)
+                copied += files.walk(root, path.rstrip("/"))
+        self._note_provided(copied)
+        if self._sources:
+            home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+            own = self._project.repo.config.get("core.excludesfile", f"{home}/git/ignore")
+            patterns = (
+                "/" + re.sub(r"([][*?\\ ])", r"\\\1", it).replace("\n", "?") for it in self._sources
+            )
+            lines = [files.read(Path(os.path.expanduser(own))) or "", *patterns, ""]
+            files.write_atomically(self.worktree.git_dir / _EXCLUDES, "\n".join(lines))
+
+    def _note_provided(self, paths: list[str]) -> None:
+        root = self.worktree.path
+        if paths:
+            stamp = baseline.stamp(root)
+            present = (it for it in paths if os.path.lexists(root / it))
+            self._provided |= {
+                it: stamp for it in present if not files.is_real_directory(root / it)
+            }
+
+    def _unchanged(self) -> set[str]:
+        root = self.worktree.path
+        return {
+            it for it, stamp in self._provided.items() if not baseline.is_touched(root / it, stamp)
+        }
+
+    def _reset(self, commit: str) -> bool:
+        """Reuse the git directory too, if the job left nothing unusual in it."""
+        assert self._saved
+        project, worktree, (found, inspected_at) = self._project, self.worktree, self._saved
+        git_dir, fresh = worktree.git_dir, baseline.load(worktree.git_dir)
+        if (
+            fresh is None
+            or found.branch != worktree.branch
+            or not all(is_routine(git_dir, it) and it != "locked" for it in os.listdir(git_dir))
+            or any(git_dir.glob("refs/*/*"))
+            or admin.admin_of(worktree.path) != git_dir
+            or occupants(worktree.path)
+        ):
+            return False
+        tree, kept = Files(project, worktree.path, git_dir, git_dir), self._unchanged()
+        with suppress(UnfitTree, RametError, OSError):
+            touched = baseline.touched(worktree.path, fresh.stamp, git_dir, found.caches)
+            if baseline.edits(worktree.path, touched, inspected_at):
+                self._saved = None
+                return False
+            # After a kill from here on, the tree is saved once more for nothing, which is safe.
+            if not tree.reset(fresh, commit, touched, {*found.caches, *kept}):
+                return False
+            worktree.git.run("update-ref", "HEAD", commit)
+            for trace in _TRACES:
+                files.delete(git_dir / trace)
+            tree.mark_fresh(commit, tree.surviving_caches(found.caches, commit), kept)
+            self.worktree = worktree._replace(head=commit, base_sha=commit)
+            run_post_checkout(project, self.worktree)
+            if self._unchanged() != self._provided.keys():
+                self._provision_again(kept)
+            return True
+        self._saved = None
+        return False
+
+    def _provision_again(self, kept: Collection[str]) -> None:
+        self._provision()
+        self._note_provided(list(kept))
+
+
+def release(
+    project: Project,
+    worktree: Worktree,
+    provided: Collection[str] = (),
+    saved: tuple[Inventory, int] | None = None,
+) -> None:
+    """Save and remove a worker's tree. The caller holds its lease."""
+    if project.settings.pre_remove and worktree.path.is_dir():
+        run_pre_remove(project, worktree, may_fail=True)
+        saved = None
+    if worktree.git_dir.is_dir():
+        found, inspected_at = (
+            saved or _save(project, worktree, _job_name(worktree), provided, True)[:2]
+        )
+    else:
+        found, inspected_at = Inventory(), 0
+    tip = project.repo.branch_tip(worktree.own_branch) if worktree.own_branch else None
+    retiring.retire(project, worktree, found, inspected_at, tip)
+
+
+def _job_name(worktree: Worktree) -> str:
+    return printable(files.read(worktree.git_dir / _JOB) or worktree.name)[:200]
+
+
+def _save(
+    project: Project, worktree: Worktree, name: str, provided: Collection[str], keep_commits: bool
+) -> tuple[Inventory, int, Snapshot | None]:
+    stop_processes(worktree)
+    present = worktree.path.is_dir()
+    if present:
+        admin.verify_identity(worktree)
+    inspected_at = baseline.stamp(worktree.path) if present else 0
+    found = take_inventory(worktree, project.settings.caches)
+    found.drop(provided)
+    fresh = baseline.load(worktree.git_dir)
+    start = fresh.commit if fresh else worktree.base_sha
+    worktree = worktree._replace(head=found.head, base_sha=start)
+    if found.submodules:
+        keep_submodule_commits(project, worktree)
+    if worktree.task != _DISPOSABLE and (
+        found.leftovers
+        or found.operation
+        or found.branch != worktree.own_branch
+        or (keep_commits and found.head != start)
+        or hidden_commits(project, worktree)
+        or (found.submodules and hold_work(worktree, found))
+    ):
+        return found, inspected_at, save_snapshot(project, worktree, found, "left over", name=name)
+    return found, inspected_at, None
