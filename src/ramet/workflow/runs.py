@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ramet.agents.results import Usage
 from ramet.errors import NotFound, RametError
 from ramet.project import Project
 from ramet.store.locks import FileLock
@@ -41,38 +42,11 @@ WORKTREE_PREFIX = "session-"
 RUN_LOG = "run.log"
 
 
-class Spending(NamedTuple):
-    """What agents used. The cost is None when no agent reported one."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    cost_usd: float | None = None
-
-    def plus(self, other: "Spending") -> "Spending":
-        costs = [cost for cost in (self.cost_usd, other.cost_usd) if cost is not None]
-        return Spending(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.cached_tokens + other.cached_tokens,
-            sum(costs) if costs else None,
-        )
-
-    def __str__(self) -> str:
-        """Such as `1,200 tokens, $0.03`; empty when nothing was spent."""
-        tokens = self.input_tokens + self.output_tokens
-        parts = [f"{tokens:,} tokens"] if tokens else []
-        if self.cost_usd:
-            parts.append(f"${self.cost_usd:.{2 if self.cost_usd >= 0.1 else 4}f}")
-        return ", ".join(parts)
-
-
 class ItemCounts(NamedTuple):
     total: int = 0
     successful: int = 0
     failed: int = 0
     running: int = 0
-    skipped: int = 0
     not_landed: int = 0
     """Those of the successful that left edits but no commit."""
 
@@ -84,15 +58,14 @@ class ItemCounts(NamedTuple):
         return cls(
             sum(by_status.values()),
             number(*SUCCESSFUL),
-            number(*DEAD_LETTERS),
+            number(*DEAD_LETTERS, "skipped"),
             number("running", "landing"),
-            number("skipped"),
             number("uncommitted"),
         )
 
     @property
     def done(self) -> int:
-        return self.successful + self.failed + self.skipped
+        return self.successful + self.failed
 
 
 class Run(NamedTuple):
@@ -105,13 +78,16 @@ class Run(NamedTuple):
     status: RunStatus
     phase: str | None
     error: str | None
+    hint: str | None
     worktree: Path | None
     branch: str | None
     target: str | None
     base: str
+    tip: str | None
+    """The commit that it offered to land."""
     ending: Ending | None
     items: ItemCounts
-    usage: Spending
+    usage: Usage
     created_at: float
     finished_at: float | None
 
@@ -122,6 +98,12 @@ class Run(NamedTuple):
     @property
     def merged(self) -> bool:
         return self.ending == "merged"
+
+    @property
+    def exit_code(self) -> int:
+        return {"completed": 0, "partial": 3, "interrupted": 130, "cancelled": 130}.get(
+            self.status, 1
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return _as_json(
@@ -147,7 +129,7 @@ class Item(NamedTuple):
     leftovers: list[str]
     output: str | None
     error: str | None
-    usage: Spending
+    usage: Usage
     started_at: float | None
     finished_at: float | None
 
@@ -168,7 +150,7 @@ class StepRecord(NamedTuple):
     label: str
     status: str
     error: str | None
-    usage: Spending
+    usage: Usage
     started_at: float
     finished_at: float
 
@@ -259,6 +241,16 @@ def run_lock(project: Project, run_id: str) -> FileLock:
     return project.store.lock(f"run-{run_id}")
 
 
+def run_refs(run_id: str) -> str:
+    """The prefix of the run's private refs."""
+    return f"refs/ramet/runs/{run_id}/"
+
+
+def item_ref(run_id: str, number: int, attempt: int) -> str:
+    """Holds the commits of an attempt whose steps succeeded, until they have landed."""
+    return f"{run_refs(run_id)}{item_id(number)}-{attempt}"
+
+
 _SELECT_RUNS = f"SELECT {', '.join(name for name in Run._fields if name != 'items')} FROM runs"
 
 
@@ -276,12 +268,35 @@ def _run(project: Project, row: sqlite3.Row) -> Run:
     items = ItemCounts.of({status: number for status, number in counts})  # noqa: C416
     fields["items"] = items if fields["status"] == "running" else items._replace(running=0)
     fields["worktree"] = row["worktree"] and Path(row["worktree"])
-    return Run(**fields)
+    return _with_later_ending(project, Run(**fields))
+
+
+def _with_later_ending(project: Project, run: Run) -> Run:
+    """A worktree that the run left behind may have been merged or discarded since."""
+    left_behind = run.status != "running" and run.ending in (None, "kept")
+    if not (left_behind and run.worktree) or run.worktree.exists():
+        return run
+    from ramet.worktrees.merged import is_merged
+    from ramet.worktrees.registry import list_worktrees
+
+    if moved := [tree for tree in list_worktrees(project) if tree.name == run.worktree_name]:
+        return run._replace(worktree=moved[0].path)
+    merged = (
+        run.tip not in (None, run.base)
+        and run.tip
+        and run.target
+        and is_merged(project, run.tip, run.target)
+    )
+    ending: Ending = "merged" if merged else "empty" if run.tip == run.base else "discarded"
+    project.store.execute(
+        "UPDATE runs SET ending = ? WHERE id = ? AND tip IS ?", (ending, run.id, run.tip)
+    )
+    return run._replace(ending=ending)
 
 
 def _decoded(row: sqlite3.Row, *json_columns: str) -> dict[str, Any]:
     fields = dict(row) | {column: json.loads(row[column]) for column in json_columns}
-    return fields | {"usage": Spending(**json.loads(row["usage"]))}
+    return fields | {"usage": Usage.from_dict(json.loads(row["usage"]))}
 
 
 def _as_json(fields: dict[str, Any], **overrides: Any) -> dict[str, Any]:
@@ -290,4 +305,4 @@ def _as_json(fields: dict[str, Any], **overrides: Any) -> dict[str, Any]:
         for name, value in fields.items()
         if name.endswith("_at") and value is not None
     }
-    return fields | times | {"usage": fields["usage"]._asdict()} | overrides
+    return fields | times | {"usage": fields["usage"].to_dict()} | overrides

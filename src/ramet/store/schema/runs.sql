@@ -1,19 +1,21 @@
--- No column holds a secret's value: see workflow/sealing.py.
+-- Text is masked and JSON is sealed (workflow/steps/masking.py), so no column holds a secret.
 CREATE TABLE runs (
     id TEXT PRIMARY KEY,
     name TEXT NOT NULL,
     mode TEXT NOT NULL,
     source TEXT,  -- the workflow file; NULL for `exec` and `batch`
-    workflow TEXT NOT NULL,  -- its text when the run began
+    workflow TEXT,  -- JSON; NULL when the file spells out a secret
     options TEXT NOT NULL,  -- JSON
     status TEXT NOT NULL,
     phase TEXT,
-    checkpoint TEXT NOT NULL DEFAULT '{}',  -- JSON: where `resume` goes on
+    notes TEXT NOT NULL,  -- JSON: what `resume` must know
     error TEXT,
+    hint TEXT,
     worktree TEXT,
     branch TEXT,
     target TEXT,
     base TEXT NOT NULL,
+    tip TEXT,  -- the commit that it offers to land
     ending TEXT,  -- what became of the worktree
     usage TEXT NOT NULL DEFAULT '{}',  -- JSON, like the other usage columns
     created_at REAL NOT NULL,
@@ -29,7 +31,6 @@ CREATE TABLE run_items (
     attempts INTEGER NOT NULL DEFAULT 0,
     base TEXT,
     head TEXT,
-    checkpoint TEXT,  -- JSON: where an interrupted attempt goes on
     snapshot TEXT,
     leftovers TEXT NOT NULL DEFAULT '[]',  -- JSON
     output TEXT,

@@ -1,0 +1,203 @@
+"""Showing a run: a live display on a terminal, plain lines otherwise, and the final question."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ramet.agents.results import Usage
+from ramet.cli.invocation import Invocation
+from ramet.text import printable
+from ramet.workflow.engine.observer import Choice, Observer, Proposal
+from ramet.workflow.runs import ItemCounts
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+    from ramet.setup.detection import Ecosystem
+
+_ECHO_LIMIT = 256 << 10
+"""How much of one step's output is shown without --verbose."""
+_LONGEST_LINE = 8 << 10
+_ROWS = 10
+
+
+class RunDisplay(Observer):
+    """Writes to stderr only. The output of items is shown only when verbose."""
+
+    def __init__(self, call: Invocation, verbose: bool) -> None:
+        self._call, self._verbose = call, verbose
+        self._lock = threading.RLock()
+        self._started = time.monotonic()
+        self._doing: dict[str | None, tuple[str, float]] = {}
+        self._unfinished_lines: dict[str | None, str] = {}
+        self._echoed = 0
+        self._items = ItemCounts()
+        self._map_began: tuple[float, int] | None = None
+        self._usage = Usage()
+        self._live: Live | None = None
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        if os.isatty(2) and os.environ.get("TERM") != "dumb":
+            from rich.console import Console
+            from rich.live import Live
+
+            self._live = Live(
+                console=Console(stderr=True), get_renderable=self._render, transient=True,
+                refresh_per_second=8, redirect_stdout=False, redirect_stderr=False,
+            )  # fmt: skip
+            self._live.start()
+        try:
+            yield
+        finally:
+            self._stop_live()
+
+    def say(self, message: str) -> None:
+        with self._lock:
+            self._flush(None)
+            self._echoed = 0
+            self._print(message)
+
+    def activity(self, item: str | None, doing: str | None) -> None:
+        if doing is None:
+            self._doing.pop(item, None)
+            with self._lock:
+                self._flush(item)
+        else:
+            self._doing[item] = (doing, self._doing.get(item, ("", time.monotonic()))[1])
+
+    def output(self, item: str | None, text: str) -> None:
+        if not self._verbose and (item or self._echoed > _ECHO_LIMIT):
+            return
+        with self._lock:
+            *lines, rest = (self._unfinished_lines.pop(item, "") + text).split("\n")
+            if len(rest) > _LONGEST_LINE:
+                lines.append(rest)
+            else:
+                self._unfinished_lines[item] = rest
+            self._echo(item, lines)
+            self._echoed += len(text)
+            if not self._verbose and self._echoed > _ECHO_LIMIT:
+                self._unfinished_lines.pop(item, None)
+                self._print("  (The rest is in the step's log. --verbose shows it all.)")
+
+    def counted(self, items: ItemCounts) -> None:
+        self._items = items
+        self._map_began = self._map_began or (time.monotonic(), items.done)
+
+    def spent(self, total: Usage) -> None:
+        self._usage = total
+
+    def choose_ecosystems(self, tree: Path) -> "list[Ecosystem] | None":
+        from ramet.cli.setup import choose_for
+
+        with self._paused():
+            chosen = choose_for(self._call, tree, "prompt")
+        return chosen if self._call.interactive else None
+
+    def decide(self, proposal: Proposal) -> Choice:
+        if not self._call.interactive:
+            return "keep"
+        self._stop_live()
+        choices: list[Choice] = ["keep", "discard"]
+        if proposal.target:
+            choices[:0] = ["merge"] if proposal.custom_merge else ["merge", "squash"]
+        if proposal.custom_merge:
+            self._print("To merge is to run the workflow's own `merge:` steps.")
+        answers = {word: choice for choice in choices for word in (choice, choice[0])}
+        answers |= dict.fromkeys(("", "n", "no"), "keep")
+        answers |= dict.fromkeys(("y", "yes"), choices[0])
+        offered = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
+        while True:
+            sys.stderr.write(f"What now? {offered} (Enter keeps it): ")
+            sys.stderr.flush()
+            if (answer := sys.stdin.readline().strip().lower()) in answers:
+                return answers[answer]
+
+    def _flush(self, item: str | None) -> None:
+        if rest := self._unfinished_lines.pop(item, ""):
+            self._echo(item, [rest])
+
+    def _echo(self, item: str | None, lines: list[str]) -> None:
+        prefix = f"  {item} | " if item else "  "
+        if self._live:  # A step's cursor movements would tear the display.
+            lines = [_last_drawn(line) for line in lines]
+        if lines:
+            self._print("\n".join(prefix + line for line in lines))
+
+    def _print(self, text: str) -> None:
+        if self._live:
+            from rich.text import Text
+
+            self._live.console.print(Text.from_ansi(text), soft_wrap=True)
+        else:
+            try:
+                sys.stderr.write(f"{text}\n")
+            except OSError:  # The terminal or the reader has gone; the run's log has it all.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        if self._live:
+            self._live.stop()
+        yield
+        if self._live:
+            self._live.start()
+
+    def _stop_live(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _render(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.text import Text
+
+        now, doing = time.monotonic(), list(self._doing.copy().values())
+        spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(now * 8) % 10]
+        rows = [
+            Text.assemble((f"{spinner} ", "cyan"), (f"{_clock(now - since)} ", "dim"), what)
+            for what, since in doing[:_ROWS]
+        ]
+        if len(doing) > _ROWS:
+            rows.append(Text(f"  and {len(doing) - _ROWS} more", "dim"))
+        status, items = Text(), self._items
+        facts = [f"{_clock(now - self._started)} elapsed"]
+        if items.total:
+            filled = 20 * items.done // items.total
+            status.append("━" * filled, "green").append("─" * (20 - filled), "dim")
+            status.append(f" {items.done}/{items.total} done, {items.running} running, ")
+            status.append(f"{items.failed} failed", "red" if items.failed else "").append("  ")
+            if left := self._seconds_left(now):
+                facts.append(f"about {_clock(left)} left")
+        if self._usage:
+            facts.append(self._usage.describe())
+        rows.append(status.append(", ".join(facts), "dim"))
+        for row in rows:
+            row.no_wrap, row.overflow = True, "ellipsis"
+        return Group(*rows)
+
+    def _seconds_left(self, now: float) -> float | None:
+        began, done_before = self._map_began or (now, 0)
+        finished = self._items.done - done_before
+        pace = (now - began) / finished if finished > 0 else 0
+        return pace * (self._items.total - self._items.done) or None
+
+
+def _last_drawn(line: str) -> str:
+    """What a terminal would show of a line, with colours kept and other controls made visible."""
+    shown = line.rstrip("\r").rpartition("\r")[2].expandtabs()
+    return "\x1b".join(map(printable, shown.split("\x1b")))
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )

@@ -1,0 +1,319 @@
+"""`ramet run`, `exec`, `batch` and `resume`."""
+
+import os
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+from ramet.cli.invocation import Invocation, command, say
+from ramet.cli.setup import setup_option
+from ramet.errors import InvalidInput
+from ramet.text import count, parse_duration
+
+if TYPE_CHECKING:
+    from ramet.workflow.format.models import Workflow
+    from ramet.workflow.runs import Run
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_DASHES = "ramet.dashes"
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _refuse_worktree(_: click.Context, __: click.Parameter, given: bool) -> None:
+    if given:
+        raise InvalidInput(
+            "There is no --worktree flag: isolation is always on.",
+            "Leave it out. Every run gets a worktree of its own.",
+        )
+
+
+def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    return None if text is None else parse_duration(text)
+
+
+option = click.option
+_every_run = _together(
+    option("-y", "--yes", is_flag=True, help="Merge the result without asking."),
+    option("--squash", is_flag=True, help="Land the result as one commit."),
+    option("--gate", metavar="CMD", help="Land only if this passes on the merged result."),
+    option(
+        "--on-conflict",
+        type=click.Choice(["keep", "retry", "agent"]),
+        help="Set a conflicting item aside, run it again, or have the agent resolve it.",
+    ),
+    option("--agent", metavar="NAME", help="Use this agent for every claude: and agent: step."),
+    option("--max-cost", type=float, metavar="USD", help="Pause once agents have spent this."),
+    option("--sandbox", is_flag=True, help="Let steps write only in their own worktree."),
+    setup_option,
+    option("-v", "--verbose", count=True, help="Show all output of steps, also of items."),
+    option(
+        "-w", "--worktree", is_flag=True, hidden=True, is_eager=True, expose_value=False,
+        callback=_refuse_worktree,
+    ),
+)  # fmt: skip
+_maps = _together(
+    option("--parallel", "--max-parallel", type=int, metavar="N", help="Run N items at once."),
+    option("--fail-fast", is_flag=True, help="Stop the map at the first failed item."),
+    option("--cluster", metavar="ADDRESS", help="Run items on a Dask cluster, or on 'local'."),
+    option(
+        "--send",
+        metavar="NAME",
+        multiple=True,
+        help="A secret or local file that the cluster's workers may receive.",
+    ),
+)
+_parameters = _together(
+    option("--args", metavar="VALUE", multiple=True, help="An input, as $ARG. Repeatable."),
+    option("--param", metavar="NAME=VALUE", multiple=True, help="A parameter. Repeatable."),
+)
+_one_command = _together(
+    option("--retry", type=int, default=0, metavar="N", help="Try up to N more times."),
+    option("--timeout", metavar="SECONDS", callback=_seconds, help="The limit for each try."),
+)
+_dry_run = option("--dry-run", is_flag=True, help="Show the steps; create and execute nothing.")
+
+
+@command(
+    "run", "ramet run examples/review.yml", "ramet run fix.yml --args 123 --gate 'make test' -y"
+)
+@click.argument("file", type=click.Path(path_type=Path), required=False)
+@_parameters
+@option("--param-file", type=click.Path(path_type=Path), help="Parameters, as JSON or YAML.")
+@option("--map", "globs", metavar="GLOB", multiple=True, help="An input for each matching file.")
+@option("--profile", metavar="NAME", help="Lay this profile over the workflow's env.")
+@option(
+    "-n", "--max-iterations", "iterations", type=int, default=1, metavar="N",
+    help="Repeat the steps up to N times, while they make commits.",
+)  # fmt: skip
+@_every_run
+@_maps
+@_dry_run
+@option("--resume", "resumed", metavar="RUN", hidden=True)
+def run(
+    call: Invocation,
+    file: Path | None,
+    args: tuple[str, ...],
+    param: tuple[str, ...],
+    param_file: Path | None,
+    globs: tuple[str, ...],
+    resumed: str | None,
+    **flags: Any,
+) -> int:
+    """Run a workflow in a worktree of its own, and offer to merge the result.
+
+    Exits with 0 when done, 1 when it failed, 2 for an invalid file, 3 when some items failed, and
+    130 when interrupted.
+    """
+    from ramet.workflow.adhoc import mapped_arguments
+    from ramet.workflow.format.loading import load_workflow
+    from ramet.workflow.steps.parameters import resolve_parameters
+
+    if resumed and not flags["dry_run"]:
+        del flags["dry_run"], flags["iterations"]
+        return resume_with(call, resumed, param=param, **flags)
+    if file is None:
+        raise InvalidInput("Name the workflow's file.", "See: ramet run --help")
+    if not os.path.exists(file) and os.path.exists(call.path / file):
+        file = call.path / file
+    workflow = load_workflow(file)
+    for warning in workflow.warnings:
+        say(f"Warning: {warning}")
+    flags["args"] = (*args, *mapped_arguments(call.path, globs))
+    if param or param_file or not flags["dry_run"]:
+        flags["params"] = resolve_parameters(workflow, param, param_file)
+    return _start(call, workflow, source=file, **flags)
+
+
+class _NoticingDashes(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_DASHES] = "--" in args
+        return super().parse_args(ctx, args)
+
+
+@command(
+    "exec",
+    "ramet exec 'claude: Fix the failing test'",
+    "ramet exec -y -- ruff format .",
+    cls=_NoticingDashes,
+)
+@click.argument("words", metavar="COMMAND", nargs=-1, required=True)
+@_one_command
+@_every_run
+@_dry_run
+def exec_command(
+    call: Invocation, words: tuple[str, ...], retry: int, timeout: float | None, **flags: Any
+) -> int:
+    """Run one command or prompt in a worktree, and commit what it changes.
+
+    COMMAND is 'shell: ...', 'claude: ...', 'agent: ...', or a program and its arguments after --.
+    """
+    from ramet.workflow.adhoc import exec_workflow
+
+    prefixed = words[0].startswith(("shell:", "claude:", "agent:"))
+    is_text = prefixed or (len(words) == 1 and not click.get_current_context().meta[_DASHES])
+    return _start(
+        call, exec_workflow(" ".join(words) if is_text else words, retry, timeout), **flags
+    )
+
+
+@command(
+    "batch",
+    "ramet batch '*.py' --command 'claude: Add type hints to ${item}'",
+    "ramet batch 'docs/**/*.png' --command 'optipng ${item}' --parallel 8",
+)
+@click.argument("pattern", metavar="GLOB")
+@option(
+    "--command", "text", metavar="CMD", required=True,
+    help="As for exec. The file is ${item}, or else is added at the end.",
+)  # fmt: skip
+@_one_command
+@_every_run
+@_maps
+@_dry_run
+def batch(
+    call: Invocation, pattern: str, text: str, retry: int, timeout: float | None, **flags: Any
+) -> int:
+    """Run a command for each committed file that matches, in parallel worktrees."""
+    from ramet.project import Project
+    from ramet.workflow.adhoc import batch_workflow, matching_files
+
+    workflow = batch_workflow(text, retry, timeout)
+    return _start(call, workflow, items=matching_files(Project(call.path), pattern), **flags)
+
+
+@command("resume", "ramet resume", "ramet resume 3fa85f64 --retry-failed -y")
+@click.argument("reference", metavar="[RUN]", required=False)
+@option("--retry-failed", is_flag=True, help="Also run the failed items again.")
+@option("--force", is_flag=True, help="Use the workflow's file as it is now.")
+@option("--from-checkpoint", hidden=True)
+@_every_run
+@_maps
+@_parameters
+def resume(
+    call: Invocation, reference: str | None, from_checkpoint: str | None, **flags: Any
+) -> int:
+    """Go on with a run that was interrupted or failed; by default the latest.
+
+    Finished steps and items do not run again. The run keeps its flags, unless you give others.
+    """
+    if from_checkpoint:
+        say("Ignoring --from-checkpoint: a run goes on after its last finished step.")
+    return resume_with(call, reference, **flags)
+
+
+def resume_with(
+    call: Invocation,
+    reference: str | None,
+    *,
+    yes: bool,
+    verbose: int = 0,
+    retry_failed: bool = False,
+    force: bool = False,
+    param: tuple[str, ...] = (),
+    **flags: Any,
+) -> int:
+    from ramet.workflow.engine import driver
+
+    changes = {
+        name: value
+        for name, value in flags.items()
+        if value is not None and value is not False and value != ()
+    }
+    return _follow(
+        call, verbose, driver.resume, reference, retry_failed=retry_failed, reload=force,
+        changes=changes, param_pairs=param, accept=yes,
+    )  # fmt: skip
+
+
+def _start(
+    call: Invocation,
+    workflow: "Workflow",
+    *,
+    yes: bool,
+    verbose: int,
+    dry_run: bool,
+    source: Path | None = None,
+    items: list[str] | None = None,
+    **flags: Any,
+) -> int:
+    from ramet.workflow.engine import driver
+    from ramet.workflow.engine.options import RunOptions
+    from ramet.workflow.engine.preflight import check_options
+
+    options = RunOptions(**flags)
+    check_options(workflow, options)
+    if dry_run:
+        plan = workflow.describe() | {"inputs": list(options.args)}
+        plan |= {"items": items} if items else {}
+        call.result(plan, _describe(plan))
+        return 0
+    return _follow(
+        call, verbose, driver.start, workflow, options, source=source, items=items, accept=yes
+    )
+
+
+def _follow(
+    call: Invocation, verbose: int, drive: "Callable[..., Run]", *arguments: Any, **options: Any
+) -> int:
+    from ramet.cli.progress import RunDisplay
+
+    display = RunDisplay(call, bool(verbose))
+    project = call.project.variant(display.say)
+    _interrupt_once()
+    with display.showing():
+        run = drive(project, *arguments, observer=display, **options)
+    ending = {"merged": f", merged into {run.target}", "empty": ", nothing to merge", None: ""}
+    told = ending.get(run.ending, f", {run.ending}")
+    call.result(
+        run.to_dict(), f"Run {run.id} {run.status.replace('partial', 'completed in part')}{told}."
+    )
+    return run.exit_code
+
+
+def _interrupt_once() -> None:
+    """SIGTERM and a closed terminal act like Ctrl-C. A second one must not cut the stop short."""
+    numbers = [
+        number
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # As by nohup.
+    ]
+
+    def interrupt(*_: object) -> NoReturn:
+        for number in numbers:
+            # Not SIG_IGN, which children would inherit.
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        signal.signal(number, interrupt)
+
+
+def _describe(plan: dict[str, Any]) -> str:
+    from ramet.text import some
+
+    lines = [f"{plan['name'] or 'The workflow'} ({plan['mode']}) would run in a new worktree:"]
+    for phase in ("steps", "setup", "agent_template", "reduce", "merge"):
+        if not plan.get(phase):
+            continue
+        title = phase
+        if phase == "agent_template":
+            origin = some(plan["items"]) if "items" in plan else some([plan["map"]["input"]])
+            title = f"map, for each of: {origin}"
+        elif phase == "steps" and plan["inputs"]:
+            title = (
+                f"steps, for each of {count(len(plan['inputs']), 'input')}: {some(plan['inputs'])}"
+            )
+        lines.append(title)
+        lines += [f"  {n}. {step['label']}" for n, step in enumerate(plan[phase], 1)]
+    return "\n".join(lines)

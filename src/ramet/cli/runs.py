@@ -1,0 +1,255 @@
+"""`ramet runs`, and Prodigy's names for it: `sessions` and `dlq`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ramet.cli.invocation import PATH_KEY, Invocation, command, examples_epilog, path_option, say
+from ramet.cli.table import table
+from ramet.errors import InvalidInput, NotFound
+from ramet.text import count, format_duration, parse_duration, printable, some
+
+if TYPE_CHECKING:
+    from ramet.agents.results import Usage
+    from ramet.workflow.runs import Item, Run, StepRecord
+
+_COLOURS = {
+    **dict.fromkeys(("completed", "landed", "ok"), "green"),
+    **dict.fromkeys(("failed", "conflict", "rejected"), "red"),
+    **dict.fromkeys(("partial", "paused", "interrupted", "cancelled", "uncommitted"), "yellow"),
+    "running": "cyan",
+}
+_CANCEL_SECONDS = 30
+
+
+@click.group(
+    "runs",
+    invoke_without_command=True,
+    epilog=examples_epilog("ramet runs", "ramet runs logs 3fa85f64 -f"),
+)
+@path_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.pass_context
+def runs(context: click.Context, as_json: bool) -> None:
+    """List, inspect, follow and cancel runs."""
+    if context.invoked_subcommand is None:
+        _list(Invocation(context.meta.get(PATH_KEY, Path()), as_json))
+    elif as_json:
+        context.default_map = {context.invoked_subcommand: {"as_json": True}}
+
+
+@command("ls", "ramet runs ls --json", group=runs)
+def list_command(call: Invocation) -> None:
+    """List the runs, newest first."""
+    _list(call)
+
+
+@command("show", "ramet runs show 3fa85f64", group=runs)
+@click.argument("reference", metavar="RUN")
+def show(call: Invocation, reference: str) -> None:
+    """Show a run's steps and items, with their times, costs and errors."""
+    from ramet.workflow.runs import find_run, log_directory, run_items, run_steps
+    from ramet.workflow.summary import summary
+
+    project = call.project
+    run = find_run(project, reference)
+    steps, items = run_steps(project, run), run_items(project, run)
+    facts = {
+        "Run": f"{run.id} ({run.name})",
+        "Status": run.status + (f", {run.ending}" if run.ending else f" in {run.phase or 'start'}"),
+        "Worktree": run.worktree if run.worktree and run.worktree.exists() else None,
+        "Branch": f"{run.branch} → {run.target or 'no branch'}" if run.branch else None,
+        "Logs": log_directory(project, run.id),
+    }
+    parts = ["\n".join(f"{k + ':':<10}{printable(str(v))}" for k, v in facts.items() if v)]
+    own = [step for step in steps if step.item is None]
+    rows = [
+        (f"{it.phase} {it.number}", it.status, _took(it), _cost(it.usage), it.label) for it in own
+    ]
+    if rows:
+        parts.append(table(("STEP", "STATUS", "TIME", "COST", "WHAT"), rows, _COLOURS))
+    if items:
+        parts.append(_item_table(items))
+    parts.append("\n".join(summary(project, run, most=len(items))))
+    details = {
+        "logs": str(facts["Logs"]),
+        "steps": [step.to_dict() for step in steps],
+        "item_details": [item.to_dict() for item in items],
+    }
+    call.result(run.to_dict() | details, "\n\n".join(filter(None, parts)))
+
+
+@command("logs", "ramet runs logs 3fa85f64 -f", "ramet runs logs 3fa85f64 item_7", group=runs)
+@click.argument("reference", metavar="RUN")
+@click.argument("part", metavar="[LOG]", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the run ends.")
+def logs(call: Invocation, reference: str, part: str | None, follow: bool) -> None:
+    """Print a run's logs, or just those of one item or step."""
+    from ramet.workflow.following import LogReader
+    from ramet.workflow.runs import find_run
+
+    if follow and call.as_json:
+        raise InvalidInput("--follow prints text, not JSON.", "Leave one of them out.")
+    reader = LogReader(call.project, find_run(call.project, reference), part)
+    if not (files := reader.files()) and not follow:
+        raise NotFound(f"The run has no log '{printable(part or '')}'.", "Leave the name out.")
+    if call.as_json:
+        call.result([{"name": name, "path": str(path)} for name, path in files.items()])
+        return
+    out, heading, at_line_start = sys.stdout.buffer, None, True
+    for name, chunk in reader.chunks(follow):
+        if name != heading:
+            out.write(b"\n" * (not at_line_start) + f"==> {name} <==\n".encode())
+        heading, at_line_start = name, chunk.endswith(b"\n")
+        out.write(chunk)
+        out.flush()
+
+
+@command("cancel", "ramet runs cancel 3fa85f64", group=runs)
+@click.argument("reference", metavar="RUN")
+def cancel(call: Invocation, reference: str) -> int:
+    """Stop a run and its steps. It can be resumed."""
+    from ramet.workflow.runs import cancel_run, find_run
+
+    run = cancel_run(call.project, find_run(call.project, reference), _CANCEL_SECONDS)
+    if run.status == "running":
+        call.result(run.to_dict(), f"Run {run.id} has been asked to stop, but has not yet.")
+        return 1
+    call.result(run.to_dict(), f"Run {run.id} is {run.status}.")
+    return 0
+
+
+@command("clean", "ramet runs clean --older-than 30d", group=runs)
+@click.option(
+    "--older-than", metavar="AGE", default="0", help="Only runs that ended this long ago."
+)
+@click.option("--dry-run", is_flag=True, help="Only say which.")
+def clean(call: Invocation, older_than: str, dry_run: bool) -> None:
+    """Delete the records and logs of runs whose worktree is gone."""
+    from ramet.workflow.history import forget_runs
+
+    gone = forget_runs(call.project, older_than=parse_duration(older_than), dry_run=dry_run)
+    verb, ids = "Would delete" if dry_run else "Deleted", [run.id for run in gone]
+    call.result(ids, f"{verb} {count(len(ids), 'run')}{': ' * bool(ids)}{some(ids)}.")
+
+
+sessions = runs
+
+
+@click.group("dlq", epilog=examples_epilog("ramet dlq list", "ramet dlq retry 3fa85f64"))
+@path_option
+def dlq() -> None:
+    """Failed items. `ramet runs show` and `ramet resume --retry-failed` do the same."""
+
+
+@command("list", "ramet dlq list 3fa85f64", group=dlq)
+@click.argument("reference", metavar="[RUN]", required=False)
+@click.option("--job-id", hidden=True)
+def dead_list(call: Invocation, reference: str | None, job_id: str | None) -> None:
+    """List the failed items of one run, or of all."""
+    found = _dead_letters(call, reference or job_id)
+    rows = [(run.id, it.id, it.label, it.status, it.error or "") for run, it in found]
+    if not rows and not call.as_json:
+        say("No item has failed.")
+    call.result(
+        [{"run": run.id, **item.to_dict()} for run, item in found],
+        table(("RUN", "ID", "ITEM", "STATUS", "ERROR"), rows, _COLOURS) if rows else None,
+    )
+
+
+@command("inspect", "ramet dlq inspect item_3 --job-id 3fa85f64", group=dlq)
+@click.argument("name", metavar="ITEM")
+@click.option("--job-id", metavar="RUN", help="By default the latest run in which it failed.")
+def dead_inspect(call: Invocation, name: str, job_id: str | None) -> None:
+    """Show why an item failed, and where its work is."""
+    from ramet.workflow.summary import describe_remains
+
+    for run, item in _dead_letters(call, job_id):
+        if name in (item.id, item.label):
+            lines = [_item_table([item]), describe_remains(run, item), item.output or ""]
+            lines.append(f"Its logs: ramet runs logs {run.id} {item.id}")
+            call.result({"run": run.id, **item.to_dict()}, "\n".join(filter(None, lines)))
+            return
+    raise NotFound(f"No failed item is named '{printable(name)}'.", "See: ramet dlq list")
+
+
+@command("retry", "ramet dlq retry 3fa85f64 -y", group=dlq)
+@click.argument("reference", metavar="[RUN]", required=False)
+@click.option("-y", "--yes", is_flag=True, help="Merge the result without asking.")
+@click.option("--parallel", "--max-parallel", type=int, metavar="N", help="Run N items at once.")
+def dead_retry(call: Invocation, reference: str | None, yes: bool, parallel: int | None) -> int:
+    """Run a run's failed items again."""
+    from ramet.cli.running import resume_with
+
+    return resume_with(call, reference, yes=yes, retry_failed=True, parallel=parallel)
+
+
+def _alias(group: click.Group, name: str, original: click.Command) -> None:
+    group.add_command(
+        click.Command(
+            name, callback=original.callback, params=original.params, help=original.help,
+            epilog=original.epilog, hidden=True,
+        )
+    )  # fmt: skip
+
+
+_alias(runs, "list", list_command)
+for _name in ("ls", "analyze", "export", "stats"):
+    _alias(dlq, _name, dead_list)
+for _name in ("clear", "purge"):
+    _alias(dlq, _name, clean)
+
+
+def _list(call: Invocation) -> None:
+    from ramet.workflow.runs import list_runs
+
+    found = list_runs(call.project)
+    rows = [
+        (
+            run.id,
+            run.name,
+            run.status,
+            run.ending or "",
+            f"{run.items.successful}/{run.items.total}" if run.items.total else "",
+            _cost(run.usage),
+            f"{format_duration(time.time() - run.created_at)} ago",
+        )
+        for run in found
+    ]
+    if not rows and not call.as_json:
+        say("There are no runs yet. Start one with: ramet run FILE")
+    header = ("RUN", "WORKFLOW", "STATUS", "RESULT", "ITEMS", "COST", "STARTED")
+    call.result([run.to_dict() for run in found], table(header, rows, _COLOURS) if rows else None)
+
+
+def _dead_letters(call: Invocation, reference: str | None) -> "list[tuple[Run, Item]]":
+    from ramet.workflow.runs import dead_letters, find_run, list_runs
+
+    project = call.project
+    found = [find_run(project, reference)] if reference else list_runs(project)
+    return [(run, item) for run in found if run.items.failed for item in dead_letters(project, run)]
+
+
+def _item_table(items: "list[Item]") -> str:
+    rows = [
+        (it.id, it.status, str(it.attempts), _took(it), _cost(it.usage), it.label) for it in items
+    ]
+    return table(("ID", "STATUS", "TRIES", "TIME", "COST", "ITEM"), rows, _COLOURS)
+
+
+def _took(work: "Item | StepRecord") -> str:
+    started, finished = work.started_at, work.finished_at
+    if started is None or finished is None:
+        return ""
+    return (
+        f"{finished - started:.1f}s"
+        if finished - started < 120
+        else format_duration(finished - started)
+    )
+
+
+def _cost(usage: "Usage") -> str:
+    return usage.describe() if usage else ""

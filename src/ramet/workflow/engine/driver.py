@@ -1,0 +1,212 @@
+"""Starting and resuming runs. One process drives a run at a time, and holds its lock."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from ramet import telemetry
+from ramet.errors import NotFound, RametError, WorktreeConflict, from_os_error
+from ramet.process.environment import PROCESS_TAG
+from ramet.process.tracking import wait_for_tagged
+from ramet.project import Project
+from ramet.workflow.engine.ending import conclude
+from ramet.workflow.engine.journal import Journal, Notes
+from ramet.workflow.engine.mapping import UNFINISHED
+from ramet.workflow.engine.observer import Observer
+from ramet.workflow.engine.options import RunOptions
+from ramet.workflow.engine.phases import run_phases
+from ramet.workflow.engine.preflight import preflight
+from ramet.workflow.engine.saving import first_mask, saved_columns, saved_options, saved_workflow
+from ramet.workflow.engine.session import RunStopped, Session
+from ramet.workflow.engine.workspace import Workspace
+from ramet.workflow.format.models import Workflow
+from ramet.workflow.history import erase_run
+from ramet.workflow.items import item_label
+from ramet.workflow.runs import (
+    DEAD_LETTERS,
+    Run,
+    cancel_marker,
+    dead_letters,
+    find_run,
+    list_runs,
+    run_items,
+    run_lock,
+)
+from ramet.workflow.steps.masking import Masker
+from ramet.workflow.summary import summary
+from ramet.worktrees.recovery import recover
+
+_CANCEL_POLL_SECONDS = 0.1
+
+
+def start(
+    project: Project,
+    workflow: Workflow,
+    options: RunOptions,
+    *,
+    source: Path | None = None,
+    items: Sequence[Any] | None = None,
+    accept: bool = False,
+    observer: Observer | None = None,
+    cancel: threading.Event | None = None,
+) -> Run:
+    """Run a workflow. `items` stands in for the map's input; `accept` merges without asking.
+
+    What refuses the run beforehand is raised. Once it has a worktree, its record tells how it
+    ended, also after Ctrl-C.
+    """
+    repo = project.repo
+    preflight(project, workflow, options)
+    if not (base := repo.resolve("HEAD", repo.here)):
+        raise RametError("This repository has no commits yet.", "Make a first commit.")
+    run_id = os.urandom(4).hex()
+    journal = Journal(project, run_id, first_mask(workflow))
+    notes = Notes(base, PROCESS_TAG, items_loaded=items is not None)
+    columns = {
+        "name": workflow.name or Path(workflow.source or "workflow").stem,
+        "mode": workflow.mode,
+        "source": source and str(source.resolve()),
+        "target": repo.current_branch(),
+        "base": base,
+        **saved_columns(workflow, options, notes),
+    }
+    with run_lock(project, run_id).held():
+        with project.store.transaction():
+            journal.create(**columns)
+            journal.add_items(((item_label(item), item) for item in items or ()), notes)
+        session = Session(project, run_id, workflow, options, journal, observer or Observer())
+        return _drive(session, find_run(project, run_id), accept, cancel)
+
+
+def resume(
+    project: Project,
+    reference: str | None = None,
+    *,
+    retry_failed: bool = False,
+    reload: bool = False,
+    changes: dict[str, Any] | None = None,
+    param_pairs: Sequence[str] = (),
+    accept: bool = False,
+    observer: Observer | None = None,
+    cancel: threading.Event | None = None,
+) -> Run:
+    """Go on with a run, by default the latest unfinished one. `changes` replaces some options."""
+    run = find_run(project, reference) if reference else _latest(project, retry_failed)
+    journal = Journal(project, run.id, Masker())
+    with run_lock(project, run.id).held(timeout=0.5) as ours:
+        if not ours or run.status == "running" or journal.read("finished_at") != run.finished_at:
+            raise WorktreeConflict(
+                f"Another process is driving run {run.id}.",
+                f"Follow it with: ramet runs logs {run.id} -f",
+            )
+        notes = Notes(**journal.read("notes"))
+        if notes.process != PROCESS_TAG:
+            wait_for_tagged(notes.process)
+        recover(project)
+        retry_failed = retry_failed and bool(dead_letters(project, run))
+        if _is_over(project, run) and not retry_failed:
+            if run.status not in ("completed", "partial"):
+                journal.update("run.end", **_success(run), finished_at=time.time())
+            project.notify(f"Run {run.id} has already finished.")
+            return find_run(project, run.id)
+        workflow = saved_workflow(project, run, journal, reload)
+        journal.mask = first_mask(workflow)
+        lifted = {"max_cost": None} if run.status == "paused" else {}
+        options = saved_options(journal, workflow, lifted | (changes or {}), param_pairs)
+        preflight(project, workflow, options)
+        notes.process = PROCESS_TAG
+        if changes and "setup" in changes:
+            notes.ecosystems = None
+        with project.store.transaction():
+            journal.update(
+                status="running", error=None, hint=None, finished_at=None,
+                **saved_columns(workflow, options, notes),
+            )  # fmt: skip
+            journal.requeue(DEAD_LETTERS if retry_failed else ())
+        session = Session(project, run.id, workflow, options, journal, observer or Observer())
+        return _drive(session, run, accept, cancel)
+
+
+def _latest(project: Project, retry_failed: bool) -> Run:
+    runs = [run for run in list_runs(project) if run.status != "running"]
+    runs = [run for run in runs if run.ending != "discarded"]
+    unfinished = [
+        run
+        for run in runs
+        if run.status not in ("completed", "partial") or (retry_failed and run.items.failed)
+    ]
+    for run in unfinished or [run for run in runs if run.ending == "kept"]:
+        return run
+    raise NotFound("There is no run to resume.", "List them with: ramet runs")
+
+
+def _is_over(project: Project, run: Run) -> bool:
+    if run.ending not in ("merged", "empty"):
+        return False
+    return not any(item.status in UNFINISHED for item in run_items(project, run))
+
+
+def _success(run: Run) -> dict[str, Any]:
+    return {"status": "partial" if run.items.failed else "completed", "error": None, "hint": None}
+
+
+def _drive(session: Session, run: Run, accept: bool, cancel: threading.Event | None) -> Run:
+    project, notes = session.project, session.notes
+    about = {
+        "ramet.run.id": run.id,
+        "ramet.workflow": run.name,
+        "langfuse.trace.name": run.name,
+        "session.id": run.id,
+    }
+    with telemetry.continue_trace(notes.trace), telemetry.span("ramet.run", about) as span:
+        notes.trace = notes.trace or telemetry.current_trace()
+        result: dict[str, Any] = {"status": "interrupted", "error": "It was interrupted."}
+        try:
+            session.journal.update("run.start", name=run.name, notes=vars(notes))
+            session.say(f"{'Resuming run' if run.worktree else 'Run'} {run.id}: {run.name}")
+            with _watching_for_cancel(session, cancel), ExitStack() as stack:
+                workspace = Workspace(session, run, stack)
+                run_phases(session, workspace)
+                if session.cancel.is_set():
+                    raise session.stopped()
+                ending = conclude(session, workspace, accept)
+            result = {**_success(find_run(project, run.id)), "ending": ending}
+        except KeyboardInterrupt:
+            pass
+        except (RametError, OSError) as caught:
+            error = from_os_error(caught) if isinstance(caught, OSError) else caught
+            status = error.status if isinstance(error, RunStopped) else "failed"
+            result = {"status": status, "error": error.message, "hint": error.hint}
+            if not session.journal.read("worktree"):
+                erase_run(project, run.id)
+                raise
+        session.journal.update("run.end", **result, finished_at=time.time())
+        run = find_run(project, run.id)
+        span |= {f"ramet.items.{name}": n for name, n in run.items._asdict().items()}
+        span |= {"ramet.run.status": run.status, "ramet.cost_usd": run.usage.cost_usd}
+        span["error.type"] = run.status if run.error else None
+    for line in summary(project, run):
+        session.say(line)
+    return run
+
+
+@contextmanager
+def _watching_for_cancel(session: Session, cancel: threading.Event | None) -> Iterator[None]:
+    marker, over = cancel_marker(session.project, session.id), threading.Event()
+
+    def watch() -> None:
+        while not (marker.exists() or (cancel and cancel.is_set())):
+            if over.wait(_CANCEL_POLL_SECONDS):
+                return
+        session.cancel.set()
+
+    marker.unlink(missing_ok=True)
+    threading.Thread(target=watch, name="cancel", daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()

@@ -1,0 +1,211 @@
+"""The end of a run: show what it made, ask, and then merge, keep or discard it."""
+
+import shlex
+from typing import Any
+
+from ramet.errors import RametError
+from ramet.landing.changes import changes_between
+from ramet.landing.gate import configured_gate
+from ramet.landing.merging import merge_worktrees
+from ramet.project import Project
+from ramet.text import count, printable, some
+from ramet.workflow.engine.observer import Choice, Proposal
+from ramet.workflow.engine.options import RunOptions
+from ramet.workflow.engine.phases import run_phase
+from ramet.workflow.engine.provisions import drop_provisions, keep_provisions
+from ramet.workflow.engine.session import RunStopped, Session
+from ramet.workflow.engine.workspace import Workspace
+from ramet.workflow.format.models import Phase, Workflow
+from ramet.workflow.runs import Ending, Run, dead_letters, find_run
+from ramet.worktrees.environment import stop_processes
+from ramet.worktrees.inventory import uncommitted
+from ramet.worktrees.merged import is_merged
+from ramet.worktrees.registry import find_worktree
+from ramet.worktrees.removal import remove_worktree
+
+CUSTOM_MERGE_WARNING = (
+    "Warning: this workflow has its own `merge:` steps. They replace Ramet's merge and its "
+    "safeguards, and may change your checkout."
+)
+_COMMITS_SHOWN = 10
+_FILES_SHOWN = 15
+
+
+def final_gate(project: Project, workflow: Workflow, options: RunOptions) -> str | None:
+    """`map.gate` stands in, since reduce and the target may both add to what it has passed."""
+    given = configured_gate(project, options.gate)
+    return workflow.map.gate if given is None and workflow.map else given
+
+
+def conclude(session: Session, workspace: Workspace, accept: bool) -> Ending:
+    """With `accept`, merge without asking. Raises RametError if the merge fails."""
+    with session.phase("merge"):
+        stop_processes(workspace.worktree)
+        tip = workspace.worktree.git.text("rev-parse", "HEAD")
+        session.journal.update(tip=tip)
+        run = find_run(session.project, session.id)
+        if dead_letters(session.project, run):
+            keep_provisions(session, workspace.worktree)
+        else:
+            drop_provisions(session)
+        return _Conclusion(session, workspace, run, tip).reach(accept)
+
+
+class _Conclusion:
+    def __init__(self, session: Session, workspace: Workspace, run: Run, tip: str) -> None:
+        self._session, self._project, self._workspace = session, session.project, workspace
+        self._run, self._tip = run, tip
+        # A step may have switched branches.
+        self._worktree = find_worktree(session.project, run.worktree_name)
+
+    def reach(self, accept: bool) -> Ending:
+        session, run = self._session, self._run
+        if not (proposal := self._proposal()).commit_count:
+            return self._without_commits()
+        if run.target and is_merged(self._project, self._tip, run.target):
+            session.say(f"Its work is already in {run.target}.")
+            self._remove()
+            return "merged"
+        session.say("\n".join([*proposal.commits, proposal.diffstat]))
+        arrow = f"{proposal.branch} → {run.target or 'no branch'}"
+        session.say(f"{count(proposal.commit_count, 'commit')}: {printable(arrow)}")
+        choice: Choice = "merge" if accept else session.observer.decide(proposal)
+        if choice == "discard":
+            stop = remove_worktree(self._project, self._worktree, discard=True)
+            session.say(f"Discarded. To undo that: ramet restore {stop.worktree.name}")
+            return "discarded"
+        if not run.target:
+            hint = f"To land it: {self._merge_command()} --into BRANCH"
+            if choice == "keep":
+                session.say(f"Kept. {hint}")
+                return "kept"
+            raise RunStopped("failed", "It began on a detached HEAD, so it has no target.", hint)
+        if choice == "keep":
+            session.say(f"Kept. To land it: {self._merge_command()}")
+            if session.workflow.merge:
+                session.say(f"Or, by the workflow's own merge steps: ramet resume {run.id} -y")
+            return "kept"
+        if session.workflow.merge:
+            self._merge_by_steps(session.workflow.merge, run.target)
+        else:
+            self._merge(squash=choice == "squash" or session.options.squash)
+        return "merged"
+
+    def _proposal(self) -> Proposal:
+        git, run = self._project.repo.git, self._run
+        span = f"{run.base}..{self._tip}"
+        own = ("--no-merges", span, "--")
+        # If all the commits are merges, they are still something to land.
+        total = int(git.text("rev-list", "--count", *own)) or int(
+            git.text("rev-list", "--count", span, "--")
+        )
+        newest = ("--no-commit-header", "--format=  %h %s", f"--max-count={_COMMITS_SHOWN}")
+        commits = list(map(printable, git.run("rev-list", *newest, *own).lines))
+        if total > len(commits):
+            commits.append(f"  and {total - len(commits)} more")
+        stat = git.run(
+            "diff-tree", "-r", "--find-renames", "--stat=88", f"--stat-count={_FILES_SHOWN}",
+            run.base, self._tip, "--", config={"core.quotePath": "false"},
+        )  # fmt: skip
+        diffstat = "\n".join(f" {printable(line)}" for line in stat.lines)
+        branch, custom = self._worktree.branch or "HEAD", self._session.workflow.merge is not None
+        return Proposal(branch, run.target, total, commits, diffstat, custom)
+
+    def _without_commits(self) -> Ending:
+        session, name = self._session, self._worktree.name
+        if edits := sorted(set(uncommitted(self._worktree)) - set(session.notes.provided or ())):
+            session.say(f"Not landed: it made no commit, but changed {some(edits)}.")
+            session.say(f"Kept. To commit and land that: {self._merge_command()} --commit")
+            return "kept"
+        if self._run.items.failed:
+            session.say(f"Nothing has landed. To drop its worktree: ramet discard {name}")
+            return "kept"
+        session.say("It made no commit, so there is nothing to merge.")
+        return "empty" if self._remove() else "kept"
+
+    def _merge(self, squash: bool) -> None:
+        session, workspace = self._session, self._workspace
+        command = final_gate(self._project, session.workflow, session.options)
+        [outcome] = merge_worktrees(
+            self._project,
+            [self._worktree],
+            strategy="squash" if squash else "merge",
+            into=self._run.target,
+            gate=None if command is None else workspace.gate(command),
+            on_conflict=session.options.on_conflict,
+            resolver=workspace.resolver,
+            cancel=session.cancel,
+        )
+        if not outcome.ok:
+            if session.cancel.is_set():
+                raise session.stopped()
+            log = f" Output: {outcome.log}" if outcome.log else ""
+            raise RunStopped("failed", outcome.message + log, outcome.hint)
+        session.say(outcome.message)
+        if outcome.status == "empty":
+            self._remove()
+
+    def _merge_by_steps(self, block: Phase, target: str) -> None:
+        session, workspace = self._session, self._workspace
+        session.say(CUSTOM_MERGE_WARNING)
+        workspace.context.variables["merge"] = self._merge_variables(target)
+        run_phase(session, workspace, "merge", block.steps, timeout=block.timeout)
+        tip = self._worktree.git.text("rev-parse", "HEAD")
+        session.journal.update(tip=tip)
+        if not is_merged(self._project, tip, target):
+            session.bookmark("merge").forget()
+            raise RunStopped(
+                "failed",
+                f"The workflow's merge steps ended, but its work is not in {target}.",
+                f"To let Ramet merge it: ramet merge {self._worktree.name}",
+            )
+        session.say(f"The workflow's merge steps landed it on {target}.")
+        self._remove()
+
+    def _merge_variables(self, target: str) -> dict[str, Any]:
+        git, base = self._project.repo.git, self._run.base
+        layout = "--format=%H%x00%h%x00%s%x00%an%x00%aI"
+        lines = git.run(
+            "rev-list", "--no-commit-header", layout, f"{base}..{self._tip}", "--"
+        ).lines
+        keys = ("hash", "short_hash", "message", "author", "timestamp")
+        commits = [dict(zip(keys, line.split("\0"), strict=True)) for line in lines]
+        statuses = {"A": "added", "D": "deleted"}
+        files = [
+            {"path": change.path, "status": statuses.get(change.status, "modified")}
+            for change in changes_between(git, base, self._tip)
+        ]
+        return {
+            "source_branch": self._worktree.branch,
+            "target_branch": target,
+            "worktree": self._worktree.name,
+            "session_id": self._run.id,
+            "commits": commits,
+            "commit_count": len(commits),
+            "commit_ids": ",".join(commit["short_hash"] for commit in commits),
+            "modified_files": files,
+            "file_count": len(files),
+            "file_list": ",".join(file["path"] for file in files),
+        }
+
+    def _merge_command(self) -> str:
+        session = self._session
+        gate = final_gate(self._project, session.workflow, session.options)
+        configured = gate is None or gate == self._project.settings.gate
+        own_gate = "" if configured else f" --gate {shlex.quote(str(gate))}"
+        return f"ramet merge {self._worktree.name}{own_gate}" + " --squash" * session.options.squash
+
+    def _remove(self) -> bool:
+        """Remove a worktree that has nothing left to land."""
+        name, leftovers = self._worktree.name, uncommitted(self._worktree)
+        stop_processes(self._worktree)
+        try:
+            remove_worktree(self._project, self._worktree, discard=bool(leftovers))
+        except RametError as error:
+            self._session.say(f"Its worktree stays. {error.message}")
+            return False
+        if leftovers:
+            self._session.say(
+                f"It left {some(leftovers)}. To bring that back: ramet restore {name}"
+            )
+        return True

@@ -1,0 +1,143 @@
+"""Writing one run's records and events. `workflow/runs.py` reads them."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ramet.agents.results import Usage
+from ramet.project import Project
+from ramet.store.events import publish
+from ramet.workflow.engine.sequence import StepReport
+from ramet.workflow.runs import ItemStatus, item_id
+from ramet.workflow.steps.masking import Masker
+
+_JSON_COLUMNS = frozenset({"value", "leftovers", "options", "notes", "usage"})
+
+
+@dataclass
+class Notes:
+    """What a run has settled, and `resume` must not settle again."""
+
+    origin: str
+    """The commit at which it began."""
+    process: str = ""
+    """The tag of the git calls of the process that drove it last."""
+    trace: str | None = None
+    digest: str = ""
+    """Of the workflow as it was loaded."""
+    withheld: list[str] = field(default_factory=list)
+    """The parameters that feed a secret, and so were not stored. `--args` stands for those."""
+    ecosystems: list[str] | None = None
+    """The labels of those to install. None while nobody has chosen."""
+    iteration_starts: dict[str, str] = field(default_factory=dict)
+    items_loaded: bool = False
+    provided: list[str] | None = None
+    """The untracked files that setup made."""
+
+
+class Journal:
+    """Safe to share between threads. It masks or seals all that it is given."""
+
+    def __init__(self, project: Project, run_id: str, mask: Masker) -> None:
+        self._store = project.store
+        self._run = run_id
+        self.mask = mask
+
+    def create(self, **columns: Any) -> None:
+        row = {"id": self._run, "status": "running", "created_at": time.time(), **columns}
+        self._store.insert("runs", self._encoded(row))
+
+    def read(self, column: str) -> Any:
+        value = self._store.query(f"SELECT {column} FROM runs WHERE id = ?", (self._run,))[0][0]
+        return self.mask.unseal(json.loads(value)) if column in _JSON_COLUMNS else value
+
+    def update(self, event: str | None = None, **columns: Any) -> None:
+        with self._store.transaction():
+            self._update("runs", "id = :run", columns)
+            if event:
+                told = {name: columns[name] for name in columns.keys() - _JSON_COLUMNS}
+                self._publish(event, **self._encoded(told))
+
+    def save_notes(self, notes: Notes) -> None:
+        self.update(notes=asdict(notes))
+
+    def add_items(self, labelled: Iterable[tuple[str, Any]], notes: Notes) -> None:
+        with self._store.transaction():
+            for number, (label, value) in enumerate(labelled):
+                row = {"run": self._run, "number": number, "label": label, "value": value}
+                self._store.insert("run_items", self._encoded(row))
+            self.save_notes(notes)
+
+    def item_value(self, number: int) -> Any:
+        rows = self._store.query(
+            "SELECT value FROM run_items WHERE run = ? AND number = ?", (self._run, number)
+        )
+        return self.mask.unseal(json.loads(rows[0][0]))
+
+    def update_item(self, number: int, status: ItemStatus, **columns: Any) -> None:
+        with self._store.transaction():
+            self._update(
+                "run_items", f"run = :run AND number = {number}", {"status": status, **columns}
+            )
+            error = columns.get("error")
+            self._publish(
+                "run.item", item=item_id(number), status=status, error=error and self.mask(error)
+            )
+
+    def requeue(self, statuses: Sequence[ItemStatus]) -> None:
+        """Give the items in these states a new attempt."""
+        marks = ", ".join("?" * len(statuses))
+        self._store.execute(
+            "UPDATE run_items SET status = 'pending', base = NULL"
+            f" WHERE run = ? AND status IN ({marks})",
+            (self._run, *statuses),
+        )
+
+    def add_step(self, phase: str, item: int | None, report: StepReport) -> None:
+        row = report._asdict() | {"run": self._run, "phase": phase, "item": item}
+        with self._store.transaction():
+            self._store.insert("run_steps", self._encoded(row))
+            if item is None:
+                told = {name: row[name] for name in ("phase", "number", "label", "status")}
+                self._publish("run.step", **told)
+
+    def add_usage(self, item: int | None, usage: Usage) -> Usage:
+        """Returns the run's new total."""
+        with self._store.transaction():
+            total = Usage.from_dict(self.read("usage")) + usage
+            self._update("runs", "id = :run", {"usage": total})
+            if item is not None:
+                where = f"run = :run AND number = {item}"
+                rows = self._store.query(
+                    f"SELECT usage FROM run_items WHERE {where}", {"run": self._run}
+                )
+                own = Usage.from_dict(json.loads(rows[0][0])) + usage
+                self._update("run_items", where, {"usage": own})
+            self._publish("run.usage", usage=total.to_dict())
+        return total
+
+    def _update(self, table: str, where: str, columns: dict[str, Any]) -> None:
+        settings = ", ".join(f"{name} = :{name}" for name in columns)
+        self._store.execute(
+            f"UPDATE {table} SET {settings} WHERE {where}",
+            self._encoded(columns) | {"run": self._run},
+        )
+
+    def _publish(self, name: str, /, **payload: Any) -> None:
+        publish(self._store, name, {"id": self._run, "run": self._run, **payload})
+
+    def _encoded(self, columns: dict[str, Any]) -> dict[str, Any]:
+        def encode(name: str, value: Any) -> Any:
+            if isinstance(value, Usage):
+                return json.dumps(value.to_dict())
+            if name == "notes":
+                return json.dumps(value)
+            if name in _JSON_COLUMNS:
+                return json.dumps(self.mask.seal(value))
+            if name in ("name", "label", "error", "hint", "output") and value:
+                return self.mask(value).encode(errors="replace").decode()
+            return value
+
+        return {name: encode(name, value) for name, value in columns.items()}

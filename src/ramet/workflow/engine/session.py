@@ -1,0 +1,150 @@
+"""What all phases of one run share while a process drives it."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ramet import telemetry
+from ramet.agents.results import Usage
+from ramet.errors import RametError
+from ramet.project import Project
+from ramet.text import printable
+from ramet.workflow.engine.bookmarks import Bookmark
+from ramet.workflow.engine.journal import Journal, Notes
+from ramet.workflow.engine.observer import Observer
+from ramet.workflow.engine.options import RunOptions
+from ramet.workflow.engine.sequence import StepReport
+from ramet.workflow.format.models import Workflow
+from ramet.workflow.runs import RUN_LOG, RunStatus, item_id, log_directory, run_directory
+
+
+class RunStopped(RametError):
+    """The run cannot go on now. It is kept, and can be resumed."""
+
+    def __init__(self, status: RunStatus, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.status = status
+
+
+class Session:
+    def __init__(
+        self,
+        project: Project,
+        run_id: str,
+        workflow: Workflow,
+        options: RunOptions,
+        journal: Journal,
+        observer: Observer,
+    ) -> None:
+        self.id = run_id
+        self.workflow = workflow
+        self.options = options
+        self.journal = journal
+        self.observer = observer
+        self.cancel = threading.Event()
+        self.notes = Notes(**journal.read("notes"))
+        self.directory = run_directory(project, run_id)
+        self.log_dir = log_directory(project, run_id)
+        self.project = project.variant(self._warn)
+        """Its messages are masked, logged, and given only once."""
+        self._notify = project.notify
+        self._warned: set[str] = set()
+        self._usage = Usage.from_dict(journal.read("usage"))
+        self._lock = threading.Lock()
+        self.log_dir.mkdir(parents=True, exist_ok=True)
+        (self.directory / "bookmarks").mkdir(exist_ok=True)
+
+    @property
+    def sandbox(self) -> bool:
+        return self.options.sandbox or self.project.settings.sandbox
+
+    def say(self, message: str) -> None:
+        """Tell the user, and the run's log."""
+        message = self.journal.mask(message)
+        with (self.log_dir / RUN_LOG).open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"{time.strftime('%H:%M:%S')} {message}\n")
+        self._notify(message)
+
+    def bookmark(self, name: str) -> Bookmark:
+        return Bookmark(self.bookmark_path(name), self.journal.mask)
+
+    def bookmark_path(self, name: str) -> Path:
+        return self.directory / "bookmarks" / name
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[dict[str, Any]]:
+        self.journal.update("run.phase", phase=name)
+        try:
+            with telemetry.span("ramet.phase", {"ramet.phase": name}) as attributes:
+                yield attributes
+        finally:
+            self.observer.activity(None, None)
+
+    def spend(self, usage: Usage, item: int | None = None) -> None:
+        if not usage:
+            return
+        with self._lock:
+            self._usage = self.journal.add_usage(item, usage)
+            self.observer.spent(self._usage)
+        if usage.cost_usd is None and self.options.max_cost is not None:
+            self._warn("Warning: this agent reports no cost, so --max-cost cannot limit it.")
+
+    def remaining_cost(self) -> float | None:
+        limit = self.options.max_cost
+        return None if limit is None else limit - (self._usage.cost_usd or 0)
+
+    def stopped(self) -> RunStopped:
+        """Why work stopped although nothing failed."""
+        if self.cancel.is_set() or self.options.max_cost is None:
+            return RunStopped("cancelled", "It was cancelled.")
+        return RunStopped(
+            "paused",
+            f"It has spent ${self._usage.cost_usd or 0:.2f} of its ${self.options.max_cost:g}.",
+            "Give `resume` a higher --max-cost, or none to go on without a limit.",
+        )
+
+    def _warn(self, message: str) -> None:
+        # Parallel items notice the same things.
+        with self._lock:
+            if message in self._warned:
+                return
+            self._warned.add(message)
+        self.say(message)
+
+
+class Recorder:
+    """The Reporter of a phase or of one item: it feeds the store and the observer."""
+
+    def __init__(
+        self, session: Session, phase: str, item: int | None = None, title: str = ""
+    ) -> None:
+        self._session, self._phase, self._item, self._title = session, phase, item, title
+        self._id = None if item is None else item_id(item)
+
+    def step_started(self, number: int, total: int, label: str) -> None:
+        if self._item is None:
+            self._session.say(f"[{self._title or self._phase} {number}/{total}] {label}")
+        self.activity(label)
+
+    def step_ended(self, report: StepReport) -> None:
+        self._session.journal.add_step(self._phase, self._item, report)
+        if self._item is None and report.status == "skipped":
+            self._session.say("  skipped")
+        elif self._item is None and report.usage:
+            self._session.say(f"  {report.usage.describe()}")
+
+    def activity(self, line: str) -> None:
+        title = f"{self._title}: " if self._id else ""
+        self._session.observer.activity(self._id, title + printable(line))
+
+    def output(self, text: str) -> None:
+        self._session.observer.output(self._id, text)
+
+    def spent(self, usage: Usage) -> None:
+        self._session.spend(usage, self._item)
+
+    def remaining_cost(self) -> float | None:
+        return self._session.remaining_cost()
