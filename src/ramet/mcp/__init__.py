@@ -1,0 +1,1 @@
+"""The MCP server, and the Claude Code plugin with its hooks."""

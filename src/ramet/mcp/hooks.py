@@ -1,0 +1,71 @@
+"""Claude Code's WorktreeCreate and WorktreeRemove hooks."""
+
+import json
+import os
+from pathlib import Path
+from typing import IO, Any
+
+from ramet.errors import InvalidInput
+from ramet.mcp.preparing import set_up, start_worktree
+from ramet.project import Notify, Project
+from ramet.setup.choosing import choose
+from ramet.setup.detection import detect
+from ramet.text import decode, some
+from ramet.worktrees.collection import remove_and_prune
+from ramet.worktrees.recovery import open_project
+from ramet.worktrees.registry import find_worktree, list_worktrees, shell_word
+
+_LARGEST_EVENT = 1 << 20
+_HINT = "Claude Code calls this command, with its event as a JSON object on standard input."
+
+Event = dict[str, Any]
+
+
+def read_event(source: IO[bytes]) -> Event:
+    try:
+        event = json.loads(decode(source.read(_LARGEST_EVENT)))
+    except (ValueError, RecursionError):
+        event = None
+    if not isinstance(event, dict):
+        raise InvalidInput("The hook's event is not a JSON object of up to 1 MiB.", _HINT)
+    return event
+
+
+def create(event: Event, start: Path, owner_pid: int, notify: Notify) -> Path:
+    """Like Claude Code's own worktrees, a name that is used again leads to the same one."""
+    name = _text(event, "name")
+    project = open_project(_text(event, "cwd") if "cwd" in event else start, notify)
+    for worktree in list_worktrees(project):
+        if worktree.name == name and worktree.kind != "run" and not worktree.prunable:
+            # Its first owner may have ended, but gc keeps a tree in which the agent sits.
+            return worktree.path
+
+    worktree, mode = start_worktree(project, name, kind="agent", owner_pid=owner_pid)
+    found = [] if mode == "none" else detect(worktree.path)
+    if chosen := choose(found, mode):
+        # A failed install is reported, and the agent still gets its worktree.
+        set_up(project, worktree, chosen, notify)
+    elif found:
+        labels = some([ecosystem.label for ecosystem in found])
+        notify(f"Not installed: {labels}. To install: ramet setup {shell_word(name)}")
+    return worktree.path
+
+
+def remove(event: Event, notify: Notify) -> None:
+    """The user chose to drop the work, so this is `discard`, which `restore` undoes."""
+    path = Path(os.path.realpath(_text(event, "worktree_path")))
+    if not path.exists():
+        return
+    # Claude Code starts the hook inside the worktree, which would keep it from being recycled.
+    os.chdir("/")
+    project = open_project(Project(path).repo.root, notify)
+    worktree = find_worktree(project, str(path))
+    if remove_and_prune(project, worktree, discard=True).snapshot:
+        notify(f"To bring it back: ramet restore {shell_word(worktree.name)}")
+
+
+def _text(event: Event, key: str) -> str:
+    value = event.get(key)
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise InvalidInput(f"The hook's event has no usable '{key}'.", _HINT)
+    return value

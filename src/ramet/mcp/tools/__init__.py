@@ -1,0 +1,1 @@
+"""The tools. Each docstring is the description that an agent reads."""

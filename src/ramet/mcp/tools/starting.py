@@ -1,0 +1,124 @@
+"""Creating a worktree and installing its dependencies."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ramet.config.settings import SetupMode, parse_setup_mode
+from ramet.errors import InvalidInput, NotFound, RametError
+from ramet.mcp import results
+from ramet.mcp.calls import Call, Text, WorktreePath
+from ramet.mcp.preparing import set_up, start_worktree
+from ramet.setup.choosing import choose, select
+from ramet.setup.detection import Ecosystem, detect
+from ramet.text import some
+from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.model import Worktree
+
+_Names = Annotated[list[Text], Field(max_length=1000)] | None
+
+
+def worktree_start(
+    call: Call,
+    feature_name: Annotated[Text, Field(description="A short name, such as fix-login.")],
+    base_branch: Annotated[Text | None, Field(description="Default: the current HEAD.")] = None,
+    worktree_path: Annotated[
+        Text | None, Field(description="A new directory. Default: beside the repository.")
+    ] = None,
+    existing_branch: Annotated[
+        Text | None, Field(description="Check this branch out instead of making one.")
+    ] = None,
+    task_description: Annotated[str | None, Field(description="Accepted and not used.")] = None,
+    auto_run_setup: Annotated[
+        Literal["prompt", "auto", "all", "none", "true", "false"] | bool | None,
+        Field(description="Leave this out to follow the user's setting."),
+    ] = None,
+) -> results.Started:
+    """Create a git worktree on its own branch, with local files such as .env and its submodules.
+
+    If `setup_mode` is `prompt`, nothing was installed: call worktree_detect_ecosystems, ask the
+    user what to install, then call worktree_run_setup.
+    """
+    project = call.project
+    if existing_branch and not project.repo.branch_tip(existing_branch):
+        raise NotFound(
+            f"There is no local branch {existing_branch!r}.",
+            "Check the name. To start from a remote branch, pass it as base_branch.",
+        )
+    worktree, mode = start_worktree(
+        project,
+        feature_name,
+        base=base_branch,
+        branch=existing_branch,
+        path=call.path(worktree_path) if worktree_path else None,
+    )
+    if auto_run_setup is not None:
+        mode = parse_setup_mode(auto_run_setup)
+    complete, setup_messages = _set_up_by_mode(call, worktree, mode)
+    next_steps = [f"Make and commit your changes in {worktree.path}."]
+    if not complete and mode != "none":
+        next_steps.insert(0, "Ask the user what to install, then call worktree_run_setup.")
+    return results.Started(
+        worktree_path=str(worktree.path),
+        name=worktree.name,
+        branch=worktree.branch,
+        setup_mode=mode,
+        auto_run_setup=False if mode == "none" else mode,
+        setup_complete=complete,
+        setup_messages=setup_messages,
+        next_steps=next_steps,
+        ports={
+            name: value
+            for name, value in worktree_environment(project, worktree).items()
+            if name.startswith("RAMET_PORT")
+        },
+    )
+
+
+def _set_up_by_mode(call: Call, worktree: Worktree, mode: SetupMode) -> tuple[bool, list[str]]:
+    if mode == "none":
+        return False, ["Set-up is turned off, so nothing was detected or installed."]
+    found = detect(worktree.path)
+    chosen = choose(found, mode)
+    result = set_up(call.project, worktree, chosen, call.report, call.cancel)
+    waiting = [ecosystem.label for ecosystem in found if ecosystem not in chosen]
+    left = [f"Not installed: {some(waiting, 20)}."] if waiting else []
+    return result.ok and bool(chosen or not found), result.messages + left
+
+
+def worktree_detect_ecosystems(call: Call, worktree_path: WorktreePath) -> results.Detected:
+    """List the projects in a worktree, and the command that would install each one."""
+    found = detect(call.worktree(worktree_path, foreign=True).path)
+    listed = [results.Ecosystem(id=_exact_name(it, found), **it.to_dict()) for it in found]
+    return results.Detected(count=len(listed), ecosystems=listed)
+
+
+def _exact_name(ecosystem: Ecosystem, found: list[Ecosystem]) -> str:
+    """`Node.js` selects every Node.js project, so the one at the top may need its directory."""
+    if ecosystem.directory != "." or select(found, [ecosystem.label]) == [ecosystem]:
+        return ecosystem.label
+    return f"{ecosystem.title} in ."
+
+
+def worktree_run_setup(
+    call: Call,
+    worktree_path: WorktreePath,
+    ecosystems: Annotated[
+        _Names, Field(description="The `id` or `name` of each detected ecosystem to install.")
+    ] = None,
+    ecosystem_names: Annotated[_Names, Field(description="The same as `ecosystems`.")] = None,
+) -> results.SetUp:
+    """Install the chosen ecosystems in a worktree. This runs their install scripts."""
+    if ecosystems is None and ecosystem_names is None:
+        raise InvalidInput(
+            "worktree_run_setup needs `ecosystems`.",
+            "Call worktree_detect_ecosystems, and pass the ids of those to install.",
+        )
+    worktree = call.worktree(worktree_path, foreign=True)
+    chosen = select(detect(worktree.path), [*(ecosystems or ()), *(ecosystem_names or ())])
+    result = set_up(call.project, worktree, chosen, call.report, call.cancel)
+    answer = results.SetUp(**result.to_dict())
+    if result.ok:
+        return answer
+    hint = "`messages` says why. Fix that, and call worktree_run_setup again."
+    return answer.failing(RametError(f"Set-up failed for {some(result.failed)}.", hint))
