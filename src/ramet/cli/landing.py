@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.setup import setup_option
+from ramet.cli.setup import choose_for, setup_option
 from ramet.cli.table import table
 from ramet.config.settings import OnConflict, SetupMode
 from ramet.errors import InvalidInput
@@ -53,6 +53,7 @@ def merge(
     They land in the order given. One that conflicts or fails the gate is set aside, and the others
     land. Your own uncommitted changes stay as they are.
     """
+    from ramet.landing.gate import configured_gate
     from ramet.landing.merging import merge_worktrees
     from ramet.worktrees.registry import find_worktree, list_worktrees
 
@@ -62,6 +63,10 @@ def merge(
         raise InvalidInput("--squash and --rebase exclude each other.", "Choose one.")
     project = call.project
     worktrees = [find_worktree(project, name) for name in names] or list_worktrees(project)
+    ecosystems = None
+    asks = (setup or project.settings.setup) == "prompt" and call.interactive
+    if asks and worktrees and configured_gate(project, gate):
+        ecosystems = [it.label for it in choose_for(call, worktrees[0].path, "prompt")]
     outcomes = merge_worktrees(
         project,
         worktrees,
@@ -69,6 +74,7 @@ def merge(
         into=into,
         gate=gate,
         setup=setup,
+        ecosystems=ecosystems,
         commit=commit,
         keep=keep,
         pull_request=pr,

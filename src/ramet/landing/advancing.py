@@ -42,13 +42,20 @@ def _try_to_move(project: Project, target: Target, old: str, new: str, why: str)
         return swap()
     checkout = target.checkout()
     record = Advance.begin(project, target.ref, old, new, checkout)
+    # A fast-forward takes no expected value: it would undo a reset, or move another branch.
+    if checkout and not record.is_at_start():
+        record.forget()
+        raise TargetMoved(f"{target.label} moved.")
     try:
-        # A fast-forward takes no expected value: it would undo a reset, or move another branch.
-        if checkout and not record.is_at_start():
-            raise TargetMoved(f"{target.label} moved.")
         done = record.fast_forward(why) if checkout else swap()
-        if done.exit_code < 0:
-            record.drop_dead_locks()
-    finally:
+    except BaseException:
+        record.settle()
+        raise
+    if done.exit_code < 0:
+        record.drop_dead_locks()
+    # After a refusal git has written nothing, so a changed file is one that the user is saving.
+    if done.ok or "would be overwritten" in done.stderr or "index.lock" in done.stderr:
+        record.forget()
+    else:
         record.settle()
     return done

@@ -44,18 +44,19 @@ class Builder:
         if earlier == candidate.commit:
             return self._already_landed(candidate, tip)
         merged = self._merge(tip, entry, earlier)
-        if not merged.clean:
-            return self._conflict(candidate, merged)
-        if merged.tree == tip.tree and self._repo.is_ancestor(source.commit, tip.commit):
+        unchanged = merged.clean and merged.tree == tip.tree
+        if unchanged and self._repo.is_ancestor(source.commit, tip.commit):
             return self._already_landed(candidate, tip)
-        if self._strategy == "merge":
-            return self._merge_commit(tip, entry, merged.tree)
-        if merged.tree == tip.tree:
+        if unchanged and self._strategy != "merge":
             return self._adds_nothing(candidate)
         fresh = [candidate.commit, f"^{tip.commit}", *([f"^{earlier}"] if earlier else [])]
-        commits = read_commits(self._repo.git, *fresh)
         if self._strategy == "rebase" and not entry.resolved:
-            return self._rebase(tip, candidate, commits, merged.tree)
+            return self._rebase(tip, candidate, read_commits(self._repo.git, *fresh), merged)
+        if not merged.clean:
+            return self._conflict(candidate, merged)
+        if self._strategy == "merge":
+            return self._merge_commit(tip, entry, merged.tree)
+        commits = read_commits(self._repo.git, *fresh)
         # The author of the first commit stays the author; the date is today's.
         first = next((commit.authorship for commit in commits if not commit.is_merge), {})
         author = {key: value for key, value in first.items() if key != "GIT_AUTHOR_DATE"}
@@ -89,31 +90,34 @@ class Builder:
         return never_forward or "--no-ff" in config.get(f"branch.{branch}.mergeoptions", "").split()
 
     def _rebase(
-        self, tip: Tip, candidate: Candidate, commits: list[Commit], whole: str
+        self, start: Tip, candidate: Candidate, commits: list[Commit], whole: TreeMerge
     ) -> Tip | Outcome:
-        """Replay each commit. `whole` is the tree that a plain merge gives."""
-        linear = not any(commit.is_merge for commit in commits)
-        if linear and commits[0].parents == [tip.commit]:
-            return Tip(candidate.commit, whole)
+        """Replay each commit. `whole` is what a plain merge gives."""
+        linear = all(len(commit.parents) == 1 for commit in commits)
+        if linear and commits[0].parents == [start.commit]:
+            return Tip(candidate.commit, whole.tree)
+        if not linear and not whole.clean:
+            return self._conflict(candidate, whole)
         # Commits that were cherry-picked into the target are left out, as git's rebase has it.
         unpicked = self._repo.git.run(
-            "rev-list", "--cherry-pick", "--right-only", "--no-merges",
-            f"{tip.commit}...{candidate.commit}", "--",
+            "rev-list", "--cherry-pick", "--right-only", "--min-parents=1", "--max-parents=1",
+            f"{start.commit}...{candidate.commit}", "--",
         ).lines  # fmt: skip
-        for commit in commits:
-            if commit.id not in unpicked or not commit.parents:
-                continue
+        tip = start
+        for commit in (commit for commit in commits if commit.id in unpicked):
             picked = self._repo.merge_trees(self._stand_in(tip, commit.parents), commit.id)
+            if not picked.clean and not whole.clean:
+                return self._conflict(candidate, whole)
             if not picked.clean:
                 hint = "Its commits conflict one by one but not as a whole: land it with --squash."
                 return self._conflict(candidate, picked)._replace(hint=hint)
             if picked.tree != tip.tree:
                 tip = self._commit(tip, picked.tree, commit.message, commit.authorship)
-        if tip.tree == whole:
-            return tip
         # A replay drops what was edited in merge commits.
-        source = candidate.branch or candidate.name
-        return self._commit(tip, whole, f"Keep the changes made in the merges of {source}\n", {})
+        if not linear and tip.tree != whole.tree:
+            message = f"Keep the changes made in the merges of {candidate.branch or candidate.name}"
+            return self._commit(tip, whole.tree, f"{message}\n", {})
+        return self._adds_nothing(candidate) if tip == start else tip
 
     def _stand_in(self, tip: Tip, parents: list[str]) -> str:
         """The tip's tree under other parents: git 2.38 has no other way to set a merge base."""

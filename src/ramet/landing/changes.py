@@ -1,8 +1,6 @@
 """Which paths differ between two commits."""
 
-import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ramet.git.runner import Git
@@ -33,14 +31,3 @@ def parse_changes(fields: Sequence[str]) -> list[Change]:
 
 def changes_between(git: Git, old: str, new: str) -> list[Change]:
     return parse_changes(git.run("diff-tree", *RAW, old, new, "--").fields)
-
-
-def parents_of(path: str) -> Iterator[str]:
-    """The directories above a path, innermost first."""
-    while path := path.rpartition("/")[0]:
-        yield path
-
-
-def is_directory(path: Path) -> bool:
-    """A real one, and not a link to one."""
-    return os.path.isdir(path) and not os.path.islink(path)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ramet.errors import GitError, WorktreeDirty
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
-from ramet.landing.changes import LINK, RAW, parse_changes
+from ramet.landing.changes import LINK, RAW, SUBMODULE, parse_changes
 from ramet.text import some
 
 _OUTPUT_SHOWN = 4000
@@ -41,15 +41,24 @@ def commit_all(git: Git, message: str, *, env: Mapping[str, str] | None = None) 
 
 
 def stage_all(git: Git) -> bool:
-    """Stage all work, and say whether there is any."""
+    """Stage all work, and say whether there is any.
+
+    Pointers that lead nowhere once the worktree is gone stay out: a link to shared dependencies,
+    and a nested repository that is no submodule.
+    """
     _unhide_edits(git)
     git.run("add", "--all", "--sparse", finish=True)
     staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
     added = [change for change in staged if change.status == "A"]
-    links = [it.path for it in added if it.mode == LINK and _stands_for_ignored(git, it.path)]
-    if links:
-        git.run("update-index", "-z", "--force-remove", "--stdin", stdin=nul_joined(links))
-    return len(staged) > len(links)
+    pointers = [
+        change.path
+        for change in added
+        if (change.mode == LINK and _stands_for_ignored(git, change.path))
+        or (change.mode == SUBMODULE and change.path not in _declared_submodules(git))
+    ]
+    if pointers:
+        git.run("update-index", "-z", "--force-remove", "--stdin", stdin=nul_joined(pointers))
+    return len(staged) > len(pointers)
 
 
 def unmerged_paths(git: Git) -> list[str]:
@@ -66,6 +75,11 @@ def _unhide_edits(git: Git) -> None:
     for option, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
         if paths:
             git.run("update-index", "-z", option, "--stdin", stdin=nul_joined(paths))
+
+
+def _declared_submodules(git: Git) -> list[str]:
+    found = git.run("config", "-z", "--file=.gitmodules", "--get-regexp", r"\.path$", ok=ANY_EXIT)
+    return [entry.partition("\n")[2] for entry in found.fields]
 
 
 def _stands_for_ignored(git: Git, link: str) -> bool:

@@ -6,19 +6,17 @@ worktrees come from one git call each, so the cost is close to that of looking f
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from typing import Any, NamedTuple
 
 from ramet.errors import RametError
 from ramet.landing.rewrites import rewritten_part
 from ramet.landing.simulation import Footprint, History, footprints, simulate
+from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.status import working_commit
-
-_THREADS = 4
 
 
 class Collision(NamedTuple):
@@ -59,7 +57,7 @@ class _Work(NamedTuple):
 
 
 def forecast(project: Project) -> Forecast:
-    worktrees = [it for it in list_worktrees(project) if not it.prunable and not it.no_checkout]
+    worktrees = [it for it in list_worktrees(project) if not it.prunable]
     looked_at = _look(project, worktrees)
     works, with_target = _meet_targets(project, _with_history(project, looked_at))
     between = _meet_each_other(project, works, with_target)
@@ -75,14 +73,13 @@ def _look(project: Project, worktrees: list[Worktree]) -> list[_Work]:
         name = worktree.name if namesakes[worktree.name] == 1 else worktree.id
         try:
             commit = working_commit(project, worktree)
-        except RametError as error:
-            project.notify(f"Leaving out {name}: {error.message}")
+        except (RametError, OSError) as error:
+            project.notify(f"Leaving out {name}: {error}")
             return None
         tip = tips.get(f"refs/heads/{worktree.target}") if worktree.target else None
         return _Work(name, commit, worktree.target if tip else None, tip or worktree.base_sha)
 
-    with ThreadPoolExecutor(_THREADS) as pool:
-        return [work for work in pool.map(look, worktrees) if work]
+    return [work for work in map_in_parallel(look, worktrees) if work]
 
 
 def _with_history(project: Project, works: list[_Work]) -> list[_Work]:

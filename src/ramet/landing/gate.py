@@ -11,14 +11,17 @@ from ramet import telemetry
 from ramet.agents.sandbox import sandboxed
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput
+from ramet.git.runner import Git
 from ramet.landing.model import Cancelled, Outcome
 from ramet.landing.scratch import new_log, worker_environment
 from ramet.process.command import run_command
 from ramet.project import Project
+from ramet.setup.choosing import chosen_again
 from ramet.setup.detection import detect
 from ramet.setup.installation import activated, choose, install
 from ramet.text import format_duration, some
 from ramet.worktrees.environment import stop_processes
+from ramet.worktrees.model import Worktree
 from ramet.worktrees.workers import Worker
 
 LOG_LIMIT = 8 << 20
@@ -61,8 +64,8 @@ def configured_gate(project: Project, given: str | None = None) -> str | None:
 class Gate:
     """Keeps its worktree, with all that was installed and built in it, until it is closed.
 
-    `ecosystems` names those to install; without it, `setup` or the config chooses, and since nobody
-    can be asked, all are installed unless one of them says otherwise.
+    `ecosystems` are the labels of those to install. Without them `setup` chooses, or else the
+    config; where that would mean asking, all are installed.
     """
 
     def __init__(
@@ -120,6 +123,7 @@ class Gate:
             )
         worker = self._worker
         self.runs += 1
+        _fill_out(worker.worktree)
         env = worker_environment(worker, self._env)
         try:
             reason, output = self._prepare(worker, env) or self._execute(worker, env, commit)
@@ -137,17 +141,13 @@ class Gate:
         """Install what this commit needs; on failure, give the reason and the output."""
         tree = worker.worktree.path
         if self._ecosystems is not None:
-            chosen = [it for it in detect(tree) if it.name in self._ecosystems]
+            chosen = chosen_again(tree, self._ecosystems)
         else:
             chosen = choose(detect(tree), self._setup if self._setup in ("auto", "none") else "all")
-        if not chosen:
-            return None
         result = install(self._project, tree, chosen, env, self._cancel)
-        if not result.ok:
-            return "its dependencies did not install", "\n".join(result.messages) + "\n"
-        # An installer may have rewritten a lock file.
-        worker.worktree.git.run("reset", "--quiet", "--hard")
-        return None
+        if result.ok:
+            return None
+        return "its dependencies did not install", "\n".join(result.messages) + "\n"
 
     def _execute(self, worker: Worker, env: dict[str, str], commit: str) -> tuple[str | None, str]:
         project, worktree = self._project, worker.worktree
@@ -157,6 +157,7 @@ class Gate:
         argv = ["sh", "-c", f"exec 2>&1\n{self.command}"]
         env = {**activated(worktree.path, env), "PWD": str(worktree.path)}
         timeout = project.settings.gate_timeout or None
+        unsettled = _restore(worktree.git, commit)
         with ExitStack() as stack:
             if self._sandbox:
                 argv, env = stack.enter_context(
@@ -176,9 +177,30 @@ class Gate:
             return f"it was stopped by signal {-done.exit_code}", output
         if done.exit_code:
             return f"it exited with {done.exit_code}", output
-        changed = worktree.git.run(
-            "diff", "-z", "--name-only", "--no-renames", "--ignore-submodules=dirty", commit, "--"
-        ).fields
-        if changed:
+        if changed := sorted(_edited(worktree.git, commit) - unsettled):
             return f"it changed {some(changed)}, so what passed is not what would land", output
         return None, output
+
+
+def _fill_out(worktree: Worktree) -> None:
+    """A worktree inherits the user's sparse patterns, but all of the commit would land."""
+    if (patterns := worktree.git_dir / "info/sparse-checkout").exists():
+        patterns.write_text("/*\n")
+        worktree.git.run("read-tree", "-m", "-u", "HEAD")
+
+
+def _restore(git: Git, commit: str) -> set[str]:
+    """Undo what an installer or a hook did to tracked files.
+
+    Returns those that git calls edited even so, as it does when line ends defy `.gitattributes`.
+    """
+    if not _edited(git, commit):
+        return set()
+    git.run("reset", "--quiet", "--hard", commit)
+    return _edited(git, commit)
+
+
+def _edited(git: Git, commit: str) -> set[str]:
+    options = ("-z", "--name-only", "--no-renames", "--ignore-submodules=all")
+    config = {"diff.autoRefreshIndex": "true"}
+    return set(git.run("diff", *options, commit, "--", config=config).fields)

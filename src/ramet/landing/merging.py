@@ -16,7 +16,7 @@ from ramet.landing.gate import Gate, configured_gate
 from ramet.landing.model import Candidate, Outcome, Strategy
 from ramet.landing.pull_requests import propose
 from ramet.landing.queue import land
-from ramet.landing.readiness import head_to_land, require_committed, target_of
+from ramet.landing.readiness import has_work_to_commit, head_to_land, require_committed, target_of
 from ramet.landing.recovery import recover_landings
 from ramet.landing.resolving import Resolver
 from ramet.landing.target import Target
@@ -27,7 +27,7 @@ from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.inventory import uncommitted
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import in_use, lease
+from ramet.worktrees.registry import in_use, lease, refreshed
 from ramet.worktrees.removal import remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 
@@ -46,6 +46,7 @@ def merge_worktrees(
     into: str | None = None,
     gate: str | Gate | None = None,
     setup: SetupMode | None = None,
+    ecosystems: Sequence[str] | None = None,
     commit: bool = False,
     keep: bool = False,
     pull_request: bool = False,
@@ -66,19 +67,22 @@ def merge_worktrees(
             "Choose how it lands when you accept it.",
         )
     project.settings.require_trust("pre_merge")
+    message = (message or "").strip() or None
     recover_landings(project)
     unique = {worktree.uid: worktree for worktree in worktrees}
     outcomes: dict[str, Outcome] = {}
     with ExitStack() as stack:
         if not isinstance(gate, Gate) and (command := configured_gate(project, gate)) is not None:
-            gate = stack.enter_context(Gate(project, command, setup=setup, cancel=cancel))
+            gate = Gate(project, command, setup=setup, ecosystems=ecosystems, cancel=cancel)
+            stack.enter_context(gate)
         judge = gate if isinstance(gate, Gate) else None
 
         ready = []
         for worktree in unique.values():
             try:
                 stack.enter_context(lease(project, worktree))
-                ready.append((worktree, _check(project, worktree, into, commit)))
+                current = refreshed(project, worktree)
+                ready.append((current, _check(project, current, into, commit)))
             except RametError as error:
                 if not skip_unready:
                     raise
@@ -115,7 +119,7 @@ def _check(project: Project, worktree: Worktree, into: str | None, commit: bool)
     target = target_of(project, worktree, into)
     head = head_to_land(project, worktree, target)
     if not commit:
-        require_committed(project, worktree, head)
+        require_committed(worktree, head)
     return target
 
 
@@ -125,9 +129,10 @@ def _prepare(
     """Commit, run the hook, and pin the commit that is to land."""
 
     def commit_work() -> None:
-        if commit:
+        if commit and has_work_to_commit(project, worktree):
             text = message or f"Commit the work of {worktree.name}"
-            commit_all(worktree.git, text, env=worktree_environment(project, worktree))
+            env = {**project.repo.identity_fallback, **worktree_environment(project, worktree)}
+            commit_all(worktree.git, text, env=env)
 
     try:
         if commit:
@@ -144,11 +149,15 @@ def _prepare(
             commit_work()
         head = head_to_land(project, worktree, target)
         if project.settings.pre_merge and not commit:
-            require_committed(project, worktree, head)
+            require_committed(worktree, head)
         keep_submodule_commits(project, worktree)
     except RametError as error:
         return Outcome.of_error(worktree.name, error)
     branch = project.repo.current_branch(worktree.git)
+    if worktree.own_branch and branch != worktree.own_branch:
+        project.notify(
+            f"{worktree.name} has left {worktree.own_branch}; landing {branch or head[:10]}."
+        )
     return Candidate(worktree.name, head, branch, worktree.base_sha, message)
 
 
@@ -181,8 +190,6 @@ def _reason_to_keep(project: Project, job: _Job) -> str | None:
         return "It has gained commits meanwhile, which have not landed."
     if (worktree.git_dir / "locked").exists():
         return "It is locked."
-    if worktree.kind == "foreign":
-        return "Ramet did not make it."
     if in_use(project, worktree):
         return "A program, such as your shell, is still in it."
     return None

@@ -11,12 +11,11 @@ from ramet.landing.changes import (
     SUBMODULE,
     Change,
     changes_between,
-    is_directory,
-    parents_of,
 )
 from ramet.landing.model import Outcome
 from ramet.project import Project
 from ramet.text import some
+from ramet.worktrees.files import is_real_directory, parents
 
 
 class Obstacles:
@@ -61,7 +60,7 @@ class Obstacles:
         home = self._checkout or self._project.repo.main_checkout
         if not home or change.status != "A" or change.mode != LINK:
             return False
-        return is_directory(home / change.path) and not Git.at_root(home).text(
+        return is_real_directory(home / change.path) and not Git.at_root(home).text(
             "ls-files", "--", change.path
         )
 
@@ -70,16 +69,16 @@ class Obstacles:
             return []
         # Folded, since a rename that changes only case finds its old file on macOS.
         leaving = {change.path.casefold() for change in changes if change.status == "D"}
-        leaving |= {parent for path in leaving for parent in parents_of(path)}
+        leaving |= {parent for path in leaving for parent in parents(path)}
         found = {change.path for change in changes} & self._edited
         for change in changes:
             if change.status != "A":
                 continue
-            for path in (change.path, *parents_of(change.path)):
+            for path in (change.path, *parents(change.path)):
                 if path.casefold() in leaving or not os.path.lexists(top / path):
                     continue
                 mode = change.mode if path == change.path else DIRECTORY
-                if not is_directory(top / path) or (
+                if not is_real_directory(top / path) or (
                     mode not in (DIRECTORY, SUBMODULE) and any((top / path).iterdir())
                 ):
                     found.add(path)

@@ -21,7 +21,6 @@ from ramet.landing.model import Cancelled, Candidate, Outcome, Strategy
 from ramet.landing.obstacles import Obstacles
 from ramet.landing.recovery import queue_lock, recover_target
 from ramet.landing.resolving import Resolver
-from ramet.landing.rewrites import record_rewrite
 from ramet.landing.target import Target, TargetMoved
 from ramet.project import Project
 from ramet.text import some
@@ -54,7 +53,7 @@ def land(
         raise InvalidInput(f"{strategy!r} is not a strategy.", "Use merge, squash or rebase.")
     if not candidates:
         return []
-    target = Target(project, target_ref)
+    target, message = Target(project, target_ref), (message or "").strip() or None
     resolver = (resolver or Resolver(project)) if on_conflict == "agent" else None
     queue = _Queue(project, target, strategy, gate, resolver, cancel or threading.Event())
     attributes = {"landing.target": target.ref, "landing.candidates": len(candidates)}
@@ -189,10 +188,7 @@ class _Queue:
         fresh = [step for step in steps if step.outcome is None]
         if fresh:
             for step in fresh if self._strategy != "merge" else ():
-                source, result = step.entry.candidate.commit, step.result.commit
-                record_rewrite(project, target.ref, source, result)
-                if target.branch:
-                    record_landing(project, source, target.branch, result)
+                record_landing(project, step.entry.candidate.commit, target.ref, step.result.commit)
             names = some([step.entry.candidate.name for step in fresh])
             advance(project, target, start.commit, fresh[-1].result.commit, f"land {names}")
         elif self._gate:

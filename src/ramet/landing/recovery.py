@@ -12,12 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ramet.errors import RametError
 from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
-from ramet.landing.changes import LINK, SUBMODULE, Change, changes_between, is_directory, parents_of
+from ramet.landing.changes import LINK, SUBMODULE, Change, changes_between
 from ramet.process.environment import PROCESS_TAG, with_git_config
 from ramet.process.tracking import occupants, wait_for_tagged
 from ramet.project import Project
 from ramet.store.locks import FileLock
+from ramet.worktrees.files import is_real_directory, lstat, remove_empty_parents
 
 # File times come from a coarser clock than ours.
 _CLOCK_SLACK_SECONDS = 2.0
@@ -43,8 +45,12 @@ def recover_target(project: Project, target_ref: str) -> None:
         if row["process"] != PROCESS_TAG:
             wait_for_tagged(row["process"])
         record = Advance(project, target_ref, row["started_at"], **json.loads(row["plan"]))
-        record.drop_dead_locks()
-        record.settle()
+        try:
+            record.drop_dead_locks()
+            record.settle()
+        except (RametError, OSError) as error:
+            record.warn(str(error))
+            record.forget()  # Or it would block this branch for ever.
 
 
 class Advance(NamedTuple):
@@ -101,7 +107,16 @@ class Advance(NamedTuple):
                 self._take_back(changes_between(self._git, self.old, self.new))
             elif not self.fast_forward("ramet: finish a landing").ok:
                 self._take_back_index()
+        self.forget()
+
+    def forget(self) -> None:
         self.project.store.execute("DELETE FROM advances WHERE target = ?", (self.ref,))
+
+    def warn(self, cause: str) -> None:
+        self.project.notify(
+            f"A landing stopped halfway in {self.checkout}, and could not be taken back: {cause}\n"
+            f"Check `git status` there. The landing's commit is {self.new}."
+        )
 
     def drop_dead_locks(self) -> None:
         """Remove the lock files of a git that was killed, unless a live git could own them."""
@@ -136,11 +151,12 @@ class Advance(NamedTuple):
             if change.status == "A" and _stamp(top / change.path):
                 (top / change.path).unlink()
         for change in changes:
-            for parent in parents_of(change.path) if change.status == "A" else ():
-                with suppress(OSError):
-                    (top / parent).rmdir()
+            if change.status == "A":
+                remove_empty_parents(top, change.path)
         # A directory with files in it has since been filled by somebody else.
-        paths = [it.path for it in written if it.status != "A" and not is_directory(top / it.path)]
+        paths = [
+            it.path for it in written if it.status != "A" and not is_real_directory(top / it.path)
+        ]
         self._report(
             self._git.run(
                 "checkout-index", "--force", "--index", "-z", "--stdin",
@@ -155,10 +171,7 @@ class Advance(NamedTuple):
 
     def _report(self, undone: GitResult) -> None:
         if not undone.ok:
-            self.project.notify(
-                f"A landing stopped halfway in {self.checkout}, and git could not take it back: "
-                f"{undone.stderr}\nCheck `git status` there. The landing's commit is {self.new}."
-            )
+            self.warn(undone.stderr)
 
     def _git_wrote(self, change: Change) -> bool:
         """Whether the file is gone, or holds all or the start of what git was to write."""
@@ -180,11 +193,10 @@ class Advance(NamedTuple):
 
 def _stamp(path: Path) -> list[int] | None:
     """None unless a file or a link is there."""
-    try:
-        status = path.lstat()
-    except OSError:
+    status = lstat(path)
+    if not status or is_real_directory(path):
         return None
-    return None if is_directory(path) else [status.st_ino, status.st_size, status.st_ctime_ns]
+    return [status.st_ino, status.st_size, status.st_ctime_ns]
 
 
 def _git_runs_in(place: Path) -> bool:

@@ -34,9 +34,9 @@ landed, and MERGE_HEAD holds the work of "{name}". These files conflict:
 
 {files}
 
-Resolve each conflict so that what both sides meant to do is kept; `git log --merge -p` shows their \
-commits. Leave no conflict markers, change nothing else, and run `git add` (or `git rm`) on each \
-file that you have resolved. Do not commit, and do not abort the merge.
+Resolve each conflict so that what both sides meant to do is kept; `git log --merge -p` shows \
+their commits. Leave no conflict markers, change nothing else, and run `git add` or `git rm` on \
+each file that you have resolved. Do not commit, and do not abort the merge.
 """
 
 
@@ -66,7 +66,7 @@ class Resolver:
         with Worker(
             project, "resolve", tip.commit, run=self.run, detach=True, disposable=True
         ) as worker:
-            git = worker.worktree.git
+            git = worker.worktree.git.with_env(**project.repo.identity_fallback)
             conflicts = _start_merge(git, candidate)
             before = {path: _content(git.cwd / path) for path in conflicts}
             log = None

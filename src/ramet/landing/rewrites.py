@@ -1,23 +1,20 @@
-"""Remembers squashed and rebased work, so that it never lands twice."""
+"""Finds work that was squashed or rebased earlier, so that it never lands twice."""
 
 from ramet.project import Project
 
 
-def record_rewrite(project: Project, target_ref: str, source: str, result: str) -> None:
-    project.store.execute(
-        "INSERT OR IGNORE INTO rewrites VALUES (?, ?, ?)", (target_ref, source, result)
-    )
-
-
 def rewritten_part(project: Project, target_ref: str, tip: str, commit: str) -> str | None:
     """The newest ancestor of `commit`, or the commit itself, of which `tip` holds a rewrite."""
-    results: dict[str, list[str]] = {}
-    for source, result in project.store.query(
-        "SELECT source, result FROM rewrites WHERE target = ?", (target_ref,)
-    ):
-        results.setdefault(source, []).append(result)
-    if not results:
+    # A rewrite travels from branch to branch. A private ref has only its own, and usually none.
+    rows = project.store.query(
+        "SELECT tip, result FROM landed_tips WHERE ? OR target = ?",
+        (target_ref.startswith("refs/heads/"), target_ref),
+    )
+    if not rows:
         return None
+    results: dict[str, list[str]] = {}
+    for source, result in rows:
+        results.setdefault(source, []).append(result)
     git = project.repo.git
     for source in git.run("rev-list", "--topo-order", commit, f"^{tip}", "--").lines:
         for result in results.get(source, ()):

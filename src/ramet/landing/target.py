@@ -1,6 +1,5 @@
 """The ref that work lands on, and whether it is free to move."""
 
-import os
 from pathlib import Path
 
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
@@ -8,6 +7,8 @@ from ramet.git.runner import ANY_EXIT, Git
 from ramet.landing.building import Tip
 from ramet.project import Project
 from ramet.text import some
+from ramet.worktrees.admin import tree_of
+from ramet.worktrees.files import read
 from ramet.worktrees.registry import checkouts
 
 _UNFINISHED = {
@@ -59,8 +60,7 @@ class Target:
             )
         if not places:
             return None
-        # Git lists a checkout made with --separate-git-dir under its git directory.
-        place = self._project.repo.root if places[0] == self._project.repo.common_dir else places[0]
+        place = places[0]
         if not (place / ".git").exists():
             raise WorktreeConflict(
                 f"{self.branch} is checked out in {place}, which is missing.",
@@ -86,8 +86,7 @@ class Target:
         for git_dir in (common_dir, *common_dir.glob("worktrees/*")):
             for file, name, action, way_out in claims:
                 if name in _lines(git_dir / file):
-                    link = _lines(git_dir / "gitdir")
-                    place = Path(link[0]).parent if link else self._project.repo.root
+                    place = tree_of(git_dir) or self._project.repo.root
                     raise WorktreeConflict(
                         f"{self.branch} is being {action} in {place}.",
                         f"Finish that (`{way_out}`), then land again.",
@@ -99,7 +98,4 @@ class TargetMoved(RametError):
 
 
 def _lines(file: Path) -> list[str]:
-    try:
-        return os.fsdecode(file.read_bytes()).splitlines()
-    except OSError:
-        return []
+    return (read(file) or "").splitlines()
