@@ -95,7 +95,8 @@ def _explain(failed: "list[Outcome]") -> None:
     from ramet.landing.scratch import log_tail
 
     for outcome, following in zip(failed, [*failed[1:], None], strict=False):
-        say(outcome.message)
+        named = outcome.message.startswith((f"{outcome.name} ", f"{outcome.name}:"))
+        say(outcome.message if named else f"{outcome.name}: {outcome.message}")
         if following and (following.log, following.hint) == (outcome.log, outcome.hint):
             continue
         if outcome.log:

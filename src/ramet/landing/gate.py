@@ -105,10 +105,11 @@ class Gate:
             if worker:
                 worker.close()
 
-    def check(self, commit: str) -> Verdict:
-        """Judge a commit. No commit is judged twice."""
+    def check(self, commit: str, subject: str | None = None) -> Verdict:
+        """Judge a commit, which `subject` describes to the user. No commit is judged twice."""
         with self._mutex:
             if commit not in self._verdicts:
+                self._project.notify(f"Running the gate on {subject or commit[:10]}.")
                 with telemetry.span("gate", {"gate.commit": commit}) as attributes:
                     self._verdicts[commit] = self._judge(commit)
                     attributes["gate.passed"] = self._verdicts[commit].passed
@@ -151,8 +152,6 @@ class Gate:
 
     def _execute(self, worker: Worker, env: dict[str, str], commit: str) -> tuple[str | None, str]:
         project, worktree = self._project, worker.worktree
-        shown = (self._mask or str)(self.command.strip().partition("\n")[0])
-        project.notify(f"Running the gate on {commit[:10]}: {shown}")
         # One stream, so that the log reads as a terminal would show it.
         argv = ["sh", "-c", f"exec 2>&1\n{self.command}"]
         env = {**activated(worktree.path, env), "PWD": str(worktree.path)}

@@ -96,9 +96,9 @@ def _refusal(
     merged = Builder(project, target.ref, target.label, "merge").build(tip, entry)
     if isinstance(merged, Outcome):
         return merged._replace(status="empty", commit=None) if merged.ok else merged
-    if (verdict := gate.check(merged.commit)).passed:
+    if (verdict := gate.check(merged.commit, f"{target.label} with {candidate.name}")).passed:
         return None
-    if not (baseline := gate.check(tip.commit)).passed:
+    if not (baseline := gate.check(tip.commit, f"{target.label} alone")).passed:
         return baseline.blocking(candidate.name, target.label)
     return verdict.rejecting(candidate.name, target.label)
 

@@ -140,7 +140,7 @@ class _Queue:
         start = self._target.tip()
         steps = self._stack(start)
         fresh = [index for index, step in enumerate(steps) if step.outcome is None]
-        passing = self._passing(start, [steps[index].result for index in fresh])
+        passing = self._passing(start, [steps[index] for index in fresh])
         if passing is None:
             return self._report_red_target(start, steps)
         if passing == len(fresh):
@@ -166,20 +166,24 @@ class _Queue:
             steps.append(_Step(entry, top, None if isinstance(built, Tip) else built))
         return steps
 
-    def _passing(self, start: Tip, stack: list[Tip]) -> int | None:
-        """How many commits lie below the first that fails. None if the target itself fails."""
-        gate = self._gate
-        if not gate or not stack or gate.check(stack[-1].commit).passed:
-            return len(stack)
-        if not gate.check(start.commit).passed:
-            return None
+    def _passing(self, start: Tip, stack: list[_Step]) -> int | None:
+        """How many steps lie below the first that fails. None if the target itself fails."""
+
+        def passes(height: int) -> bool:
+            assert self._gate
+            names = some([step.entry.candidate.name for step in stack[:height]])
+            subject = f"{self._target.label} " + (f"with {names}" if height else "alone")
+            top = stack[height - 1].result if height else start
+            return self._gate.check(top.commit, subject).passed
+
         good, bad = 0, len(stack)
+        if not self._gate or not stack or passes(bad):
+            return len(stack)
+        if not passes(good):
+            return None
         while bad - good > 1:
             middle = (good + bad) // 2
-            if gate.check(stack[middle - 1].commit).passed:
-                good = middle
-            else:
-                bad = middle
+            good, bad = (middle, bad) if passes(middle) else (good, middle)
         return good
 
     def _publish(self, start: Tip, steps: list[_Step]) -> None:
