@@ -79,6 +79,8 @@ def test_only_ramets_own_unlocked_trees_are_removed(repo, call, tmp_path):
         assert path.is_dir()
 
 
-@pytest.mark.parametrize("event", ["", "[]", '{"name": 7}', "[" * 100_000], ids=range(4))
+@pytest.mark.parametrize(
+    "event", ["[]", '{"name": 7}', r'{"name": "a", "cwd": "\ud800"}', "[" * 100_000], ids=range(4)
+)
 def test_bad_events_are_refused(repo, event):
     assert "event" in repo.ramet("hook", "worktree-create", stdin=event, code=2).stderr

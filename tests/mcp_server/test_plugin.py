@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,32 @@ def test_the_worktree_flag_uses_ramet(repo, claude):
     claude(*options, prompt="go", turns=[{"shell": f"{collect}; echo draft >draft.txt"}, leave])
     assert not Path(record["path"]).exists() and repo.branches == ["main"]
     assert Checkout(repo.ramet("restore", "fix").stdout.strip()).read("draft.txt") == "draft\n"
+
+
+def settings_in_the_manual(agent):
+    manual = (SOURCE_ROOT / "docs/mcp.md").read_text()
+    return re.search(rf"\*\*{agent}\*\*.*?```\w+\n(.*?)```", manual, re.S)[1]
+
+
+def test_the_manuals_settings_give_codex_the_tools(repo, tmp_path):
+    table = tomllib.loads(settings_in_the_manual("Codex"))["mcp_servers"]["worktree"]
+    # On a busy machine, the first turn has to wait for the server.
+    table |= {"required": True, "startup_timeout_sec": 120}
+    options = [f"-cmcp_servers.worktree.{key}={json.dumps(it)}" for key, it in table.items()]
+    argv = [agent_program("codex"), "exec", *options, "-"]
+    done = run_offline(argv, cwd=repo.path, scratch=tmp_path, stdin="go")
+    offered = json.dumps(done.requests[0]["tools"])
+    assert all(tool.__name__ in offered for tool in TOOLS)
+
+
+def test_the_manuals_settings_let_gemini_create_a_worktree(repo, tmp_path):
+    repo.write({".gemini/settings.json": settings_in_the_manual("Gemini CLI")})
+    turn = {"tool": "mcp_worktree_worktree_start", "input": {"feature_name": "a"}}
+    done = run_offline(
+        [agent_program("gemini"), "-p", "go", "--approval-mode", "yolo"],
+        cwd=repo.path,
+        scratch=tmp_path,
+        script=[{"turns": [turn]}],
+        env={"GEMINI_CLI_TRUST_WORKSPACE": "true"},
+    )
+    assert [record["name"] for record in repo.ramet_json("ls")] == ["a"], done.stderr

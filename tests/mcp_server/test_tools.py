@@ -294,3 +294,10 @@ def test_deleting_branches(repo, tree, call, tmp_path, monkeypatch):
     assert repo.branches == ["main", "wt/a/work"]
     assert origin.branches == ["advanced", "main", "unmerged", "wt/a/work"]
     assert Checkout(call("restore", name="unmerged")["worktree_path"]).head == tip
+
+
+def test_the_post_create_hook_runs_after_the_install(repo, call, installers, tmp_path, monkeypatch):
+    repo.commit(GO_AND_RUST)
+    monkeypatch.setenv("RAMET_POST_CREATE", f"cp {tmp_path}/installs seen")
+    started = call("start", feature_name="a", auto_run_setup="auto")
+    assert Checkout(started["worktree_path"]).read("seen") == "go\n"

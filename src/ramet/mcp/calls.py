@@ -119,7 +119,7 @@ def as_handler(
     signature = inspect.signature(tool)
     first, *rest = signature.parameters.values()
     parameters = [first.replace(name="context", annotation=Context), *rest]
-    returns = Annotated[CallToolResult, signature.return_annotation]  # type: ignore[name-defined]
+    returns = Annotated[CallToolResult, signature.return_annotation]
     vars(handler)["__signature__"] = inspect.Signature(parameters, return_annotation=returns)
     handler.__annotations__ = {it.name: it.annotation for it in parameters} | {"return": returns}
     handler.__name__, handler.__doc__ = tool.__name__, inspect.getdoc(tool)

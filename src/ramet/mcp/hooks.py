@@ -2,18 +2,17 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import IO, Any
 
 from ramet.errors import InvalidInput
-from ramet.mcp.preparing import set_up, start_worktree
+from ramet.mcp.preparing import start_worktree
 from ramet.project import Notify, Project
-from ramet.setup.choosing import choose
-from ramet.setup.detection import detect
 from ramet.text import decode, some
 from ramet.worktrees.collection import remove_and_prune
 from ramet.worktrees.recovery import open_project
-from ramet.worktrees.registry import find_worktree, list_worktrees, shell_word
+from ramet.worktrees.registry import find_worktree, list_worktrees, set_owner, shell_word
 
 _LARGEST_EVENT = 1 << 20
 _HINT = "Claude Code calls this command, with its event as a JSON object on standard input."
@@ -37,18 +36,17 @@ def create(event: Event, start: Path, owner_pid: int, notify: Notify) -> Path:
     project = open_project(_text(event, "cwd") if "cwd" in event else start, notify)
     for worktree in list_worktrees(project):
         if worktree.name == name and worktree.kind != "run" and not worktree.prunable:
-            # Its first owner may have ended, but gc keeps a tree in which the agent sits.
+            if worktree.kind == "agent":
+                set_owner(project, worktree, owner_pid)
             return worktree.path
 
-    worktree, mode = start_worktree(project, name, kind="agent", owner_pid=owner_pid)
-    found = [] if mode == "none" else detect(worktree.path)
-    if chosen := choose(found, mode):
-        # A failed install is reported, and the agent still gets its worktree.
-        set_up(project, worktree, chosen, notify)
-    elif found:
-        labels = some([ecosystem.label for ecosystem in found])
-        notify(f"Not installed: {labels}. To install: ramet setup {shell_word(name)}")
-    return worktree.path
+    # A failed install is reported, and the agent still gets its worktree.
+    prepared = start_worktree(project, name, notify, kind="agent", owner_pid=owner_pid)
+    if prepared.waiting:
+        notify(
+            f"Not installed: {some(prepared.waiting)}. To install: ramet setup {shell_word(name)}"
+        )
+    return prepared.worktree.path
 
 
 def remove(event: Event, notify: Notify) -> None:
@@ -66,6 +64,6 @@ def remove(event: Event, notify: Notify) -> None:
 
 def _text(event: Event, key: str) -> str:
     value = event.get(key)
-    if not isinstance(value, str) or not value.strip() or "\0" in value:
+    if not isinstance(value, str) or not value.strip() or re.search("[\0\ud800-\udfff]", value):
         raise InvalidInput(f"The hook's event has no usable '{key}'.", _HINT)
     return value

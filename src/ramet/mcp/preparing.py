@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from ramet.config.settings import SetupMode
 from ramet.mcp.manager_settings import with_manager_settings
 from ramet.project import Project
-from ramet.setup.detection import Ecosystem
+from ramet.setup.choosing import choose
+from ramet.setup.detection import Ecosystem, detect
 from ramet.setup.installation import Progress, SetupResult, install
 from ramet.worktrees import naming
 from ramet.worktrees.creation import create_worktree
@@ -20,19 +21,47 @@ from ramet.worktrees.registry import lease
 _LEARNINGS = "LEARNINGS.md"
 
 
+class Prepared(NamedTuple):
+    worktree: Worktree
+    mode: SetupMode
+    complete: bool
+    """The mode's installs ran and succeeded, or there is nothing to install."""
+    messages: list[str]
+    waiting: list[str]
+    """The labels of the ecosystems that the mode left out."""
+
+
 def start_worktree(
-    project: Project, name: str, path: Path | None = None, **options: Any
-) -> tuple[Worktree, SetupMode]:
-    """Create a worktree, with worktree-manager's settings applied, and say how to set it up."""
+    project: Project,
+    name: str,
+    report: Callable[[str], object],
+    *,
+    path: Path | None = None,
+    mode: SetupMode | None = None,
+    cancel: threading.Event | None = None,
+    **options: Any,
+) -> Prepared:
+    """Create a worktree under worktree-manager's settings, and install what the mode says."""
     project, base_path, learnings_file = with_manager_settings(project)
     if base_path and not path:
         path = _place_in(project, base_path, name)
-    worktree = create_worktree(project, name, path=path, **options)
-    if learnings_file:
-        _write_learnings_file(project, worktree)
-    if "setup" in project.settings.untrusted:
+    if not mode and "setup" in project.settings.untrusted:
         project.notify("Ignoring 'setup' in .ramet.toml until the user runs: ramet trust")
-    return worktree, project.settings.setup or "prompt"
+    mode = mode or project.settings.setup or "prompt"
+    prepared = []
+
+    def furnish(worktree: Worktree) -> None:
+        if learnings_file:
+            _write_learnings_file(project, worktree)
+        found = [] if mode == "none" else detect(worktree.path)
+        chosen = choose(found, mode)
+        result = set_up(project, worktree, chosen, report, cancel)
+        complete = mode != "none" and result.ok and bool(chosen or not found)
+        waiting = [ecosystem.label for ecosystem in found if ecosystem not in chosen]
+        prepared.append(Prepared(worktree, mode, complete, result.messages, waiting))
+
+    create_worktree(project, name, path=path, install=furnish, **options)
+    return prepared[0]
 
 
 def _place_in(project: Project, base_path: str, name: str) -> Path:

@@ -134,5 +134,5 @@ def _conflicts(scripts: Scripts) -> list[str]:
         f" keep the worktree. If they want them resolved, merge {code(target)} into your branch in"
         " the worktree, fix and `git add` each file, run `git commit --no-edit`, and run the block"
         " again. If the user's own uncommitted files are in the way, say so and stop: never stash,"
-        " reset or commit them.",
+        " reset or commit them. If only the removal fails, the work has landed: leave the worktree.",
     ]

@@ -4,16 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ramet.config.settings import SetupMode, parse_setup_mode
+from ramet.config.settings import parse_setup_mode
 from ramet.errors import InvalidInput, NotFound, RametError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.mcp.preparing import set_up, start_worktree
-from ramet.setup.choosing import choose, select
+from ramet.setup.choosing import select
 from ramet.setup.detection import Ecosystem, detect
 from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.model import Worktree
 
 _Names = Annotated[list[Text], Field(max_length=1000)] | None
 
@@ -45,18 +44,19 @@ def worktree_start(
             f"There is no local branch {existing_branch!r}.",
             "Check the name. To start from a remote branch, pass it as base_branch.",
         )
-    worktree, mode = start_worktree(
+    worktree, mode, complete, setup_messages, waiting = start_worktree(
         project,
         feature_name,
+        call.report,
+        path=call.path(worktree_path) if worktree_path else None,
+        mode=None if auto_run_setup is None else parse_setup_mode(auto_run_setup),
+        cancel=call.cancel,
         base=base_branch,
         branch=existing_branch,
-        path=call.path(worktree_path) if worktree_path else None,
     )
-    if auto_run_setup is not None:
-        mode = parse_setup_mode(auto_run_setup)
-    complete, setup_messages = _set_up_by_mode(call, worktree, mode)
     next_steps = [f"Make and commit your changes in {worktree.path}."]
-    if not complete and mode != "none":
+    if waiting:
+        setup_messages.append(f"Not installed: {some(waiting, 20)}.")
         next_steps.insert(0, "Ask the user what to install, then call worktree_run_setup.")
     return results.Started(
         worktree_path=str(worktree.path),
@@ -73,17 +73,6 @@ def worktree_start(
             if name.startswith("RAMET_PORT")
         },
     )
-
-
-def _set_up_by_mode(call: Call, worktree: Worktree, mode: SetupMode) -> tuple[bool, list[str]]:
-    if mode == "none":
-        return False, ["Set-up is turned off, so nothing was detected or installed."]
-    found = detect(worktree.path)
-    chosen = choose(found, mode)
-    result = set_up(call.project, worktree, chosen, call.report, call.cancel)
-    waiting = [ecosystem.label for ecosystem in found if ecosystem not in chosen]
-    left = [f"Not installed: {some(waiting, 20)}."] if waiting else []
-    return result.ok and bool(chosen or not found), result.messages + left
 
 
 def worktree_detect_ecosystems(call: Call, worktree_path: WorktreePath) -> results.Detected:
