@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from ramet.workflow.format.base import Filled, Model, Text
 from ramet.workflow.format.document import plain
@@ -80,5 +80,5 @@ def _spelling(parameter: dict[str, Any]) -> object:
 class Parameters(Model):
     """The workflow's parameters."""
 
-    required: list[Parameter] = []
-    optional: list[Parameter] = []
+    required: list[Parameter] = Field(default=[])
+    optional: list[Parameter] = Field(default=[])

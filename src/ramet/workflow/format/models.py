@@ -50,10 +50,12 @@ class Phase(Model):
 
     spellings: ClassVar[Mapping[str, str]] = {"commands": "steps"}
 
-    steps: Steps = []
+    steps: Steps = Field(default=[])
     timeout: Seconds | None = None
     """The limit for the whole phase."""
-    capture_outputs: dict[VariableName, Annotated[Count, BeforeValidator(_step_index)]] = {}
+    capture_outputs: dict[VariableName, Annotated[Count, BeforeValidator(_step_index)]] = Field(
+        default={}
+    )
     """Variable names, each with the index (from 0) of the step whose output it gets."""
 
     @classmethod
@@ -155,7 +157,7 @@ class Workflow(Model):
     name: Filled | None = None
     description: Text = ""
     mode: Literal["standard", "mapreduce"] = "standard"
-    steps: Steps = []
+    steps: Steps = Field(default=[])
     """The steps of a standard workflow."""
     setup: Phase = Field(default_factory=Phase)
     """Steps that run before the map."""
@@ -165,18 +167,20 @@ class Workflow(Model):
     merge: Phase | None = None
     """Steps that replace Ramet's own merge."""
     error_policy: ErrorPolicy = Field(default_factory=ErrorPolicy)
-    env: dict[EnvName, EnvValue] = {}
+    env: dict[EnvName, EnvValue] = Field(default={})
     """Variables for every step."""
-    env_files: Texts = []
+    env_files: Texts = Field(default=[])
     """Files of KEY=value lines."""
-    secrets: dict[EnvName, Secret] = {}
+    secrets: dict[EnvName, Secret] = Field(default={})
     """Variables that are masked in output and logs."""
-    profiles: dict[str, Annotated[dict[EnvName, Text], BeforeValidator(_profile)]] = {}
+    profiles: dict[str, Annotated[dict[EnvName, Text], BeforeValidator(_profile)]] = Field(
+        default={}
+    )
     """Sets of variables, one of which --profile lays over env."""
     parameters: Parameters = Field(default_factory=Parameters)
 
     source: SkipJsonSchema[str] = ""
-    warnings: SkipJsonSchema[list[str]] = []
+    warnings: SkipJsonSchema[list[str]] = Field(default=[])
 
     spellings: ClassVar[Mapping[str, str]] = {"commands": "steps"}
 

@@ -106,7 +106,7 @@ class Retry(Model):
     """Vary each delay, so that parallel items do not retry together."""
     retry_budget: Seconds | None = None
     """No attempt starts after this much time."""
-    retry_on: Texts = []
+    retry_on: Texts = Field(default=[])
     """Retry only for these: timeout, network, rate_limit, server_error, an exit code, or text."""
 
     spellings: ClassVar[Mapping[str, str]] = {"max_attempts": "attempts"}

@@ -16,6 +16,7 @@ Schema = dict[str, Any]
 _TEXT: Schema = {"type": "string"}
 _STEP: Schema = {"$ref": "#/$defs/Step"}
 _STEPS: Schema = {"type": "array", "items": _STEP}
+_STEP_OR_STEPS: Schema = {"anyOf": [_STEPS, _STEP]}
 _SHORT_FORMS: dict[str, list[Schema]] = {
     "Backoff": [
         {"enum": ["fixed", "linear", "exponential", "fibonacci"]},
@@ -66,6 +67,11 @@ def workflow_schema() -> Schema:
     step = models["Step"]["properties"]
     step |= models[Foreach.__name__]["properties"] | step
     step["test"] = {"type": "object", "deprecated": True, "description": "Use shell."}
+    step["on_exit_code"]["additionalProperties"] = _STEP_OR_STEPS
+    for properties in (model["properties"] for model in models.values()):
+        for name, field in properties.items():
+            if field.get("items") == _STEP:
+                properties[name] = {"description": field.get("description", ""), **_STEP_OR_STEPS}
     for name, forms in _SHORT_FORMS.items():
         models[name] = {"anyOf": [models[name], *forms]}
     return {

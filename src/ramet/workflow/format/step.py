@@ -60,7 +60,7 @@ class Actions(Model):
     """A prompt for Claude Code."""
     agent: Filled | None = None
     """A prompt for the configured agent."""
-    commands: HandlerSteps = []
+    commands: HandlerSteps = Field(default=[])
     """Steps, run in order."""
     timeout: Seconds | None = None
     """The limit for one pass through these steps."""
@@ -189,7 +189,7 @@ class Step(Model):
     """The step is skipped unless this holds."""
     timeout: Seconds | None = None
     """The limit for each run of the command."""
-    env: dict[EnvName, Text] = {}
+    env: dict[EnvName, Text] = Field(default={})
     """Further environment variables."""
     clear_env: bool = False
     """Keep only the step's own env, PATH, HOME, the locale and Ramet's variables."""
@@ -212,19 +212,19 @@ class Step(Model):
     capture_streams: Streams | None = None
     output_file: Filled | None = None
     """Write standard output to this file."""
-    outputs: dict[VariableName, Output] = {}
+    outputs: dict[VariableName, Output] = Field(default={})
     """Files of the step's commits, as ${id.NAME}."""
 
     retry: Retry | None = None
     on_failure: OnFailure | None = None
-    on_success: HandlerSteps = []
+    on_success: HandlerSteps = Field(default=[])
     """Steps that run after the command succeeds."""
-    on_exit_code: dict[int, HandlerSteps] = {}
+    on_exit_code: dict[int, HandlerSteps] = Field(default={})
     """Steps for particular exit codes. A code that is listed counts as handled."""
     validation: Validation | None = Field(None, alias="validate")
 
     line: SkipJsonSchema[int] = 0
-    also_capture: SkipJsonSchema[list[str]] = []
+    also_capture: SkipJsonSchema[list[str]] = Field(default=[])
     """Names from the phase's `capture_outputs`."""
     keeps_output: SkipJsonSchema[bool] = False
     """Set on a validator whose output is its result."""
@@ -315,6 +315,9 @@ def _names_a_command(fields: dict[str, Any]) -> bool:
 def _slash_command(text: str) -> dict[str, str]:
     if not text.strip():
         raise ValueError("A step must not be empty")
+    first, *arguments = text.split()
+    if not re.fullmatch(r"/[\w:.-]+|\w+-[\w:-]+" if arguments else r"/?\w[\w:.-]*", first):
+        raise ValueError("A step that is bare text must be a /command; put 'shell: ' before others")
     return {"claude": "/" + text.strip().removeprefix("/")}
 
 

@@ -34,7 +34,8 @@ def matching(paths: list[str], glob: str) -> list[str]:
     """The paths that a glob matches, by the rules of .gitignore and with `{a,b}`."""
     from pathspec import GitIgnoreSpec
 
-    globs, pending = [], [glob]
+    globs: list[str] = []
+    pending = [glob]
     while pending and len(globs) + len(pending) <= _MOST_GLOBS:
         pattern = pending.pop()
         if choice := re.search(r"\{([^{}]*)\}", pattern):

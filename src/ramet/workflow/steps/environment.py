@@ -11,6 +11,7 @@ from ramet.errors import InvalidInput
 from ramet.text import nearest, printable, read_text, some
 from ramet.workflow.format.inputs import EnvValue, Secret
 from ramet.workflow.format.models import Workflow
+from ramet.workflow.language.values import as_text
 from ramet.workflow.language.variables import substitute
 from ramet.workflow.steps.captures import capture_names
 from ramet.workflow.steps.context import RunEnvironment, StepContext
@@ -58,7 +59,8 @@ def resolve_environment(
     entries = workflow.env | chosen
     for name, entry in entries.items():
         if name not in workflow.secrets:
-            values[name] = _value(name, entry, so_far())
+            given = context.variables.get(name)  # A parameter of the same name.
+            values[name] = _value(name, entry, so_far()) if given is None else as_text(given)
             if entry.secret or (name in workflow.env and workflow.env[name].secret):
                 secrets.add(name)
     literal = {name for name, entry in entries.items() if entry.value == values[name]}
@@ -125,7 +127,7 @@ def _secret(name: str, secret: Secret, frame: Frame) -> str:
 def _secret_variable(name: str, secret: Secret, env: Mapping[str, str]) -> str:
     if secret.key not in env:
         raise InvalidInput(
-            f"The secret {name} is read from the variable {printable(secret.key)}, which is not set.",
+            f"The secret {name} needs the variable {printable(secret.key)}, which is not set.",
             "Export it, then run the workflow again.",
         )
     return env[secret.key]

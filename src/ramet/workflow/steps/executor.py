@@ -5,7 +5,7 @@ In order: `when`; the command, with `retry` inside `on_failure`; captures; `on_e
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
@@ -94,7 +94,7 @@ class _Execution:
     ) -> None:
         self._step = step
         self._done = done
-        self._on_done: Callable[[dict[str, Any]], None] | None = top and top.on_command_done
+        self._on_done = top.on_command_done if top else None
         self._tracks = bool(top and top.environment.tracks_steps)
         self._head: str = done["head"] if done else ""
         self._mark: git_variables.Mark | None = done["mark"] if done else None
@@ -111,7 +111,7 @@ class _Execution:
             outer.log.note(f"[ramet] Skipped, as this does not hold: {step.when}")
             return _SKIPPED
         frame = outer.enter(step)
-        validator = step.validation and Validator(step.validation, frame, _run_nested)
+        validator = Validator(step.validation, frame, _run_nested) if step.validation else None
         if self._done:
             outcome = Outcome(**self._done["outcome"])
             capture(step, outcome, frame)
@@ -150,7 +150,6 @@ class _Execution:
                 return outcome, self._attempts(outcome)
             if handler.steps:
                 frame.log.activity(f"Failed ({outcome.error}); running on_failure")
-            # A handler reads the changes of this step, and the next attempt those of the last.
             with frame.showing(self._shown(outcome, frame)):
                 attempt = frame.exporting(TEST_ATTEMPT=str(self._attempt))
                 fix, uncommitted = run_fix(handler, attempt, _run_nested)

@@ -1,4 +1,4 @@
-"""The files that Ramet writes for a step. No sandbox confines Ramet itself, so paths are checked."""
+"""Files that Ramet writes for a step. No sandbox confines Ramet itself, so paths are checked."""
 
 import io
 import json
