@@ -117,6 +117,12 @@ def test_commits_work_although_the_user_packs_refs_meanwhile(repo, tree):
     assert repo.git("rev-list", "--count", tree.branch) == "3"
 
 
+def test_what_a_killed_step_left_among_the_refs_is_cleared(repo, tree):
+    repo.write({".git/refs/heads/wt/gone/ramet-0123456789ab.lock": ""})
+    assert tree.confined("ls $MAIN/.git/refs/heads/wt/a/*.lock").ok
+    assert os.listdir(repo.path / ".git/refs/heads/wt") == ["a"]
+
+
 @pytest.mark.parametrize(
     "script",
     [
@@ -179,6 +185,12 @@ def test_an_agent_can_write_its_state_but_not_its_settings(tree, home):
     assert tree.agent([agent], sandbox=True, cwd=agent.parent).text == str(agent.parent)
     assert (home / ".claude/session").exists() and not (home / "other").exists()
     assert (home / ".claude/settings.json").read_text() == "{}"
+
+
+def test_a_relative_agent_directory_opens_nothing_where_ramet_runs(tree, tmp_path):
+    env = {**os.environ, "CLAUDE_CONFIG_DIR": "state"}
+    assert tree.agent([stand_in(tree.path, "claude", "mkdir state")], sandbox=True, env=env).ok
+    assert (tree.path / "state").is_dir() and not (tmp_path / "state").exists()
 
 
 @pytest.mark.parametrize("branch", ["beside-main", "wt/a/other"])

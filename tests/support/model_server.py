@@ -11,6 +11,7 @@ messages answers, with the turn that follows the tool results so far:
 
 `<1>` stands for a group of `when`. After the last turn the model says "Done". A rule such as
 `{"status": 429, "times": 2}` answers with that error instead; without `times`, for ever.
+Claude Code quotes recent commit subjects in the user's messages, so `when` must not match those.
 """
 
 import fcntl

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
+from ramet.store.locks import FileLock
 
 
 def tree_of(git_dir: Path, default: Path) -> Path:
@@ -66,12 +67,24 @@ def _forget_finished_pick(git_dir: Path) -> None:
 @contextmanager
 def _kept(directory: Path) -> Iterator[None]:
     """`git pack-refs` removes a directory that it empties, which would cut a sandbox off."""
-    keeper = directory / f"ramet-{os.urandom(6).hex()}.lock"  # Git takes no *.lock for a ref.
-    while not keeper.exists():
+    _sweep_keepers(directory.parent)
+    keeper = FileLock(directory / f"ramet-{os.urandom(6).hex()}.lock")  # No *.lock is a ref.
+    held = False
+    while not held:
         with suppress(FileNotFoundError):
             directory.mkdir(parents=True, exist_ok=True)
-            keeper.touch()
+            held = keeper.acquire()
     try:
         yield
     finally:
-        keeper.unlink(missing_ok=True)
+        keeper.release()
+
+
+def _sweep_keepers(parent: Path) -> None:
+    """Remove those that a killed Ramet left."""
+    with suppress(OSError):
+        for path in list(parent.glob(f"*/ramet-{'[0-9a-f]' * 12}.lock")):
+            if path.is_file() and not path.is_symlink() and (keeper := FileLock(path)).acquire(0):
+                keeper.release()
+                with suppress(OSError):
+                    path.parent.rmdir()

@@ -16,7 +16,7 @@ from ramet.agents.failures import Failure, classify
 from ramet.agents.git_access import commit_paths, tree_of
 from ramet.agents.output import AgentOutput, Mask, shorten
 from ramet.agents.results import AgentResult, AgentUnavailable, Usage
-from ramet.agents.sandbox import sandboxed
+from ramet.agents.sandbox import SCRATCH_PREFIX, sandboxed
 from ramet.process.command import CommandResult, MissingProgram, Stream, run_command
 from ramet.project import Project
 
@@ -132,7 +132,9 @@ class _Job:
 
         tree = tree_of(self.git_dir, self.cwd)
         with ExitStack() as stack:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ramet-agent-")))
+            # There it goes with the worktree, should a kill leave it behind.
+            temporary = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=self.git_dir)
+            scratch = Path(stack.enter_context(temporary))
             stack.enter_context(_without_leftovers(tree, cli.leftovers))
             paths: list[Path] = []
             if cli.confines_itself and not self.sandbox:
@@ -140,8 +142,7 @@ class _Job:
             argv, stdin = cli.launch(Request(self.prompt, scratch, paths, self.sandbox, budget))
             env = {**self.env, **cli.variables, "PWD": str(self.cwd)}
             if self.sandbox:
-                own = cli.own_files(env, Path(env.get("HOME") or Path.home()))
-                access = own._replace(writable=[*own.writable, scratch])
+                access = cli.own_files(env, Path(env.get("HOME") or Path.home()))
                 argv, env = stack.enter_context(
                     sandboxed(
                         self.project, argv, tree=tree, git_dir=self.git_dir, branch=self.branch,

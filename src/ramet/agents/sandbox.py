@@ -22,6 +22,9 @@ from ramet.process.command import run_command
 from ramet.process.environment import with_git_config
 from ramet.project import Project
 
+SCRATCH_PREFIX = "ramet-agent-"
+"""Of an agent's temporary directory inside a worktree's git directory."""
+
 _ISOLATION = (
     *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
     *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL"),
@@ -100,8 +103,10 @@ def sandboxed(
 
     # The steps of one worktree share a /tmp, which goes when the worktree does.
     own = git_dir / _OWN_DIRECTORY
-    for directory in (own / "tmp", *access.writable):
-        with suppress(PermissionError):
+    # A relative path is meant from within the worktree, not from where Ramet runs.
+    writable = [directory for directory in access.writable if directory.is_absolute()]
+    for directory in (own / "tmp", *writable):
+        with suppress(OSError):
             directory.mkdir(parents=True, exist_ok=True)
     # A file that does not exist cannot be made read-only.
     if not (git_dir / "config.worktree").exists():
@@ -118,10 +123,10 @@ def sandboxed(
         mounts = [
             *("--bind", str(own / "tmp"), str(_TMP)),
             *_binds("--ro-bind", mentioned),
-            *_binds("--bind", access.writable),
+            *_binds("--bind", writable),
             *_binds("--ro-bind", [*access.read_only, *repository]),
             *_binds("--bind", [tree, *git_paths]),
-            *_binds("--ro-bind", [tree / ".git", own, objects / "pack", objects / "info"]),
+            *_binds("--ro-bind", [tree / ".git", objects / "pack", objects / "info"]),
             *_binds("--ro-bind", _steering_files(git_dir)),
         ]
         confined = with_git_config({**env, **_VARIABLES}, _GIT_SETTINGS)
@@ -144,7 +149,8 @@ def _mentioned_in_tmp(texts: Iterable[str]) -> list[Path]:
 
 
 def _steering_files(git_dir: Path) -> Iterator[Path]:
-    """What tells git where this worktree's repository is, and which programs to run."""
+    """What tells git where the repository is and which programs to run, and Ramet's records."""
+    yield from (it for it in git_dir.glob("ramet-*") if not it.name.startswith(SCRATCH_PREFIX))
     yield from (git_dir / name for name in ("commondir", "gitdir", "config.worktree", "locked"))
     for directory, children, files in os.walk(git_dir / "modules"):
         if "HEAD" in files and "config" in files:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.text import printable, some
+from ramet.worktrees.policy import is_protected
 
 # Ramet itself adds these, for submodules and sparse checkouts.
 _OWN_SETTINGS = ("submodule.*.url", "submodule.*.active", "extensions.worktreeconfig")
@@ -116,7 +117,7 @@ def _protected(project: Project, git: Git) -> dict[str, str]:
     return {
         branch: commit
         for branch, _, commit in (line.rpartition(" ") for line in listed.lines)
-        if any(fnmatchcase(branch, pattern) for pattern in project.settings.protected)
+        if is_protected(project, branch)
     }
 
 
