@@ -155,7 +155,6 @@ class ItemCounts(Answer):
     successful: int
     failed: int
     running: int
-    skipped: int
     not_landed: int
 
 
@@ -166,6 +165,7 @@ class RunResponse(Answer):
     status: RunStatus
     phase: str | None
     error: str | None
+    hint: str | None
     worktree: str | None
     worktree_name: str = Field(description="Its `{id}` in the worktree routes.")
     branch: str | None

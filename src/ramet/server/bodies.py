@@ -27,7 +27,7 @@ class CreateRequest(Body):
     detach: bool = False
     no_checkout: bool = False
     lock: bool = False
-    lock_reason: Prose | None = Field(None, description="Any string implies `lock`.")
+    lock_reason: Prose | None = Field(default=None, description="Any string implies `lock`.")
 
 
 class LockRequest(Body):
@@ -35,12 +35,14 @@ class LockRequest(Body):
 
 
 class PruneRequest(Body):
-    expire: Name | None = Field(None, description="An age.", examples=["14d"])
+    expire: Name | None = Field(default=None, description="An age.", examples=["14d"])
 
 
 class MergeRequest(Body):
     strategy: Strategy = "merge"
-    into: Name | None = Field(None, description="A branch, in place of the recorded target.")
-    commit: bool = Field(False, description="Commit uncommitted changes first.")
-    keep: bool = Field(False, description="Keep the worktree afterwards.")
-    message: Prose | None = Field(None, description="Of the merge or squash commit.")
+    into: Name | None = Field(
+        default=None, description="A branch, in place of the recorded target."
+    )
+    commit: bool = Field(default=False, description="Commit uncommitted changes first.")
+    keep: bool = Field(default=False, description="Keep the worktree afterwards.")
+    message: Prose | None = Field(default=None, description="Of the merge or squash commit.")

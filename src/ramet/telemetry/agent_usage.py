@@ -20,7 +20,8 @@ class Usage(Protocol):
 def usage_attributes(agent: str, usage: Usage) -> dict[str, Any]:
     """For the span of one agent step. Not for its parents: Langfuse adds up a trace itself."""
     tokens = {
-        "input": usage.input_tokens,
+        # Langfuse adds these up, and `input_tokens` includes the cached ones.
+        "input": max(0, usage.input_tokens - usage.cached_tokens),
         "output": usage.output_tokens,
         "cache_read_input_tokens": usage.cached_tokens,
     }

@@ -2,7 +2,7 @@
 
 import { path, post } from "./api.js";
 import { h, patch } from "./dom.js";
-import { invalidate, may } from "./live.js";
+import { invalidate, may, runs } from "./live.js";
 import { problem, worktreeLink } from "./parts.js";
 
 const dialog = document.getElementById("dialog");
@@ -60,7 +60,13 @@ function ask({ title, fields, verb, kind, act }) {
 const option = (type, name, value, text, checked) =>
   h("label.option", h("input", { type, name, value, checked }), text);
 
-export function mergeButton(tree) {
+/** While its run is going, a worktree can be neither merged nor discarded. */
+export function worktreeActions(tree) {
+  const run = runs().data?.find((it) => it.id === tree.run && it.status === "running");
+  return run ? cancelButton(run) : [discardButton(tree), mergeButton(tree)];
+}
+
+function mergeButton(tree) {
   const strategies = h(
     "fieldset",
     h("legend", "Strategy"),
@@ -73,7 +79,8 @@ export function mergeButton(tree) {
       title: tree.target ? `Merge ${tree.name} into ${tree.target}?` : `Merge ${tree.name}?`,
       fields: [
         h("p.muted", "If the repository has a gate, the work lands only when it passes."),
-        !tree.target && h("label.field", "Into branch", h("input", { name: "into", required: true })),
+        !tree.target &&
+          h("label.field", "Into branch", h("input", { name: "into", required: true })),
         strategies,
         option("checkbox", "commit", "on", "Commit uncommitted changes first"),
         option("checkbox", "keep", "on", "Keep the worktree"),
@@ -91,11 +98,14 @@ export function mergeButton(tree) {
   return button("Merge", tree.name, "worktrees:merge", onclick, "primary");
 }
 
-export function discardButton(tree) {
+function discardButton(tree) {
   const onclick = () =>
     ask({
       title: `Discard ${tree.name}?`,
-      fields: h("p.muted", "Its commits and files go into a snapshot first, which you can restore."),
+      fields: h(
+        "p.muted",
+        "Its commits and files go into a snapshot first, which you can restore.",
+      ),
       verb: "Discard",
       kind: "danger",
       async act() {
@@ -127,7 +137,11 @@ export function cancelButton(run) {
   const onclick = () =>
     ask({
       title: `Cancel ${run.name}?`,
-      fields: h("p.muted", "Its work is kept. To go on later: ", h("code", `ramet resume ${run.id}`)),
+      fields: h(
+        "p.muted",
+        "Its work is kept. To go on later: ",
+        h("code", `ramet resume ${run.id}`),
+      ),
       verb: "Cancel run",
       kind: "danger",
       async act() {

@@ -30,7 +30,11 @@ function frame() {
       "header.top",
       brand(),
       h("span.repository", repository),
-      h("span.connection", dot(connected ? "completed" : "paused"), connected ? "Live" : "Reconnecting"),
+      h(
+        "span.connection",
+        dot(connected ? "completed" : "paused"),
+        connected ? "Live" : "Reconnecting",
+      ),
       h("button.quiet", { onclick: switchTheme }, `${other} theme`),
       h("button.quiet", { onclick: () => session.signOut() }, "Sign out"),
     ),
@@ -67,7 +71,10 @@ function navigation() {
     );
   const group = (title, entries, error) => [
     h("h2", title),
-    h("div", entries?.length ? entries : h("p.muted", error?.message ?? (entries ? "None yet" : "…"))),
+    h(
+      "div",
+      entries?.length ? entries : h("p.muted", error?.message ?? (entries ? "None yet" : "…")),
+    ),
   ];
   return h(
     "nav",

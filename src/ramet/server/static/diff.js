@@ -95,7 +95,8 @@ function parse(patchText) {
 function readHeader(file, line) {
   const [, verb, direction, name] = /^(rename|copy) (from|to) (.*)/s.exec(line) ?? [];
   if (direction === "to") file.name = unquote(name);
-  else if (direction) file.notes.push(`${verb === "copy" ? "copied" : "renamed"} from ${unquote(name)}`);
+  else if (direction)
+    file.notes.push(`${verb === "copy" ? "copied" : "renamed"} from ${unquote(name)}`);
   else if (line.startsWith("new file")) file.notes.push("new");
   else if (line.startsWith("deleted file")) file.notes.push("deleted");
   else if (line.startsWith("new mode")) file.notes.push(line.slice("new ".length));

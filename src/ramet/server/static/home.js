@@ -1,10 +1,11 @@
 // The first page: every worktree, what would conflict, what can be restored, and what just happened.
 
-import { discardButton, mergeButton, restoreButton } from "./actions.js";
+import { restoreButton, worktreeActions } from "./actions.js";
 import { h } from "./dom.js";
 import { conflicts, overview, runs, snapshots } from "./live.js";
-import { ago, card, compact, count, empty, lineCounts, loaded, money } from "./parts.js";
-import { table, tiles, tokensOf, worktreeBadges, worktreeLink } from "./parts.js";
+import { ago, card, compact, count, distinctName, elapsed, empty, lineCounts } from "./parts.js";
+import { loaded, money, progress, runLink, table, tiles, tokensOf } from "./parts.js";
+import { worktreeBadges, worktreeLink } from "./parts.js";
 
 const MOST_SNAPSHOTS = 50;
 
@@ -12,6 +13,7 @@ export function homePage(activity) {
   return [
     h("header.heading", h("h1", "Overview")),
     figures(),
+    runningCard(),
     card("Worktrees", null, loaded(overview(), worktreeTable)),
     h(
       "div.columns",
@@ -33,11 +35,25 @@ function figures() {
     ["Running", recent?.filter((run) => run.status === "running").length ?? "–"],
     ["Conflicts", conflicts().data?.length ?? "–"],
     [
-      `Cost of ${count(usages.length, "recent run")}`,
+      "Cost",
       money(costs.length ? sum(costs) : null),
-      `${compact(sum(usages.map(tokensOf)))} tokens`,
+      `${count(usages.length, "run")}, ${compact(sum(usages.map(tokensOf)))} tokens`,
     ],
   ]);
+}
+
+function runningCard() {
+  const going = (runs().data ?? []).filter((run) => run.status === "running");
+  const row = (run) => [
+    run.id,
+    h("a", { href: runLink(run.id) }, run.name),
+    run.phase,
+    run.items.total > 0 && progress(run.items),
+    elapsed(run),
+    money(run.usage.cost_usd),
+  ];
+  const columns = ["Run", "Phase", "Items", "Time", "Cost"];
+  return going.length > 0 && card("Running now", null, table(columns, going.map(row)));
 }
 
 function worktreeTable({ worktrees }) {
@@ -48,15 +64,15 @@ function worktreeTable({ worktrees }) {
     h("code.muted", tree.branch ?? "detached"),
     tree.status && lineCounts(tree.status),
     tree.status && `${tree.status.ahead} ahead, ${tree.status.behind} behind`,
-    h("div.actions", discardButton(tree), mergeButton(tree)),
+    h("div.actions", worktreeActions(tree)),
   ];
   return table(["Name", "Branch", "Lines", "Commits", "Actions"], worktrees.map(row));
 }
 
 function matrix(collisions) {
-  const trees = overview().data?.worktrees ?? [];
+  const trees = (overview().data?.worktrees ?? []).filter((it) => !it.prunable && !it.no_checkout);
   if (!trees.length) return empty("Nothing to compare.");
-  const rows = [...new Set(trees.map((tree) => tree.name))];
+  const rows = trees.map((tree) => distinctName(tree, trees));
   const targets = [...new Set(trees.map((tree) => tree.target).filter(Boolean))];
   const columns = [...new Set([...rows, ...targets, ...collisions.flatMap(({ a, b }) => [a, b])])];
 
@@ -67,16 +83,25 @@ function matrix(collisions) {
     return h("td.hit", { title: hit.files.join("\n") }, hit.files.length);
   }
 
-  const heading = (name, index) => h("th", { scope: "col", title: name }, index < rows.length ? index + 1 : name);
+  const heading = (name, index) =>
+    h("th", { scope: "col", title: name }, index < rows.length ? index + 1 : name);
   const line = (row, index) =>
     h(
       "tr",
       h("th", { scope: "row", title: row }, h("span.muted", `${index + 1} `), row),
       columns.map((column) => cell(row, column)),
     );
-  const pair = ({ a, b, files }) => h("li", h("b", a), " × ", h("b", b), " ", h("code.muted", files.join(", ")));
+  const pair = ({ a, b, files }) =>
+    h("li", h("b", a), " × ", h("b", b), " ", h("code.muted", files.join(", ")));
   return [
-    h("div.scroll", h("table.matrix", h("thead", h("tr", h("td"), columns.map(heading))), h("tbody", rows.map(line)))),
+    h(
+      "div.scroll",
+      h(
+        "table.matrix",
+        h("thead", h("tr", h("td"), columns.map(heading))),
+        h("tbody", rows.map(line)),
+      ),
+    ),
     collisions.length ? h("ul.list", collisions.map(pair)) : empty("Everything merges cleanly."),
   ];
 }
@@ -108,7 +133,10 @@ function snapshotTable(all) {
   ];
   const older = all.length - MOST_SNAPSHOTS;
   return [
-    table(["Name", "Reason", "Uncommitted", "When", "Actions"], all.slice(0, MOST_SNAPSHOTS).map(row)),
+    table(
+      ["Name", "Reason", "Uncommitted", "When", "Actions"],
+      all.slice(0, MOST_SNAPSHOTS).map(row),
+    ),
     older > 0 && empty(`${count(older, "older snapshot")}. See: ramet restore`),
   ];
 }

@@ -41,7 +41,9 @@ export function invalidate(applies = () => true) {
 
 async function refreshIfDue(resource) {
   // What is slow to answer is asked less often, so that watching never starves the agents.
-  const pause = resource.stale ? resource.took : Math.max(resource.seconds * 1000, resource.took * 5);
+  const pause = resource.stale
+    ? resource.took
+    : Math.max(resource.seconds * 1000, resource.took * 5);
   const began = performance.now();
   if (resource.loading || began < resource.ended + pause) return;
   Object.assign(resource, { loading: true, stale: false });

@@ -15,7 +15,12 @@ export function logCard(run, choice, choose) {
   const listing = watch(path`/runs/${run.id}/logs`, seconds);
   const names = (listing.data ?? []).map((log) => log.name);
   const name = pick(run, names, choice);
-  if (!name) return card("Log", null, loaded(listing, () => empty("Nothing is logged here yet.")));
+  if (!name)
+    return card(
+      "Log",
+      null,
+      loaded(listing, () => empty("Nothing is logged here yet.")),
+    );
 
   const sorted = [...names].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
   const picker = h(
@@ -46,8 +51,10 @@ function onscroll({ target }) {
 }
 
 function pick(run, names, choice) {
-  if (choice) return names.findLast((name) => name === choice || name.startsWith(`${choice}/`));
-  const ofSteps = names.filter((name) => name !== "run.log");
+  if (names.includes(choice)) return choice;
+  // An agent's raw transcript lies beside its step's log, and shows only when it is chosen.
+  const ofSteps = names.filter((name) => name !== "run.log" && name.endsWith(".log"));
+  if (choice) return ofSteps.findLast((name) => name.startsWith(`${choice}/`));
   // A map's items all write at once, so following the newest log would only flicker.
   const newest = run.mode === "mapreduce" ? undefined : ofSteps.at(-1);
   return newest ?? names.find((name) => name === "run.log");

@@ -7,13 +7,15 @@ const TONES = {
   busy: ["running", "landing"],
   good: ["completed", "landed", "merged"],
   warn: ["partial", "paused", "interrupted", "uncommitted", "conflict", "locked", "missing"],
-  bad: ["failed", "rejected"],
+  bad: ["failed", "rejected", "skipped"],
 };
 
-export const tone = (status) => Object.keys(TONES).find((it) => TONES[it].includes(status)) ?? "idle";
+export const tone = (status) =>
+  Object.keys(TONES).find((it) => TONES[it].includes(status)) ?? "idle";
 export const pill = (status, text = status) => h("span.pill", { class: tone(status) }, text);
 export const dot = (status) => h("span.dot", { class: tone(status), "aria-hidden": "true" });
-export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
+export const count = (number, noun) =>
+  `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const runLink = (id) => path`#/runs/${id}`;
 export const worktreeLink = (id) => path`#/worktrees/${id}`;
 export const tokensOf = (usage) => usage.input_tokens + usage.output_tokens;
@@ -49,13 +51,24 @@ export function card(title, aside, ...body) {
 export function tiles(entries) {
   return h(
     "dl.tiles",
-    entries.map(([label, value, note]) => h("div", h("dt", label), h("dd", value, h("small", note)))),
+    entries.map(([label, value, note]) =>
+      h("div", h("dt", label), h("dd", value, h("small", note))),
+    ),
   );
 }
 
 export function table(columns, rows) {
-  const head = h("tr", columns.map((column) => h("th", { scope: "col" }, column)));
-  const body = rows.map(([key, ...cells]) => h("tr", { key }, cells.map((cell) => h("td", cell))));
+  const head = h(
+    "tr",
+    columns.map((column) => h("th", { scope: "col" }, column)),
+  );
+  const body = rows.map(([key, ...cells]) =>
+    h(
+      "tr",
+      { key },
+      cells.map((cell) => h("td", cell)),
+    ),
+  );
   return h("div.scroll", h("table.rows", h("thead", head), h("tbody", body)));
 }
 
@@ -66,7 +79,11 @@ export function problem({ message, hint, files, log }) {
     "div.problem",
     { role: "alert" },
     h("p", message),
-    files?.length > 0 && h("ul", files.slice(0, 20).map((file) => h("li", h("code", file)))),
+    files?.length > 0 &&
+      h(
+        "ul",
+        files.slice(0, 20).map((file) => h("li", h("code", file))),
+      ),
     log ? h("pre", { tabindex: 0 }, log) : null,
     hint ? h("p.muted", hint) : null,
   );
@@ -83,14 +100,24 @@ export function lineCounts({ insertions, deletions }) {
   return h("span.counts", h("span.plus", `+${insertions}`), " ", h("span.minus", `−${deletions}`));
 }
 
-export function progress({ total, successful, failed, running, skipped }) {
-  const done = successful + failed + skipped;
+export function progress({ total, successful, failed, running }) {
+  const done = successful + failed;
   const part = (kind, number) => h(`span.${kind}`, { style: `width: ${(100 * number) / total}%` });
   return h(
     "span.progress",
     { role: "img", "aria-label": `${done} of ${total} items done, ${failed} failed` },
-    [part("good", successful), part("bad", failed), part("idle", skipped), part("busy", running)],
+    [part("good", successful), part("bad", failed), part("busy", running)],
   );
+}
+
+/** How conflicts name a worktree: by its id where several share its name. */
+export function distinctName(tree, trees) {
+  return trees.some((it) => it.name === tree.name && it.id !== tree.id) ? tree.id : tree.name;
+}
+
+export function elapsed(run) {
+  const end = run.status === "running" ? Date.now() : Date.parse(run.finished_at);
+  return end ? duration(end - Date.parse(run.created_at)) : "–";
 }
 
 export function worktreeBadges(tree) {

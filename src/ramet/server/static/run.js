@@ -1,12 +1,12 @@
 // The page of one run.
 
-import { cancelButton, discardButton, mergeButton } from "./actions.js";
+import { cancelButton, worktreeActions } from "./actions.js";
 import { path } from "./api.js";
 import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
 import { overview, redraw, watch } from "./live.js";
 import { logCard } from "./logs.js";
-import { ago, card, compact, duration, loaded, money, pill, problem } from "./parts.js";
+import { ago, card, compact, duration, elapsed, loaded, money, pill, problem } from "./parts.js";
 import { progress, table, tiles, tokensOf, tone } from "./parts.js";
 import { timeline } from "./timeline.js";
 
@@ -17,7 +17,7 @@ export function runPage(id) {
   return loaded(watch(path`/runs/${id}`, 2), (run) => {
     const running = run.status === "running";
     const tree = overview().data?.worktrees.find((it) => it.name === run.worktree_name);
-    const actions = running ? cancelButton(run) : tree && [discardButton(tree), mergeButton(tree)];
+    const actions = running ? cancelButton(run) : tree && worktreeActions(tree);
     const choose = (log) => {
       chosenLogs.set(run.id, log);
       redraw();
@@ -32,7 +32,7 @@ export function runPage(id) {
         h("div.actions", actions),
         h("p.muted", h("code", run.id), ` · started ${ago(run.created_at)}`, route(run)),
       ),
-      run.error ? problem({ message: run.error }) : null,
+      run.error ? problem({ message: run.error, hint: run.hint }) : null,
       figures(run),
       run.items.total > 0 ? itemCards(run, choose) : stepsCard(run),
       logCard(run, chosenLogs.get(run.id), choose),
@@ -48,15 +48,21 @@ function route({ branch, target }) {
 function figures(run) {
   const { items, usage } = run;
   const running = run.status === "running";
-  const end = running ? Date.now() : Date.parse(run.finished_at);
-  const done = items.successful + items.failed + items.skipped;
-  const itemNote = [items.running && `${items.running} running`, items.failed && `${items.failed} failed`];
+  const done = items.successful + items.failed;
+  const itemNote = [
+    items.running && `${items.running} running`,
+    items.failed && `${items.failed} failed`,
+  ];
   return tiles([
     items.total
       ? ["Items", `${done} / ${items.total}`, itemNote.filter(Boolean).join(", ")]
       : ["Mode", run.mode],
-    ["Time", end ? duration(end - Date.parse(run.created_at)) : "–", running && run.phase],
-    ["Tokens", compact(tokensOf(usage)), usage.cached_tokens > 0 && `${compact(usage.cached_tokens)} cached`],
+    ["Time", elapsed(run), running && run.phase],
+    [
+      "Tokens",
+      compact(tokensOf(usage)),
+      usage.cached_tokens > 0 && `${compact(usage.cached_tokens)} cached`,
+    ],
     ["Cost", money(usage.cost_usd)],
   ]);
 }
@@ -76,7 +82,11 @@ function itemCards(run, choose) {
   return [
     card("Timeline", progress(run.items), loaded(items, chart)),
     troubled.length > 0 &&
-      card("Not landed", more, table(["Item", "Status", "Why"], troubled.slice(0, MOST_ROWS).map(row))),
+      card(
+        "Not landed",
+        more,
+        table(["Item", "Status", "Why"], troubled.slice(0, MOST_ROWS).map(row)),
+      ),
   ];
 }
 

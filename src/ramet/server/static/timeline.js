@@ -47,7 +47,10 @@ export function timeline(run, items, selectedId, select) {
   const rows = few
     ? spans.map(labelled)
     : pack(spans).map((lane) => h("div.lane", h("div.track", lane.map(bar))));
-  const ticks = h("div.ticks", TICKS.map((tick) => h("span", duration(tick * length))));
+  const ticks = h(
+    "div.ticks",
+    TICKS.map((tick) => h("span", duration(tick * length))),
+  );
   const waiting = items.length - spans.length;
   return h(
     "div.timeline",
@@ -61,7 +64,9 @@ export function timeline(run, items, selectedId, select) {
 function span(run, item) {
   const start = Date.parse(item.started_at);
   const open = run.status === "running" && tone(item.status) === "busy";
-  const end = open ? Date.now() : Date.parse(item.finished_at ?? run.finished_at ?? item.started_at);
+  const end = open
+    ? Date.now()
+    : Date.parse(item.finished_at ?? run.finished_at ?? item.started_at);
   return { item, start, end: Math.max(start, end) };
 }
 

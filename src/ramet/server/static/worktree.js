@@ -1,11 +1,12 @@
 // The page of one worktree.
 
-import { discardButton, mergeButton } from "./actions.js";
+import { worktreeActions } from "./actions.js";
 import { path } from "./api.js";
 import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
-import { conflicts, watch } from "./live.js";
-import { card, count, lineCounts, loaded, runLink, table, tiles, worktreeBadges } from "./parts.js";
+import { conflicts, overview, watch } from "./live.js";
+import { card, count, distinctName, lineCounts, loaded, runLink } from "./parts.js";
+import { table, tiles, worktreeBadges } from "./parts.js";
 
 export function worktreePage(id) {
   return loaded(watch(path`/worktrees/${id}/status`, 3), (tree) => [
@@ -13,7 +14,7 @@ export function worktreePage(id) {
       "header.heading",
       h("h1", tree.name),
       worktreeBadges(tree),
-      h("div.actions", discardButton(tree), mergeButton(tree)),
+      h("div.actions", worktreeActions(tree)),
       h(
         "p.muted",
         h("code", tree.branch ?? "detached"),
@@ -40,7 +41,8 @@ function figures(status) {
   ]);
 }
 
-function collisionsCard({ name }) {
+function collisionsCard(tree) {
+  const name = distinctName(tree, overview().data?.worktrees ?? []);
   const rows = (conflicts().data ?? [])
     .filter(({ a, b }) => a === name || b === name)
     .map(({ a, b, files }, index) => [index, a === name ? b : a, h("code", files.join(", "))]);
