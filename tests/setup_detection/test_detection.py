@@ -196,6 +196,12 @@ def test_a_workspace_is_one_install_and_an_outsider_another(found, kind, top):
     assert directories == [top, posixpath.normpath(f"{top}/libs/alone")]
 
 
+def test_a_node_workspace_may_have_members_beside_it(found):
+    files = {"a/package.json": "", "b/package.json": '{"workspaces": ["../a", "../c"]}'}
+    (workspace,) = found({**files, "c/package.json": ""})
+    assert (workspace.directory, workspace.members) == ("b", ("a", "c"))
+
+
 def test_an_aggregator_may_sit_beside_its_members(found):
     files = {"api/pom.xml": "", "parent/pom.xml": "<module>../api</module>"}
     assert labels(found(files)) == ["Java (Maven) in parent"]

@@ -115,9 +115,8 @@ def test_a_requirements_file_that_another_includes_counts(repo, project, tool):
 
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGINT])
 def test_an_interrupted_install_never_counts(project, tree, tool, home, sent):
-    wait = 'echo $$ > "$HOME/draft"; mv "$HOME/draft" "$HOME/pid"'
-    wait += '; while [ -e "$HOME/slow" ]; do sleep 0.05; done'
-    tool("npm", f"{INSTALL}; {wait}")
+    hang = "echo $$ > draft; mv draft pid; exec sleep 600"
+    tool("npm", f"{INSTALL}; cd; if [ -e slow ]; then rm slow; {hang}; fi")
     (home / "slow").touch()
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
@@ -132,9 +131,8 @@ def test_an_interrupted_install_never_counts(project, tree, tool, home, sent):
     child.wait()
 
     assert has_ended(home / "pid") == (sent == signal.SIGINT)
-    (home / "slow").unlink()
-    wait_until(lambda: has_ended(home / "pid"))
     assert installed(project, tree) == ["Node.js"]
+    assert has_ended(home / "pid")
 
 
 def test_a_failure_does_not_stop_the_rest_and_never_counts(project, tree, tool):

@@ -74,6 +74,17 @@ def test_no_lockfile_is_left_and_an_edited_dependency_is_replaced(repo, project,
     assert output(tree, "node", "-p", "require('dep')") == "original"
 
 
+def test_a_project_that_a_pnpm_workspace_leaves_out_gets_its_own_install(repo, project):
+    require("pnpm")
+    files = node_project(packageManager=f"pnpm@{output(repo, 'pnpm', '--version')}")
+    repo.commit({f"site/{name}": content for name, content in files.items()})
+    repo.commit({"package.json": package_json(), "pnpm-workspace.yaml": "packages: []\n"})
+    tree = linked(repo)
+
+    assert installed(project, tree) == ["Node.js", "Node.js in site"]
+    assert (tree.path / "site/node_modules/dep/index.js").exists()
+
+
 def test_a_stale_lockfile_fails_and_is_left_alone(repo, project):
     require("npm")
     repo.commit({"package.json": package_json()})

@@ -56,7 +56,7 @@ def _spellings(ecosystem: Ecosystem) -> set[str]:
 
 def _unknown(name: str, ecosystems: Sequence[Ecosystem]) -> InvalidInput:
     labels = [ecosystem.label for ecosystem in ecosystems]
-    guess = nearest(name, labels)
+    guess = nearest(name.casefold(), {word for it in ecosystems for word in _spellings(it)})
     hint = f"Did you mean '{guess}'? " if guess else ""
     hint += f"Detected: {some(labels, 20)}." if labels else "No project was detected here."
     return InvalidInput(f"There is no ecosystem named {name!r} here.", hint)

@@ -21,6 +21,7 @@ _NOT_PROJECTS = re.compile(
     r"|(?:[^/]*[-_])?(?:fixture|example)s?_*|samples?|demos?|templates?|\{\{[^/]*"
     r"|_*tests?_*|test[-_]?(?:data|cases|projects))(?:/|$)"
 )
+_MEMBERS_OUTSIDE = re.compile(r"""(?:workspaces"|members)\s*[:=]\s*\[[^\]]*["']\.\./""")
 _FLUTTER_PLATFORMS = ("android", "ios", "linux", "macos", "web", "windows")
 _MOST_FILES_WITHOUT_GIT = 500_000
 
@@ -77,30 +78,41 @@ def detect(tree: Path) -> list[Ecosystem]:
 
 
 def _installs(rule: Rule, candidates: list[Folder], foreign: set[str]) -> Iterator[Ecosystem]:
-    """Candidates come shallowest first, so a workspace is seen before its members."""
-    waiting = {folder.directory: folder for folder in candidates}
+    """Candidates come shallowest first, so a workspace is usually seen before its members."""
+    unclaimed = {folder.directory: folder for folder in candidates}
+    below: dict[str, list[str]] = {}
+    for directory in unclaimed:
+        for parent in (".", *ancestors(directory)):
+            below.setdefault(parent, []).append(directory)
     installs: dict[str, tuple[Recipe, list[str]]] = {}
     for root in candidates:
-        if root.directory in foreign or root.directory not in waiting:
+        if root.directory in foreign or root.directory not in unclaimed:
             continue
         if (recipe := rule.recipe(root)) is None:
             continue
-        del waiting[root.directory]
         members: list[str] = []
         reached = [root]
         for folder in reached:
-            for other in [it for it in waiting.values() if rule.covers(folder, it)]:
-                reached.append(waiting.pop(other.directory))
-                members.append(other.directory)
-        # A Maven aggregator or a solution may sit beside its members.
-        for directory in [it for it in installs if rule.covers(root, Folder(root.tree, it))]:
-            members += [directory, *installs.pop(directory)[1]]
+            reachable = unclaimed if _may_reach_out(folder) else below.get(folder.directory, ())
+            for other in [unclaimed[it] for it in reachable if it in unclaimed]:
+                if other is not root and rule.covers(folder, other):
+                    reached.append(unclaimed.pop(other.directory))
+                    members += [other.directory, *installs.pop(other.directory, (None, []))[1]]
         installs[root.directory] = recipe, members
     for directory, (recipe, members) in installs.items():
         command = " && ".join(map(shlex.join, recipe.steps))
         yield Ecosystem(
             rule.name, recipe.manager, command, rule.description, directory, recipe, (*members,)
         )
+
+
+def _may_reach_out(folder: Folder) -> bool:
+    """Whether it may have members beside it. Comparing every pair would be slow."""
+    names = folder.ending("pom.xml", ".sln", ".slnx", "go.work", "pnpm-workspace.yaml")
+    if any(re.search(r'(?:<module>|[\s"\'])\.\.[/\\]', folder.text(name)) for name in names):
+        return True
+    texts = map(folder.text, folder.names & {"package.json", "Cargo.toml", "pyproject.toml"})
+    return any(_MEMBERS_OUTSIDE.search(text) for text in texts)
 
 
 def _depth(directory: str) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ramet.git.runner import Git
 from ramet.setup.detection import Ecosystem
-from ramet.setup.marks import file_version
+from ramet.setup.marks import checksum
 from ramet.setup.paths import ancestors, contents, entries
 from ramet.setup.recipe import Folder
 
@@ -87,7 +87,7 @@ def _tool_version(name: str, folder: Path, env: Mapping[str, str]) -> object:
         from ramet.process.command import run_command
 
         return run_command([path, "--version"], cwd=folder, env=env, timeout=60).stdout
-    return os.path.realpath(path), file_version(os.stat(path))
+    return os.path.realpath(path), checksum([os.stat(path)])
 
 
 def _input_files(tree: Path, ecosystem: Ecosystem) -> Iterator[str]:

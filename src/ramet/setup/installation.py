@@ -9,6 +9,8 @@ from typing import Any, Literal, NamedTuple
 from zlib import crc32
 
 from ramet.errors import RametError, from_os_error
+from ramet.process.environment import with_tag
+from ramet.process.tracking import stop_tagged
 from ramet.project import Project
 from ramet.setup.activation import activated
 from ramet.setup.choosing import choose, select
@@ -66,11 +68,14 @@ def install(
         return SetupResult([], [], [], [])
     tree = tree.resolve()
     batch = _Batch(cancel, on_progress)
-    with project.store.lock(f"setup-{crc32(os.fsencode(tree)):08x}").held():
+    tag = f"setup-{crc32(os.fsencode(tree)):08x}"
+    env = with_tag(env, tag)
+    with project.store.lock(tag).held():
         installers = (Installer(project, tree, ecosystem, env) for ecosystem in ecosystems)
         pending = [installer for installer in installers if batch.needs(installer)]
         changed: list[str] = []
         if pending:
+            stop_tagged(tag)  # The installs of a Ramet that was killed may still be writing.
             before = changed_paths(tree)
             try:
                 batch.run(pending)

@@ -25,6 +25,8 @@ _MISLEADING = frozenset(
     {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH", "PIP_TARGET", "PIP_PREFIX"}
     | {"PIP_PYTHON", "PIP_ROOT", "PDM_PYTHON", "HATCH_ENV_ACTIVE", "PIPENV_PIPFILE", "UV_PROJECT"}
 )
+_PYTHON_OUTPUTS = (".py", ".so", ".dylib")
+_BYPRODUCTS = (".lock", "-lock.json", "-lock.yaml", ".sum", ".resolved", ".pdm-python")
 _SHOWN_LINES = 15
 
 
@@ -105,18 +107,15 @@ class Installer:
         for name in reversed(own):
             directory = self._tree / name
             hide_from_git(directory)
-            checksum = marks.directory_checksum(directory)
+            checksum = marks.list_contents(directory)
             mark = marks.Mark(
                 str(self._tree), inputs, checksum, own, sources, self._existing(self._outputs)
             )
             marks.write_mark(directory, mark)
 
-    def _is_intact(self, name: str, home_mark: marks.Mark) -> bool:
-        checksum = marks.directory_checksum(self._tree / name)
-        if name not in home_mark.directories:
-            return checksum == 0
-        mark = marks.read_mark(self._tree / name)
-        return mark is not None and mark.checksum == checksum
+    def _is_intact(self, name: str, mark: marks.Mark) -> bool:
+        check = marks.is_intact if name in mark.directories else marks.is_empty
+        return check(self._tree / name)
 
     def _rehome(self) -> list[str]:
         return rehome(self._project.variant(lambda message: None), self._tree, self._directories)
@@ -142,11 +141,14 @@ class Installer:
             )
 
     def _possible_outputs(self) -> set[str]:
-        scripted = self._recipe.home == "node_modules" and self._own_scripts()
-        if not scripted and self._recipe.home != ".venv":
+        """Told apart by name, since other installs write to the same tree meanwhile."""
+        is_python = self._recipe.home == ".venv"
+        if not is_python and not (self._recipe.home == "node_modules" and self._own_scripts()):
             return set()
-        return ignored_paths(self._tree, self.ecosystem.directory) - {
-            self._folders[0].resolve(name) for name in self._recipe.byproducts
+        return {
+            path
+            for path in ignored_paths(self._tree, self.ecosystem.directory)
+            if path.endswith(_PYTHON_OUTPUTS) == is_python and not path.endswith(_BYPRODUCTS)
         }
 
     def _own_scripts(self) -> list[tuple[Folder, str]]:

@@ -52,7 +52,7 @@ class LocalSearch:
 
     def _walk(self, pending: list[str]) -> list[str]:
         """Go through directories that were entered last time too, and return the others."""
-        unknown = []
+        unknown: list[str] = []
         prefix = f"{self._home}/"
         old_listings, listings = self._old_listings, self._listings
         while pending:
@@ -80,7 +80,8 @@ class LocalSearch:
         self._changed = True
         settled = time.time_ns() - changed_at > _SETTLED_NS
         prefix = f"{directory}/" if directory else ""
-        children, files = [], []
+        children: list[str] = []
+        files: list[str] = []
         for entry in entries(self._home / directory):
             path = prefix + entry.name
             if entry.name == ".git":

@@ -1,23 +1,27 @@
 """The record of a finished install, and the check that nobody changed what it installed.
 
 The mark lies inside the dependency directory, so it travels with a recycled tree and vanishes
-with the directory. It is removed before anything changes there and written last.
+with the directory. It is removed before anything changes there and written last. Beside it lies
+a list of all that was installed, so that the check costs one `lstat` a file and reads none.
 """
 
 import json
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
-from zlib import crc32
 
 from ramet.setup.paths import contents, replace_file
 
 MARK_FILE = ".ramet-installed"
+_LIST_FILE = ".ramet-contents"
+_LIST_LIMIT = 1 << 30
 
-# Tools write to these in ordinary use.
+# Tools write to these, at the top of the directory, in ordinary use.
 _SCRATCH = frozenset(
-    f"{MARK_FILE} .lock .cache .vite .vite-temp .vitest .tmp .astro .DS_Store".encode().split()
+    {MARK_FILE, _LIST_FILE, ".lock", ".cache", ".vite", ".vite-temp", ".vitest", ".tmp", ".astro"}
 )
+_SCRATCH_ANYWHERE = frozenset({"__pycache__", ".DS_Store"})
 
 
 class Mark(NamedTuple):
@@ -26,7 +30,7 @@ class Mark(NamedTuple):
     inputs: str
     """A digest of manifests, lockfiles and tools."""
     checksum: int
-    """The sum of `file_checksum` over the directory; a sum, so one file's part can be swapped."""
+    """Over the listed files; a sum, so that the part of a relocated file can be swapped."""
     directories: list[str]
     """All that the install filled: members of a workspace may have their own, each with a mark."""
     sources: list[str]
@@ -52,35 +56,57 @@ def remove_mark(directory: Path) -> None:
         (directory / MARK_FILE).unlink(missing_ok=True)
 
 
-def file_version(status: os.stat_result) -> tuple[int, int, int]:
-    """Changes with every write. No program can set the change time, but a new hard link does."""
-    changed_at = status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
-    return changed_at, status.st_size, status.st_mode
+def checksum(statuses: Iterable[os.stat_result]) -> int:
+    """Grows with every write. No program can set the change time, but a new hard link does."""
+    return sum(
+        (status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns) + status.st_size
+        for status in statuses
+    )
 
 
-def file_checksum(directory: Path, file: Path) -> int:
-    return _checksum(os.fsencode(file.relative_to(directory)), file.lstat())
-
-
-def directory_checksum(directory: Path) -> int:
-    """Changes when any file is added, removed, renamed or written. Reads no file's content."""
-    top = os.fsencode(directory) + b"/"
-    start, total, pending = len(top), 0, [top]
-    try:
-        while pending:
-            current = pending.pop()
-            for entry in os.scandir(current):
-                if current is top and entry.name in _SCRATCH:
-                    continue
-                if not entry.is_dir(follow_symlinks=False):
-                    total += _checksum(entry.path[start:], entry.stat(follow_symlinks=False))
-                elif entry.name != b"__pycache__":
-                    pending.append(entry.path)
-    except OSError:
-        return 0 if current is top else total + 1
+def list_contents(directory: Path) -> int:
+    """Record what the directory holds now, and return the checksum for its mark."""
+    files, folders, total, pending = [], {}, 0, [""]
+    for folder in pending:
+        folders[folder] = os.lstat(f"{directory}/{folder}").st_ctime_ns
+        for path, entry in _children(directory, folder):
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(path)
+            else:
+                files.append(path)
+                total += checksum([entry.stat(follow_symlinks=False)])
+    replace_file(directory / _LIST_FILE, json.dumps([files, folders]).encode())
     return total
 
 
-def _checksum(path: bytes, status: os.stat_result) -> int:
-    # Unlike that of a string, the hash of numbers is the same in every process.
-    return hash((crc32(path), file_version(status)))
+def is_intact(directory: Path) -> bool:
+    """Whether the directory has a mark, and no file was added, removed or written since."""
+    if (mark := read_mark(directory)) is None:
+        return False
+    top = os.open(directory, os.O_RDONLY)
+    try:
+        files, folders = json.loads(contents(directory / _LIST_FILE, _LIST_LIMIT))
+        if checksum(os.lstat(file, dir_fd=top) for file in files) != mark.checksum:
+            return False
+        known = {*files, *folders}
+        return all(
+            path in known
+            for folder, changed_at in folders.items()
+            if os.lstat(folder or ".", dir_fd=top).st_ctime_ns != changed_at
+            for path, _ in _children(directory, folder)
+        )
+    except (OSError, ValueError, TypeError, AttributeError):
+        return False
+    finally:
+        os.close(top)
+
+
+def is_empty(directory: Path) -> bool:
+    """Whether it is missing, or holds only tools' caches."""
+    return not directory.is_dir() or not any(_children(directory, ""))
+
+
+def _children(directory: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    for entry in list(os.scandir(f"{directory}/{folder}")):
+        if entry.name not in _SCRATCH_ANYWHERE and (folder or entry.name not in _SCRATCH):
+            yield f"{folder}/{entry.name}" if folder else entry.name, entry

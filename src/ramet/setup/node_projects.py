@@ -9,6 +9,7 @@ LOCKFILES = {
     "npm": ("package-lock.json", "npm-shrinkwrap.json"),
 }
 INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
+_PNPM_WORKSPACE = "pnpm-workspace.yaml"
 
 # With a lockfile, and without one. pnpm and Bun would hard-link their caches, through which an
 # edit in one worktree reaches every other.
@@ -41,6 +42,8 @@ def node_recipe(folder: Folder) -> Recipe:
     berry = manager == "yarn" and _is_berry(folder, version if declared == "yarn" else "")
     locked, unlocked = _COMMANDS["berry" if berry else manager]
     command = locked if folder.has(*LOCKFILES[manager]) else unlocked
+    if manager == "pnpm" and not folder.has(_PNPM_WORKSPACE) and folder.lies_below(_PNPM_WORKSPACE):
+        command += " --ignore-workspace"  # Or pnpm would install that one instead.
     return Recipe(
         manager,
         (tuple(command.split()),),
@@ -69,7 +72,7 @@ def _implied_manager(folder: Folder) -> str:
     for manager, lockfiles in LOCKFILES.items():
         if folder.has(*lockfiles):
             return manager
-    if folder.has("pnpm-workspace.yaml"):
+    if folder.has(_PNPM_WORKSPACE):
         return "pnpm"
     return "yarn" if folder.has(".yarnrc.yml") else "npm"
 

@@ -86,12 +86,16 @@ class Folder:
     def path_to(self, other: "Folder") -> str:
         return os.path.relpath(other.path, self.path)
 
+    def lies_below(self, name: str) -> bool:
+        """Whether a directory above this one, within the tree, has such a file."""
+        return any((self.tree / it / name).exists() for it in Path(self.directory).parents)
+
     def holds(self, other: "Folder") -> bool:
         return self.directory == "." or other.directory.startswith(f"{self.directory}/")
 
 
 def _parse(name: str, text: str) -> dict[str, Any]:
-    parsed = None
+    parsed: object = None
     try:
         if not text:
             return {}
@@ -109,7 +113,8 @@ def _parse(name: str, text: str) -> dict[str, Any]:
 
 
 def _parse_yaml(text: str) -> object:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         return YAML(typ="safe", pure=True).load(text)

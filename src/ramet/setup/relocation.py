@@ -13,7 +13,7 @@ from pathlib import Path
 from ramet.project import Project
 from ramet.setup import virtualenvs
 from ramet.setup.checkouts import Redirection, other_checkouts
-from ramet.setup.marks import file_checksum, read_mark, remove_mark, write_mark
+from ramet.setup.marks import checksum, read_mark, remove_mark, write_mark
 from ramet.setup.paths import contents, entries, is_beyond_link, replace_file, tracked
 from ramet.text import printable
 
@@ -83,11 +83,16 @@ def _rehome_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
     if not all(location.endswith(f"/{name}") for location in locations):
         return False
     redirection = Redirection(tree, [*roots, *(it.removesuffix(f"/{name}") for it in locations)])
-    hooks = virtualenvs.import_hooks(venv)
+    files = [*virtualenvs.import_hooks(venv), *virtualenvs.origin_records(venv), venv / ".project"]
+    # The interpreter itself may live in another checkout, and may stay there.
+    interpreter = os.path.realpath(venv / "bin/python")
+    if redirection.path(interpreter) == interpreter:
+        files.append(venv / "pyvenv.cfg")
     # Scripts go last: after a kill, those that are left still tell the former location.
-    files = [*hooks, *virtualenvs.origin_records(venv), *virtualenvs.scripts(venv)]
+    files += virtualenvs.scripts(venv)
     links = [Path(entry) for entry in entries(venv / "bin") if entry.is_symlink()]
     targets = {link: redirection.path(os.readlink(link)) for link in links}
+    targets = {link: target for link, target in targets.items() if os.path.lexists(target)}
     if not _rewrite(venv, redirection, files, targets):
         return False
     still_wrong = bool(locations and virtualenvs.former_locations(venv))
@@ -112,14 +117,15 @@ def _rehome_node_modules(tree: Path, name: str, others: list[str], former: set[s
     files[:0] = (Path(it) for it in top if it.name.startswith(".pnpm-workspace-state"))
     redirection = Redirection(tree, [*others, *former])
     targets = {}
-    for link in (Path(entry) for entry in listed if entry.is_symlink()):
-        target = os.path.normpath(os.path.join(link.parent, os.readlink(link)))
+    for link in (entry.path for entry in listed if entry.is_symlink()):
+        parent = os.path.dirname(link)
+        target = os.path.normpath(os.path.join(parent, os.readlink(link)))
         own = redirection.path(target)
-        lost = own == target and not f"{own}/".startswith(f"{tree}/") and not link.exists()
+        lost = not f"{own}/".startswith(f"{tree}/") and not os.path.exists(link)
         if lost and (root := _former_root(tree, target)):
             own = str(tree) + target[len(root) :]
         if own != target:
-            targets[link] = os.path.relpath(own, link.parent)
+            targets[Path(link)] = os.path.relpath(own, parent)
     return _rewrite(modules, redirection, files, targets)
 
 
@@ -145,7 +151,7 @@ def _rewrite(
     if not texts and not links and (mark is None or mark.root == redirection.tree):
         return True
     remove_mark(directory)
-    difference = -sum(file_checksum(directory, path) for path in (*links, *texts))
+    difference = -checksum(map(os.lstat, (*links, *texts)))
     for link, target in links.items():
         link.unlink()
         link.symlink_to(target)
@@ -155,7 +161,7 @@ def _rewrite(
             for compiled in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
                 compiled.unlink()
         replace_file(file, text, stat.S_IMODE(file.stat().st_mode))
-    difference += sum(file_checksum(directory, path) for path in (*links, *texts))
+    difference += checksum(map(os.lstat, (*links, *texts)))
     if mark:
         moved = mark._replace(root=redirection.tree, checksum=mark.checksum + difference)
         write_mark(directory, moved)

@@ -58,7 +58,7 @@ def _empty_submodules(git: Git) -> dict[str, str]:
 
 def _check_out(git: Git, name: str, path: str, main_clone: Path, timeout: float | None) -> None:
     """Prefer the main checkout's clone: it needs no network, and has unpushed commits too."""
-    update = ("submodule", "update", "--", path)
+    update: tuple[str, ...] = ("submodule", "update", "--", path)
     url_key = f"submodule.{name}.url"
     if (main_clone / "HEAD").is_file() and "=" not in name:
         url = git.text("config", "--get", url_key)
