@@ -97,3 +97,4 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-programs", action="store_true", help="fail where a missing program would skip"
     )
+    parser.addoption("--full-sweep", action="store_true", help="try every point of the crash sweep")

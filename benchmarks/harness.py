@@ -1,0 +1,106 @@
+"""What the benchmarks share: the repositories, a sealed environment, and timing."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+KERNEL_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
+_GIT_CONFIG = "[user]\nname = Benchmark\nemail = bench@example.invalid\n[gc]\nauto = 0\n"
+
+Argv = Sequence[str | Path]
+
+
+class Result(NamedTuple):
+    work: str
+    ramet: float
+    baseline: float | None
+    baseline_name: str
+    target: str
+    met: bool
+    unit: str = "s"
+
+
+def faster(work: str, ramet: float, baseline: float, name: str, times: float) -> Result:
+    """A result that should beat the baseline `times` over."""
+    target = f"{times:g}× faster" if times > 1 else "no slower"
+    return Result(work, ramet, baseline, name, target, baseline / ramet >= times)
+
+
+class Bench:
+    def __init__(self, folder: Path, *, repeats: int, quick: bool) -> None:
+        self.folder = folder
+        self.repeats = repeats
+        self.quick = quick
+        self.ramet = [str(Path(sys.executable).with_name("ramet"))]
+        home = self.scratch("home")
+        (home / ".gitconfig").write_text(_GIT_CONFIG)
+        foreign = ("GIT_", "RAMET_", "MAGSAG_", "XDG_", "OTEL_", "LANGFUSE_", "PYTHON")
+        self.env = {key: it for key, it in os.environ.items() if not key.startswith(foreign)}
+        self.env |= {"HOME": str(home), "GIT_CONFIG_NOSYSTEM": "1"}
+
+    def scratch(self, name: str) -> Path:
+        """An empty folder."""
+        path = self.folder / "scratch" / name
+        shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(parents=True)
+        return path
+
+    def run(self, argv: Argv, cwd: Path) -> subprocess.CompletedProcess[str]:
+        done = subprocess.run(
+            argv, cwd=cwd, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(f"{argv} failed: {done.stderr[-2000:]}{done.stdout[-2000:]}")
+        return done
+
+    def time(self, argv: Argv, cwd: Path) -> float:
+        started = time.perf_counter()
+        self.run(argv, cwd)
+        return time.perf_counter() - started
+
+    def repository(self, size: str) -> Path:
+        """`medium` or `large`, built on first use. A quick run takes the medium one for both."""
+        size = "medium" if self.quick else size
+        path = self.folder / "repositories" / size
+        if not path.exists():
+            draft = self.scratch(f"building-{size}")
+            (self._unpack_django if size == "medium" else self._unpack_linux)(draft)
+            for command in ("init -qb main", "add -Af", "commit -qm Import", "repack -adq"):
+                self.run(["git", *command.split()], draft)
+            path.parent.mkdir(exist_ok=True)
+            draft.rename(path)
+        return path
+
+    def clone(self, size: str, name: str) -> Path:
+        """A checkout to do anything with."""
+        folder = self.scratch(name)
+        self.run(["git", "clone", "-q", self.repository(size), "repo"], folder)
+        self.settle(folder / "repo")
+        return folder / "repo"
+
+    def settle(self, *checkouts: Path) -> None:
+        """Flush the disk, and let git stop rereading files written in the index's last second."""
+        time.sleep(1.1)
+        for checkout in checkouts:
+            self.run(["git", "status"], checkout)
+        os.sync()
+
+    def _unpack_django(self, into: Path) -> None:
+        wheels = self.scratch("wheel")
+        download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "django==5.2"]
+        subprocess.run(download, cwd=wheels, check=True)
+        with zipfile.ZipFile(next(wheels.glob("*.whl"))) as wheel:
+            wheel.extractall(into)
+
+    def _unpack_linux(self, into: Path) -> None:
+        if not KERNEL_SOURCE.exists():
+            sys.exit(
+                f"{KERNEL_SOURCE} is missing. Install Debian's linux-source-6.1, or use --quick."
+            )
+        self.run(["tar", "xf", KERNEL_SOURCE, "--strip-components=1"], into)

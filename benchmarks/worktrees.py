@@ -1,0 +1,129 @@
+"""`new`, `rm`, `ls` and `path` on the large repository, beside git and warmtree."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from benchmarks.harness import Bench, Result, faster
+from ramet.project import Project
+from ramet.worktrees.spares import all_spares
+
+Samples = dict[str, list[float]]
+
+
+def measure(bench: Bench) -> Iterator[Result]:
+    repo = bench.clone("large", "worktrees")
+    _add_nearby_branch(bench, repo)
+    samples: Samples = defaultdict(list)
+    for _ in range(min(bench.repeats, 3)):
+        _cold_round(bench, repo, samples)
+    warmtree = shutil.which("warmtree")
+    if warmtree:
+        (repo / ".warmtree.toml").write_text("[pool]\nsize = 1\n")
+        bench.run([warmtree, "fill"], repo)
+    else:
+        print("warmtree is not on PATH, so its rows are left out.", file=sys.stderr)
+    bench.run([*bench.ramet, "pool", "fill"], repo)
+    for number in range(2 * bench.repeats):
+        _warm_round(bench, repo, samples, "near" if number % 2 == 0 else "main")
+        if warmtree:
+            _warmtree_round(bench, repo, samples, warmtree, number)
+    took = {name: median(values) for name, values in samples.items()}
+    new, rm = "`new` from a spare, base 30 files away", "`rm` of a clean tree"
+    yield faster(new, took["new"], took["git add"], "`git worktree add`", 25)
+    yield faster(rm, took["rm"], took["git remove"], "`git worktree remove`", 20)
+    if warmtree:
+        yield faster(new, took["new"], took["take"], "`warmtree take`", 1)
+        yield faster(rm, took["rm"], took["release"], "`warmtree release`", 1)
+    yield faster("`new` with no spare", took["cold"], took["git add"], "`git worktree add`", 1)
+    both = took["git add"] + took["git remove"]
+    for work, key, baseline, name in (
+        ("`rm` until the spare is clean and the disk quiet", "quiet", took["git remove"], "git"),
+        ("`rm` with `spares = 0` until the disk is quiet", "deleted", took["git remove"], "git"),
+        ("`rm` followed at once by `new`", "both", both, "git"),
+    ):
+        yield Result(work, took[key], baseline, name, "", True)
+    yield from _looking(bench, repo)
+
+
+def _add_nearby_branch(bench: Bench, repo: Path) -> None:
+    paths = bench.run(["git", "ls-files", "*.c", "*.py"], repo).stdout.splitlines()
+    bench.run(["git", "switch", "-qc", "near"], repo)
+    for path in paths[:: len(paths) // 30][:30]:
+        with (repo / path).open("a") as file:
+            file.write("\n")
+    bench.run(["git", "commit", "-qam", "Change 30 files"], repo)
+    bench.run(["git", "switch", "-q", "main"], repo)
+
+
+def _until_quiet(repo: Path) -> float:
+    started, project = time.perf_counter(), Project(repo)
+    while any(spare.state != "ready" for spare in all_spares(project)):
+        time.sleep(0.02)
+    project.store.close()
+    os.sync()
+    return time.perf_counter() - started
+
+
+def _cold_round(bench: Bench, repo: Path, samples: Samples) -> None:
+    tree = repo.parent / "by-git"
+    bench.settle()
+    samples["git add"].append(bench.time(["git", "worktree", "add", "-q", "--detach", tree], repo))
+    bench.settle(tree)
+    samples["git remove"].append(bench.time(["git", "worktree", "remove", tree], repo))
+    bench.settle()
+    samples["cold"].append(bench.time([*bench.ramet, "new", "cold"], repo))
+    bench.settle()
+    removal = bench.time(["env", "RAMET_SPARES=0", *bench.ramet, "rm", "cold"], repo)
+    samples["deleted"].append(removal + _until_quiet(repo))
+
+
+def _warm_round(bench: Bench, repo: Path, samples: Samples, base: str) -> None:
+    new, rm = [*bench.ramet, "new", "a", "--base", base], [*bench.ramet, "rm", "a"]
+    bench.settle()
+    samples["new"].append(bench.time(new, repo))
+    bench.settle()
+    samples["both"].append(bench.time(rm, repo) + bench.time(new, repo))
+    bench.settle()
+    samples["rm"].append(bench.time(rm, repo))
+    samples["quiet"].append(samples["rm"][-1] + _until_quiet(repo))
+
+
+def _warmtree_round(bench: Bench, repo: Path, samples: Samples, program: str, number: int) -> None:
+    # A released slot goes back to main, so `near` is always 30 files away.
+    branch = f"warm-{number}"
+    bench.settle()
+    samples["take"].append(
+        bench.time([program, "take", branch, "--from", "near", "--no-refill"], repo)
+    )
+    bench.settle()
+    samples["release"].append(bench.time([program, "release", branch], repo))
+
+
+def _looking(bench: Bench, repo: Path) -> Iterator[Result]:
+    for number in range(8):
+        bench.run([*bench.ramet, "new", f"tree-{number}"], repo)
+    trees = [
+        Path(it["path"])
+        for it in json.loads(bench.run([*bench.ramet, "ls", "--json"], repo).stdout)
+    ]
+    bench.settle(*trees)
+    samples: Samples = defaultdict(list)
+    for _ in range(bench.repeats):
+        samples["ls"].append(bench.time([*bench.ramet, "ls"], repo))
+        samples["status"].append(sum(bench.time(["git", "status"], tree) for tree in trees))
+    for _ in range(4 * bench.repeats):
+        samples["path"].append(bench.time([*bench.ramet, "path", "tree-0"], repo))
+        samples["python"].append(bench.time([sys.executable, "-c", "pass"], repo))
+    took = {name: median(values) for name, values in samples.items()}
+    yield faster("`ls` with status, 8 trees", took["ls"], took["status"], "`git status` in each", 1)
+    met = took["path"] <= 6 * took["python"]
+    yield Result(
+        "`path`", took["path"], took["python"], "`python -c pass`", "at most 6× as long", met
+    )

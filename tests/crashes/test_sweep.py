@@ -1,0 +1,33 @@
+"""`pytest tests/crashes --full-sweep -rP` tries every point; by default a spread of them."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.repos import SOURCE_ROOT, require
+from support.scenarios import SCENARIOS
+
+MOST_POINTS = {"kill": 12, "disk": 5}
+ON_A_SMALL_DISK = 'mount -t tmpfs -o size=8m none "$0/disk" && exec "$@"'
+
+
+@pytest.mark.parametrize("fault", MOST_POINTS)
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_the_next_command_recovers(scenario, fault, tmp_path, request):
+    (tmp_path / "disk").mkdir()
+    most = 0 if request.config.getoption("--full-sweep") else MOST_POINTS[fault]
+    command = [sys.executable, "-m", "support.sweep", scenario, fault, tmp_path, str(most)]
+    if fault == "disk":
+        require("unshare", "mount")
+        if subprocess.run(["unshare", "-rm", "true"]).returncode:
+            pytest.skip("missing program: an unshare that may make a mount namespace")
+        command = ["unshare", "-rm", "sh", "-c", ON_A_SMALL_DISK, tmp_path, *command]
+    env = {**os.environ, "PYTHONPATH": str(SOURCE_ROOT / "tests")}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    print(scenario, fault, report)
+    assert report["struck"] > report["tried"] / 3

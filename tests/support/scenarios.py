@@ -1,0 +1,160 @@
+"""What the crash sweep interrupts. Each yields its command, and then checks the aftermath."""
+
+from support.repos import Checkout
+from support.trees import collect_garbage, contents, state
+
+
+def _names(repo):
+    return [worktree["name"] for worktree in repo.ramet_json("ls")]
+
+
+def _with_commit(repo, name, files):
+    tree = Checkout(repo.ramet("new", name))
+    tree.commit(files, f"Work of {name}")
+    return tree
+
+
+def _with_users_edits(repo):
+    repo.commit({".gitignore": ".env\n", "notes.txt": "one\n"})
+    repo.write({"notes.txt": "staged\n", ".env": "SECRET=1\n"})
+    repo.git("add", "notes.txt")
+    repo.write({"notes.txt": "unstaged\n"})
+
+
+def _assert_users_edits(repo):
+    assert repo.git("status", "--porcelain") == "MM notes.txt"
+    assert (repo.git("show", ":notes.txt"), repo.read("notes.txt")) == ("staged", "unstaged\n")
+    assert repo.read(".env") == "SECRET=1\n"
+
+
+def _assert_nothing_left(repo):
+    assert repo.ramet_json("ls", "--all")[1:] == []
+    assert repo.branches == ["main"]
+
+
+def _assert_creatable(repo):
+    if "a" not in _names(repo):
+        assert repo.branches == ["main"]
+        repo.ramet("new", "a")
+    assert contents(repo.ramet("path", "a")) == contents(repo.path)
+    assert Checkout(repo.ramet("path", "a")).git("status", "--porcelain") == ""
+
+
+def new(repo):
+    yield "new", "a"
+    _assert_creatable(repo)
+
+
+def new_from_spare(repo):
+    repo.ramet("new", "earlier")
+    repo.ramet("rm", "earlier")
+    repo.commit({"README.md": "newer\n", "lib/added.py": "pass\n"})
+    yield "new", "a"
+    _assert_creatable(repo)
+
+
+def _assert_comes_back(repo, tree, before, command):
+    if "a" in _names(repo):
+        assert state(tree.path) == before
+        repo.ramet(command, "a")
+    collect_garbage(repo)
+    assert state(repo.ramet("restore", "a")) == before
+
+
+def rm(repo):
+    repo.commit({".gitignore": ".env\n"})
+    tree = _with_commit(repo, "a", {"work.txt": "work\n"})
+    tree.write({".env": "SECRET=1\n"})
+    before = state(tree.path)
+    yield "rm", "a"
+    _assert_comes_back(repo, tree, before, "rm")
+
+
+def discard(repo):
+    tree = _with_commit(repo, "a", {"work.txt": "work\n", ".gitignore": ".env\n"})
+    tree.write({"work.txt": "staged\n"})
+    tree.git("add", "work.txt")
+    tree.write({"work.txt": "unstaged\n", "new/file.txt": "new\n", ".env": "SECRET=1\n"})
+    before = state(tree.path)
+    yield "discard", "a"
+    _assert_comes_back(repo, tree, before, "discard")
+
+
+def restore(repo):
+    tree = _with_commit(repo, "a", {"work.txt": "work\n"})
+    tree.write({"work.txt": "edited\n", "new.txt": "new\n"})
+    before = state(tree.path)
+    repo.ramet("discard", "a")
+    yield "restore", "a"
+    if "a" not in _names(repo):
+        repo.ramet("restore", "a")
+    assert state(repo.ramet("path", "a")) == before
+
+
+def mv(repo):
+    tree = _with_commit(repo, "a", {"work.txt": "work\n"})
+    tree.write({"new.txt": "new\n"})
+    before = state(tree.path)
+    yield "mv", "a", "../moved"
+    assert state(repo.ramet("path", "a")) == before
+
+
+def _merging(repo, names, *options):
+    _with_users_edits(repo)
+    for name in names:
+        _with_commit(repo, name, {f"{name}.txt": "work\n"})
+    repo.git("commit", "-q", "--allow-empty", "--only", "-m", "Meanwhile")
+    yield "merge", *names, *options
+    if waiting := _names(repo):
+        repo.ramet("merge", *waiting, *options)
+    for name in names:
+        assert repo.read(f"{name}.txt") == "work\n"
+        assert repo.git("log", "--format=%s", "--no-merges", "--", f"{name}.txt").count("\n") == 0
+    assert len(repo.git("log", "--first-parent", "--format=%h").split()) == 3 + len(names)
+    _assert_users_edits(repo)
+    _assert_nothing_left(repo)
+
+
+def merge(repo):
+    yield from _merging(repo, ["a"])
+
+
+def gated_squash(repo):
+    yield from _merging(repo, ["a", "b"], "--squash", "--gate", "test -f README.md")
+
+
+_MAP = """\
+name: small
+mode: mapreduce
+setup:
+  - shell: echo '["a", "b"]' > items.json
+map:
+  input: items.json
+  max_parallel: 1
+  agent_template:
+    - shell: echo "${item}" >> "${item}.txt"
+      auto_commit: true
+reduce:
+  - shell: cat a.txt b.txt > all.txt && git add all.txt && git commit -qm Gather --allow-empty
+"""
+
+
+def map_run(repo):
+    _with_users_edits(repo)
+    workflow = repo.path.parent / "small.yml"
+    workflow.write_text(_MAP)
+    yield "run", workflow, "-y"
+    runs = repo.ramet_json("runs", "ls")
+    if not runs:
+        repo.ramet("run", workflow, "-y")
+    elif _names(repo) or not runs[0]["merged"]:
+        repo.ramet("resume", "-y", "--retry-failed")
+    assert [repo.read(f"{name}.txt") for name in ("a", "b", "all")] == ["a\n", "b\n", "a\nb\n"]
+    _assert_users_edits(repo)
+    _assert_nothing_left(repo)
+
+
+SCENARIOS = {
+    scenario.__name__: scenario
+    for scenario in (new, new_from_spare, rm, discard, restore, mv, merge, gated_squash, map_run)
+}

@@ -1,0 +1,164 @@
+"""Interrupt a command at one point after another, and check that the next one recovers.
+
+A point lies before and after every git call, store write and rename. This runs as a script, with
+one thread, so that it can fork for each command and need not pay for Python's start.
+
+    sweep.py SCENARIO kill|disk FOLDER MOST
+
+Points between which nothing on disk changed are tried once, unless MOST is 0, which tries all.
+"""
+
+import functools
+import json
+import os
+import shutil
+import signal
+import sys
+import traceback
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from pkgutil import walk_packages
+
+import ramet
+from ramet.cli.main import main
+from ramet.git.runner import Git
+from ramet.store.database import Store
+from support.repos import Checkout
+from support.scenarios import SCENARIOS
+from support.trees import assert_healthy
+
+
+def _call_at_every_point(point):
+    def around(function):
+        @functools.wraps(function)
+        def wrapped(*args, **options):
+            point()
+            result = function(*args, **options)
+            point()
+            return result
+
+        return wrapped
+
+    transaction = Store.transaction
+
+    @contextmanager
+    def watched_transaction(store):
+        point()
+        with transaction(store) as db:
+            yield db
+        point()
+
+    Git.run = around(Git.run)
+    Path.rename = around(Path.rename)
+    Store.transaction = watched_transaction
+
+
+class ForkedRepo(Checkout):
+    """Runs `ramet` in a fork of this process."""
+
+    logs = None
+
+    def ramet(self, *args, code=0, point=None):
+        out, err = self.logs / "out", self.logs / "err"
+        if (child := os.fork()) == 0:
+            self._become_ramet([str(arg) for arg in args], out, err, point)
+        self.exit_code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert "Traceback" not in err.read_text(), f"{args}: {err.read_text()}"
+        assert code in (None, self.exit_code), f"{args}: {err.read_text()}{out.read_text()}"
+        return out.read_text().strip()
+
+    def ramet_json(self, *args, **options):
+        return json.loads(self.ramet(*args, "--json", **options))
+
+    def _become_ramet(self, args, out, err, point):
+        code = 70
+        try:
+            for descriptor, path in ((1, out), (2, err)):
+                os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
+            tag = f"process-{os.urandom(8).hex()}"
+            for name, module in list(sys.modules.items()):
+                if name.startswith("ramet") and hasattr(module, "PROCESS_TAG"):
+                    module.PROCESS_TAG = tag
+            os.chdir(self.path)
+            sys.argv = ["ramet", *args]
+            if point:
+                _call_at_every_point(point)
+            main()
+        except SystemExit as ending:
+            code = ending.code or 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            sys.stdout.flush()
+            os._exit(code)
+
+
+def _disk_state(folder):
+    found = []
+    for place, inner, names in os.walk(folder):
+        inner[:] = [name for name in inner if name != "locks"]
+        for name in (*inner, *names):
+            with suppress(OSError):
+                status = os.lstat(f"{place}/{name}")
+                found.append((place, name, name in names and (status.st_size, status.st_mtime_ns)))
+    return hash(tuple(sorted(found)))
+
+
+def _fill_disk(filler):
+    with suppress(OSError), filler.open("wb", buffering=0) as file:
+        for size in (1 << 20, 4096):
+            with suppress(OSError):
+                while file.write(b"x" * size):
+                    pass
+
+
+def sweep(name, fault, folder, most):
+    scratch, filler = folder / "disk/scratch", folder / "disk/filler"
+    ForkedRepo.logs = folder
+
+    def attempt(point):
+        shutil.rmtree(scratch, ignore_errors=True)
+        repo = ForkedRepo.init(scratch / "repo")
+        scenario = SCENARIOS[name](repo)
+        command = next(scenario)
+        repo.ramet(*command, code=None, point=point)
+        filler.unlink(missing_ok=True)
+        struck = repo.exit_code != 0
+        repo.ramet("ls")
+        assert_healthy(repo)
+        next(scenario, None)
+        repo.ramet("doctor")
+        assert_healthy(repo)
+        return struck
+
+    with (folder / "points").open("w", buffering=1) as notes:
+        assert not attempt(lambda: notes.write(f"{_disk_state(scratch)}\n")), "it fails by itself"
+    states = (folder / "points").read_text().split()
+    chosen = range(len(states))
+    if most:
+        distinct = [at for at in chosen if at == 0 or states[at] != states[at - 1]]
+        chosen = distinct[:: -(-len(distinct) // most)]
+    struck = 0
+    for at in chosen:
+
+        def point(at=at, passed=count()):  # noqa: B008
+            if next(passed) == at:
+                os.kill(os.getpid(), signal.SIGKILL) if fault == "kill" else _fill_disk(filler)
+
+        try:
+            struck += attempt(point)
+        except BaseException as error:
+            error.add_note(f"{name}: {fault} at point {at} of {len(states)}")
+            raise
+    return {"points": len(states), "tried": len(chosen), "struck": struck}
+
+
+if __name__ == "__main__":
+    for module in walk_packages(ramet.__path__, "ramet."):
+        if not any(
+            part in module.name for part in ("server", "mcp", "cluster", "telemetry.", "__")
+        ):
+            import_module(module.name)
+    print(json.dumps(sweep(sys.argv[1], sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]))))

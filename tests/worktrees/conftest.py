@@ -1,0 +1,16 @@
+import pytest
+
+from ramet.project import Project
+from ramet.worktrees.creation import create_worktree
+from support.repos import Checkout
+
+
+@pytest.fixture
+def new(repo, messages):
+    """Create a worktree with the settings of this moment, and return it with its checkout."""
+
+    def create(name="a", **options):
+        worktree = create_worktree(Project(repo.path, messages.append), name, **options)
+        return worktree, Checkout(worktree.path)
+
+    return create
