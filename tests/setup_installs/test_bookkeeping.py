@@ -58,6 +58,7 @@ def has_ended(pid_file):
         "echo '# newer' >> ../tools/npm",
         "rm node_modules/dep/index.js",
         "mv node_modules/dep node_modules/other",
+        "touch node_modules/dep/new && chmod a-w node_modules/dep",
         "chmod +x node_modules/dep/index.js",
         "mkdir node_modules/extra && touch node_modules/extra/index.js",
         "mkdir -p lib/node_modules/extra && touch lib/node_modules/extra/index.js",

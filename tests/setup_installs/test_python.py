@@ -114,6 +114,16 @@ def test_an_editable_install_of_another_checkout_is_turned_back(repo, project, u
     assert_runs_its_own_code(tree)
 
 
+def test_environments_inside_tox_are_repaired_too(repo, project, uv_project):
+    tree = linked(repo)
+    output(tree, "uv", "sync", env={**os.environ, "UV_PROJECT_ENVIRONMENT": ".tox/py"})
+    tree = moved(repo, tree, "b")
+
+    assert rehome(project, tree.path, [".tox"]) == []
+
+    assert output(tree, ".tox/py/bin/app") == f"{tree.path}/src/app/__init__.py"
+
+
 def test_a_local_package_that_was_installed_as_a_copy_follows_edits(repo, project):
     require("uv")
     more = 'dependencies = ["lib"]\n[tool.uv.sources]\nlib = { path = "libs/lib" }'

@@ -51,10 +51,10 @@ def run_hook(project: Project, name: HookName, tree: Path, env: Mapping[str, str
     )
     show(b"\n".join(unfinished.values()))
     if not result.ok:
-        last = "".join(f": {line}" for line in plain_lines(result.output)[-1:])
+        last = "".join(f": {line.rstrip('.')}" for line in plain_lines(result.output)[-1:])
         raise HookFailed(
-            f"The {name} hook {describe_failure(result, timeout)}{last or '.'}",
-            f"Its output is in {log}",
+            f"The {name} hook {describe_failure(result, timeout)}{last}.",
+            f"Log: {log}",
             log=str(log),
         )
 

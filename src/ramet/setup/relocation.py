@@ -8,6 +8,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from ramet.project import Project
@@ -27,8 +28,10 @@ def rehome(project: Project, tree: Path, caches: Iterable[str]) -> list[str]:
     others = other_checkouts(tree)
     deleted = []
     for name in names:
-        if is_beyond_link(tree, name) or _make_own(tree, name, others):
-            continue
+        # What cannot be repaired, say for want of permission, cannot be trusted either.
+        with suppress(OSError):
+            if is_beyond_link(tree, name) or _make_own(tree, name, others):
+                continue
         if discard(tree, [name]):
             deleted.append(name)
             project.notify(
@@ -47,11 +50,23 @@ def discard(tree: Path, names: Iterable[str]) -> list[str]:
         if directory.is_symlink():
             directory.unlink()
         elif directory.is_dir():
-            import shutil
-
             remove_mark(directory)
-            shutil.rmtree(directory)
+            _delete_tree(directory)
     return doomed
+
+
+def _delete_tree(directory: Path) -> None:
+    import shutil
+
+    try:
+        shutil.rmtree(directory)
+    except PermissionError:
+        # Some packages ship read-only directories.
+        pending = [str(directory)]
+        for folder in pending:
+            os.chmod(folder, stat.S_IRWXU)
+            pending += (it.path for it in entries(folder) if it.is_dir(follow_symlinks=False))
+        shutil.rmtree(directory)
 
 
 def _make_own(tree: Path, name: str, others: list[str]) -> bool:
