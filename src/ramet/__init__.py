@@ -1,1 +1,79 @@
-"""Run coding agents in parallel git worktrees and land their work."""
+"""Run coding agents in parallel git worktrees and land their work.
+
+The names here are the public API; the submodules are not. Each loads on first use, which keeps the
+command line quick and lets the prompt components load in a browser.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ramet.errors import GitError as GitError
+    from ramet.errors import InvalidInput as InvalidInput
+    from ramet.errors import NotFound as NotFound
+    from ramet.errors import RametError as RametError
+    from ramet.errors import WorktreeConflict as WorktreeConflict
+    from ramet.errors import WorktreeDirty as WorktreeDirty
+    from ramet.errors import WorktreeForbidden as WorktreeForbidden
+    from ramet.errors import WorktreeLimit as WorktreeLimit
+    from ramet.errors import WorktreeNotFound as WorktreeNotFound
+    from ramet.landing.forecast import Collision as Collision
+    from ramet.landing.model import Outcome as Outcome
+    from ramet.manager import WorktreeManager as WorktreeManager
+    from ramet.prompt.components import GitWorktree as GitWorktree
+    from ramet.prompt.components import GitWorktreeCleanup as GitWorktreeCleanup
+    from ramet.prompt.components import GitWorktreeDiff as GitWorktreeDiff
+    from ramet.setup.installation import SetupResult as SetupResult
+    from ramet.store.events import WorktreeEvent as WorktreeEvent
+    from ramet.store.events import get_event_bus as get_event_bus
+    from ramet.version import __version__ as __version__
+    from ramet.workflow.api import resume_run as resume_run
+    from ramet.workflow.api import run_workflow as run_workflow
+    from ramet.workflow.engine.options import RunOptions as RunOptions
+    from ramet.workflow.runs import Run as Run
+    from ramet.worktrees.collection import Collection as Collection
+    from ramet.worktrees.model import Worktree as Worktree
+    from ramet.worktrees.removal import Removal as Removal
+    from ramet.worktrees.snapshots import Snapshot as Snapshot
+    from ramet.worktrees.status import Status as Status
+
+_NAMES_BY_MODULE = {
+    "errors": (
+        "GitError",
+        "InvalidInput",
+        "NotFound",
+        "RametError",
+        "WorktreeConflict",
+        "WorktreeDirty",
+        "WorktreeForbidden",
+        "WorktreeLimit",
+        "WorktreeNotFound",
+    ),
+    "landing.forecast": ("Collision",),
+    "landing.model": ("Outcome",),
+    "manager": ("WorktreeManager",),
+    "prompt.components": ("GitWorktree", "GitWorktreeCleanup", "GitWorktreeDiff"),
+    "setup.installation": ("SetupResult",),
+    "store.events": ("WorktreeEvent", "get_event_bus"),
+    "version": ("__version__",),
+    "workflow.api": ("resume_run", "run_workflow"),
+    "workflow.engine.options": ("RunOptions",),
+    "workflow.runs": ("Run",),
+    "worktrees.collection": ("Collection",),
+    "worktrees.model": ("Worktree",),
+    "worktrees.removal": ("Removal",),
+    "worktrees.snapshots": ("Snapshot",),
+    "worktrees.status": ("Status",),
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)  # noqa: PLE0605
+
+    def __getattr__(name: str) -> object:
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(f"ramet.{module}"), name)
+        raise AttributeError(f"module 'ramet' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

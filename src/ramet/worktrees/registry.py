@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ramet import telemetry
 from ramet.errors import WorktreeConflict, WorktreeNotFound
 from ramet.process.environment import PROCESS_TAG
 from ramet.project import Project
@@ -18,6 +19,7 @@ from ramet.worktrees import admin
 from ramet.worktrees.admin import Checkout
 from ramet.worktrees.admin import checkouts as checkouts
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.naming import configured_root
 
 _STORED = ("uid", "name", "task", "kind", "own_branch", "base", "base_sha", "target", "run")
 _STORED_TOO = ("owner_pid", "created_at")
@@ -93,6 +95,14 @@ def is_registered(worktree: Worktree) -> bool:
 
 def list_worktrees(project: Project, all: bool = False) -> list[Worktree]:
     """With `all`, also map workers, the main checkout and trees that Ramet did not make."""
+    places = {"worktree.root": configured_root(project), "worktree.repo_root": project.repo.root}
+    with telemetry.span("git.worktree.list", places) as span:
+        found = _current(project, all)
+        span["worktree.list.count"] = len(found)
+    return found
+
+
+def _current(project: Project, all: bool) -> list[Worktree]:
     with admin.registry_lock(project):
         everything = recorded(project, ready_only=False)
         ready = recorded(project)
@@ -135,7 +145,7 @@ def _foreign(project: Project, checkout: Checkout) -> Worktree:
 def find_worktree(project: Project, handle: str | Path, foreign: bool = False) -> Worktree:
     """By exact name, id, branch or path; never by prefix."""
     handle = str(handle)
-    everything = list_worktrees(project, all=True)
+    everything = _current(project, all=True)
     path = None
     if ("/" in handle or handle in (".", "..")) and "\0" not in handle:
         path = project.repo.checkout if handle == "." else Path(handle).resolve()
@@ -180,7 +190,7 @@ def shell_word(text: str | Path) -> str:
 
 
 def refreshed(project: Project, worktree: Worktree) -> Worktree:
-    for current in list_worktrees(project, all=True):
+    for current in _current(project, all=True):
         if current.uid == worktree.uid:
             return current
     raise WorktreeNotFound(f"The worktree '{worktree.name}' is gone.", "See `ramet restore`.")

@@ -14,6 +14,8 @@ from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree, anchored_git
 
 _LARGEST_COUNTED_FILE = 1 << 20
+# The same work then gives the same commit, however often a dashboard looks at it.
+_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@4000000000 +0000")
 
 
 class Status(NamedTuple):
@@ -135,7 +137,9 @@ def _commit_of(project: Project, worktree: Worktree, found: Inventory) -> str:
         update([*found.modified, *_addable(found)], "--add", "--remove", "--replace")
         tree = git.run("write-tree", config=PLAIN_INDEX).text
     parents = [found.head] if found.head else []
-    return project.repo.commit_tree(tree, parents, "Uncommitted work", private=True)
+    return project.repo.commit_tree(
+        tree, parents, "Uncommitted work", private=True, author=_FIXED_DATES
+    )
 
 
 def _count_lines(worktree: Worktree, found: Inventory, fork: str) -> tuple[int, int]:

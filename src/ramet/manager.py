@@ -1,0 +1,218 @@
+"""The worktree commands, for Python programs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ramet.config.settings import SetupMode, parse_setup_mode
+from ramet.errors import WorktreeNotFound
+from ramet.landing.forecast import Collision, forecast
+from ramet.landing.merging import merge_worktrees
+from ramet.landing.model import Outcome, Strategy
+from ramet.landing.recovery import recover_landings
+from ramet.project import Notify, Project
+from ramet.setup.activation import activated
+from ramet.setup.choosing import choose, select
+from ramet.setup.detection import detect
+from ramet.setup.installation import SetupResult, install
+from ramet.text import parse_duration
+from ramet.worktrees import collection, maintenance, registry, repairing, status
+from ramet.worktrees.collection import Collection
+from ramet.worktrees.creation import create_worktree
+from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.recovery import open_project
+from ramet.worktrees.removal import Removal
+from ramet.worktrees.restoring import restore_worktree
+from ramet.worktrees.snapshots import Snapshot, list_snapshots
+from ramet.worktrees.status import Status
+
+Handle = Worktree | str | Path
+# The class has a method named `list`, which hides the builtin in its annotations.
+_List = list
+
+
+class WorktreeManager:
+    """The worktrees of the repository at `path`, under the same policy as the command line.
+
+    A worktree is given as a `Worktree`, or by its name, id, branch or path. Expected failures raise
+    a `RametError`. `notify` receives warnings, one line each. Safe to share between threads.
+    """
+
+    def __init__(self, path: Path | str = ".", *, notify: Notify | None = None) -> None:
+        self._path = Project(path).repo.here.cwd
+        self._notify = notify
+
+    def create(
+        self,
+        name: str,
+        *,
+        task: str = "work",
+        base: str | None = None,
+        branch: str | None = None,
+        detach: bool = False,
+        no_checkout: bool = False,
+        sparse: Sequence[str] = (),
+        lock: bool = False,
+        lock_reason: str | None = None,
+        carry: bool = False,
+        setup: SetupMode | None = None,
+    ) -> Worktree:
+        """As `ramet new`. A failed install keeps the worktree, and goes to `notify`."""
+        project = self._open()
+        mode = project.settings.setup if setup is None else parse_setup_mode(setup)
+
+        def set_up(worktree: Worktree) -> None:
+            env = worktree_environment(project, worktree)
+            result = install(project, worktree.path, choose(detect(worktree.path), mode), env)
+            for message in () if result.ok else result.messages:
+                project.notify(message)
+
+        return create_worktree(
+            project,
+            name,
+            task=task,
+            base=base,
+            branch=branch,
+            detach=detach,
+            no_checkout=no_checkout,
+            sparse=sparse,
+            lock=lock,
+            lock_reason=lock_reason,
+            carry=carry,
+            install=set_up if mode in ("auto", "all") else None,
+        )
+
+    @contextmanager
+    def task(self, name: str, **options: Any) -> Iterator[Worktree]:
+        """A worktree for one task, which no other process can remove meanwhile.
+
+        Takes the options of `create`. Afterwards it is removed, unless the block raised, locked it
+        or left work in it that is not merged.
+        """
+        worktree = self.create(name, **options)
+        project = self._open()
+        with registry.lease(project, worktree):
+            yield worktree
+            try:
+                worktree = registry.refreshed(project, worktree)
+            except WorktreeNotFound:
+                return  # The block merged or removed it.
+            found = status.worktree_status(project, worktree)
+            if worktree.locked or found.dirty or (found.ahead and not found.merged):
+                project.notify(f"Keeping '{worktree.name}' at {worktree.path}.")
+            else:
+                collection.remove_and_prune(project, worktree)
+
+    def list(self, *, all: bool = False) -> _List[Worktree]:
+        """With `all`, also the main checkout and trees that Ramet did not make."""
+        return registry.list_worktrees(self._open(), all=all)
+
+    def get(self, worktree: Handle) -> Worktree:
+        return self._find(worktree)[1]
+
+    def status(self, worktree: Handle) -> Status:
+        return status.worktree_status(*self._find(worktree))
+
+    def diff(self, worktree: Handle, *, stat: bool = False) -> str:
+        """All that merging would bring, uncommitted work included."""
+        return status.worktree_diff(*self._find(worktree), stat).decode(errors="replace")
+
+    def environment(self, worktree: Handle) -> dict[str, str]:
+        """Variables for a process in the worktree. Removal stops what was started with them."""
+        project, found = self._find(worktree)
+        return activated(found.path, worktree_environment(project, found))
+
+    def setup(self, worktree: Handle, *, only: Sequence[str] = ()) -> SetupResult:
+        """Install the dependencies of every ecosystem, or `only` of those named."""
+        project, found = self._find(worktree)
+        chosen = select(detect(found.path), only) if only else detect(found.path)
+        with registry.lease(project, found):
+            return install(project, found.path, chosen, worktree_environment(project, found))
+
+    def merge(
+        self,
+        *worktrees: Handle,
+        strategy: Strategy = "merge",
+        into: str | None = None,
+        gate: str | None = None,
+        commit: bool = False,
+        keep: bool = False,
+    ) -> _List[Outcome]:
+        """As `ramet merge`. A conflict or a failed gate is an outcome, not an exception."""
+        project = self._open()
+        found = [_resolve(project, worktree) for worktree in worktrees]
+        return merge_worktrees(
+            project, found, strategy=strategy, into=into, gate=gate, commit=commit, keep=keep
+        )
+
+    def conflicts(self) -> _List[Collision]:
+        return forecast(self._open()).collisions
+
+    def remove(self, worktree: Handle, *, force: bool = False) -> Removal:
+        return collection.remove_and_prune(*self._find(worktree), force=force)
+
+    def discard(self, worktree: Handle) -> Removal:
+        return collection.remove_and_prune(*self._find(worktree), discard=True)
+
+    def snapshots(self) -> _List[Snapshot]:
+        """What `restore` can bring back, newest first."""
+        return list_snapshots(self._open())
+
+    def restore(self, name: str) -> Worktree:
+        """By the worktree's name, or by a snapshot's id."""
+        return restore_worktree(self._open(), name)
+
+    def lock(self, worktree: Handle, reason: str | None = None) -> Worktree:
+        return maintenance.lock_worktree(*self._find(worktree), reason)
+
+    def unlock(self, worktree: Handle) -> Worktree:
+        return maintenance.unlock_worktree(*self._find(worktree))
+
+    def move(self, worktree: Handle, path: Path | str) -> Worktree:
+        return maintenance.move_worktree(*self._find(worktree), path)
+
+    def adopt(self, path: Path | str, *, name: str | None = None) -> Worktree:
+        return maintenance.adopt_worktree(self._open(), path, name=name)
+
+    def repair(self, *paths: Path | str) -> _List[str]:
+        """Returns what was done."""
+        return repairing.repair(self._open(), paths)
+
+    def gc(
+        self,
+        *,
+        expire: str | float | None = None,
+        merged: bool = False,
+        older_than: str | float | None = None,
+        snapshots: bool = False,
+        dry_run: bool = False,
+    ) -> Collection:
+        """Ages are in seconds, or written like `14d`."""
+        return collection.collect(
+            self._open(),
+            expire=None if expire is None else parse_duration(expire),
+            merged=merged,
+            older_than=None if older_than is None else parse_duration(older_than),
+            snapshots=snapshots,
+            dry_run=dry_run,
+        )
+
+    def _open(self) -> Project:
+        """Anew for each call, so that a long-lived manager sees changed settings and trust."""
+        project = open_project(self._path, self._notify)
+        recover_landings(project)
+        return project
+
+    def _find(self, worktree: Handle) -> tuple[Project, Worktree]:
+        project = self._open()
+        return project, _resolve(project, worktree)
+
+
+def _resolve(project: Project, worktree: Handle) -> Worktree:
+    if isinstance(worktree, Worktree):
+        return registry.refreshed(project, worktree)
+    return registry.find_worktree(
+        project, worktree.resolve() if isinstance(worktree, Path) else worktree
+    )
