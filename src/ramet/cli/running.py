@@ -85,7 +85,7 @@ _dry_run = option("--dry-run", is_flag=True, help="Show the steps; create and ex
 
 
 @command(
-    "run", "ramet run examples/review.yml", "ramet run fix.yml --args 123 --gate 'make test' -y"
+    "run", "ramet run examples/code-map.yml", "ramet run fix.yml --args 123 --gate 'make test' -y"
 )
 @click.argument("file", type=click.Path(path_type=Path), required=False)
 @_parameters

@@ -169,7 +169,7 @@ def dead_inspect(call: Invocation, name: str, job_id: str | None) -> None:
 
     for run, item in _dead_letters(call, job_id):
         if name in (item.id, item.label):
-            lines = [_item_table([item]), describe_remains(run, item), item.output or ""]
+            lines = [_item_table([item]), describe_remains(item), item.output or ""]
             lines.append(f"Its logs: ramet runs logs {run.id} {item.id}")
             call.result({"run": run.id, **item.to_dict()}, "\n".join(filter(None, lines)))
             return

@@ -35,6 +35,7 @@ ItemStatus = Literal[
     "rejected",  # By the gate.
     "skipped",  # It failed, and the error policy keeps it off the dead-letter list.
 ]
+UNFINISHED: tuple[ItemStatus, ...] = ("pending", "running", "landing")
 SUCCESSFUL: tuple[ItemStatus, ...] = ("landed", "empty", "uncommitted")
 DEAD_LETTERS: tuple[ItemStatus, ...] = ("failed", "conflict", "rejected")
 
@@ -215,9 +216,12 @@ def cancel_run(project: Project, run: Run, wait: float = 0) -> Run:
     """Ask the run's process to stop it, and wait up to `wait` seconds. It can be resumed."""
     lock = run_lock(project, run.id)
     if not lock.is_held():
+        if run.status == "interrupted":
+            return _cancel_interrupted(project, run)
         raise RametError(
             f"Run {run.id} is not running: it is {run.status}.", f"See: ramet runs show {run.id}"
         )
+    run_directory(project, run.id).mkdir(parents=True, exist_ok=True)
     cancel_marker(project, run.id).touch()
     if wait and lock.acquire(wait):
         lock.release()
@@ -246,9 +250,9 @@ def run_refs(run_id: str) -> str:
     return f"refs/ramet/runs/{run_id}/"
 
 
-def item_ref(run_id: str, number: int, attempt: int) -> str:
-    """Holds the commits of an attempt whose steps succeeded, until they have landed."""
-    return f"{run_refs(run_id)}{item_id(number)}-{attempt}"
+def item_name(run_id: str, number: int) -> str:
+    """Under which `ramet restore` knows an item's work."""
+    return f"{WORKTREE_PREFIX}{run_id}-{item_id(number)}"
 
 
 _SELECT_RUNS = f"SELECT {', '.join(name for name in Run._fields if name != 'items')} FROM runs"
@@ -271,6 +275,20 @@ def _run(project: Project, row: sqlite3.Row) -> Run:
     return _with_later_ending(project, Run(**fields))
 
 
+def _cancel_interrupted(project: Project, run: Run) -> Run:
+    """A killed run's step may still be running."""
+    from ramet.worktrees.environment import stop_processes
+    from ramet.worktrees.registry import list_worktrees
+
+    with run_lock(project, run.id).held(timeout=0) as idle:
+        if idle:
+            for worktree in list_worktrees(project, all=True):
+                if worktree.run == run.id:
+                    stop_processes(worktree)
+            project.store.execute("UPDATE runs SET status = 'cancelled' WHERE id = ?", (run.id,))
+    return find_run(project, run.id)
+
+
 def _with_later_ending(project: Project, run: Run) -> Run:
     """A worktree that the run left behind may have been merged or discarded since."""
     left_behind = run.status != "running" and run.ending in (None, "kept")
@@ -281,13 +299,11 @@ def _with_later_ending(project: Project, run: Run) -> Run:
 
     if moved := [tree for tree in list_worktrees(project) if tree.name == run.worktree_name]:
         return run._replace(worktree=moved[0].path)
-    merged = (
-        run.tip not in (None, run.base)
-        and run.tip
-        and run.target
-        and is_merged(project, run.tip, run.target)
-    )
-    ending: Ending = "merged" if merged else "empty" if run.tip == run.base else "discarded"
+    ending: Ending = "discarded"
+    if run.tip == run.base:
+        ending = "empty" if run.phase == "merge" else ending
+    elif run.tip and run.target and is_merged(project, run.tip, run.target):
+        ending = "merged"
     project.store.execute(
         "UPDATE runs SET ending = ? WHERE id = ? AND tip IS ?", (ending, run.id, run.tip)
     )

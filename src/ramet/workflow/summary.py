@@ -2,7 +2,7 @@
 
 from ramet.project import Project
 from ramet.text import count, some
-from ramet.workflow.runs import DEAD_LETTERS, Item, Run, item_ref, run_items
+from ramet.workflow.runs import DEAD_LETTERS, Item, Run, run_items
 
 
 def summary(project: Project, run: Run, most: int = 10) -> list[str]:
@@ -23,7 +23,7 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
     notable = [item for item in items if item.error or item.leftovers]
     notable.sort(key=lambda item: not item.error)
     for item in notable[:most]:
-        lines.append(f"  {item.label} ({item.id}): {describe_remains(run, item)}")
+        lines.append(f"  {item.label} ({item.id}): {describe_remains(item)}")
     if len(notable) > most:
         lines.append(f"  and {len(notable) - most} more; see: ramet runs show {run.id}")
     if run.usage:
@@ -41,15 +41,13 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
     return lines
 
 
-def describe_remains(run: Run, item: Item) -> str:
+def describe_remains(item: Item) -> str:
     """Why an item did not land, and where its work is."""
     parts = [item.error] if item.error else []
     if item.status == "uncommitted":
         parts.append("Not landed: it made no commit.")
     if item.leftovers:
         parts.append(f"It left {some(item.leftovers)}.")
-    if item.status in ("conflict", "rejected"):
-        parts.append(f"Its commits: {item_ref(run.id, item.number, item.attempts)}")
     if item.snapshot:
-        parts.append(f"To get that back: ramet restore {item.snapshot}")
+        parts.append(f"To get its work: ramet restore {item.snapshot}")
     return " ".join(parts)

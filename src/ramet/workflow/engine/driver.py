@@ -15,19 +15,19 @@ from ramet.process.tracking import wait_for_tagged
 from ramet.project import Project
 from ramet.workflow.engine.ending import conclude
 from ramet.workflow.engine.journal import Journal, Notes
-from ramet.workflow.engine.mapping import UNFINISHED
 from ramet.workflow.engine.observer import Observer
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.engine.phases import run_phases
 from ramet.workflow.engine.preflight import preflight
 from ramet.workflow.engine.saving import first_mask, saved_columns, saved_options, saved_workflow
 from ramet.workflow.engine.session import RunStopped, Session
-from ramet.workflow.engine.workspace import Workspace
+from ramet.workflow.engine.workspace import Workspace, find_workspace
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.history import erase_run
 from ramet.workflow.items import item_label
 from ramet.workflow.runs import (
     DEAD_LETTERS,
+    UNFINISHED,
     Run,
     cancel_marker,
     dead_letters,
@@ -113,6 +113,12 @@ def resume(
                 journal.update("run.end", **_success(run), finished_at=time.time())
             project.notify(f"Run {run.id} has already finished.")
             return find_run(project, run.id)
+        if run.ending == "discarded" and not find_workspace(project, run):
+            raise RametError(
+                f"The worktree of run {run.id} has been removed.",
+                f"Bring it back first: ramet restore {run.worktree_name}",
+            )
+        cancel_marker(project, run.id).unlink(missing_ok=True)
         workflow = saved_workflow(project, run, journal, reload)
         journal.mask = first_mask(workflow)
         lifted = {"max_cost": None} if run.status == "paused" else {}
@@ -145,7 +151,7 @@ def _latest(project: Project, retry_failed: bool) -> Run:
 
 
 def _is_over(project: Project, run: Run) -> bool:
-    if run.ending not in ("merged", "empty"):
+    if run.phase != "merge" or run.ending not in ("merged", "empty"):
         return False
     return not any(item.status in UNFINISHED for item in run_items(project, run))
 
@@ -204,7 +210,6 @@ def _watching_for_cancel(session: Session, cancel: threading.Event | None) -> It
                 return
         session.cancel.set()
 
-    marker.unlink(missing_ok=True)
     threading.Thread(target=watch, name="cancel", daemon=True).start()
     try:
         yield

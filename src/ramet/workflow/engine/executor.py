@@ -13,7 +13,7 @@ from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.engine.sequence import Reporter, Verdict, run_sequence
 from ramet.workflow.format.step import Step
 from ramet.workflow.items import item_variables
-from ramet.workflow.runs import WORKTREE_PREFIX, item_id
+from ramet.workflow.runs import item_name
 from ramet.workflow.steps.context import RunEnvironment, StepContext
 from ramet.worktrees.workers import Worker
 
@@ -79,7 +79,7 @@ def run_item(
     bookmark: Bookmark | None = None,
 ) -> ItemResult:
     """Run the steps in a worker that stands at the task's base, and save what they leave."""
-    tree, name = worker.worktree, f"{WORKTREE_PREFIX}{job.run}-{item_id(task.number)}"
+    tree, name = worker.worktree, item_name(job.run, task.number)
     worker.start_job(name)
     env = ready_environment(project, tree.path, worker.environment(), job.ecosystems, cancel)
     context = StepContext(

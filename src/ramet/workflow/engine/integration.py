@@ -15,14 +15,17 @@ from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.queue import land
 from ramet.landing.resolving import Resolver
+from ramet.setup.submodules import init_submodules
 from ramet.text import some
 from ramet.workflow.engine.session import RunStopped, Session
 from ramet.workflow.history import delete_refs
-from ramet.workflow.runs import Item, item_ref, run_refs
+from ramet.workflow.runs import UNFINISHED, Item, item_id, item_name, run_refs
 from ramet.worktrees.files import parents
-from ramet.worktrees.inventory import uncommitted
+from ramet.worktrees.inventory import Inventory, uncommitted
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.removal import snapshot_worktree
+from ramet.worktrees.saving import write_snapshot
+from ramet.worktrees.snapshots import import_snapshot
 
 _UNPIN_AT_ONCE = 50
 
@@ -53,11 +56,11 @@ class Integration:
         self._project.repo.set_ref(self._ref, self.tip, expected="", why="start the map")
 
     def pin(self, number: int, attempt: int, commit: str) -> None:
-        """Keep an item's commits reachable until they have landed."""
-        self._project.repo.set_ref(item_ref(self._session.id, number, attempt), commit)
+        """Keep an item's commits reachable until they have landed or are in a snapshot."""
+        self._project.repo.set_ref(self._pin(number, attempt), commit)
 
-    def unpin_later(self, number: int, attempt: int) -> None:
-        self._spent_pins.append(item_ref(self._session.id, number, attempt))
+    def unpin_later(self, item: Item) -> None:
+        self._spent_pins.append(self._pin(item.number, item.attempts))
 
     def land(self, items: list[Item]) -> list[Outcome]:
         outcomes = land(
@@ -74,23 +77,38 @@ class Integration:
             delete_refs(self._project, [self._spent_pins.popleft() for _ in range(_UNPIN_AT_ONCE)])
         return outcomes
 
-    def catch_up(self, items: Iterable[Item]) -> None:
-        """Bring the worktree to what has landed, if anything has, and drop the spent refs."""
-        repo = self._project.repo
-        if tip := repo.resolve(self._ref):
+    def set_aside(self, item: Item, reason: str) -> str:
+        """Keep the commits of an item that cannot land. Returns the snapshot's id."""
+        if item.snapshot:  # That of its leftover files holds them already.
+            return item.snapshot
+        like_a_worker = self._worktree._replace(kind="worker", base_sha=str(item.base))
+        name = item_name(self._session.id, item.number)
+        commit, header = write_snapshot(
+            self._project, like_a_worker, Inventory(item.head), reason, name=name, files_only=True
+        )
+        return import_snapshot(self._project, commit, header=header).id
+
+    def catch_up(self, items: Iterable[Item]) -> bool:
+        """Bring the worktree to what has landed, and drop the spent refs. Says if it moved."""
+        repo, moved = self._project.repo, False
+        refs = repo.refs(run_refs(self._session.id))
+        if tip := refs.get(self._ref):
             head = self._head()
             if not repo.is_ancestor(head, tip):
                 tip = self._take_in(head)
-            if tip != head:
+            if moved := tip != head:
                 self._fast_forward(head, tip)
-        spent = {
-            item_ref(self._session.id, item.number, item.attempts)
+            init_submodules(self._project, self._worktree.path)
+        needed = {
+            self._pin(item.number, item.attempts)
             for item in items
-            if item.status in ("landed", "empty")
+            if item.status in UNFINISHED and item.base
         }
-        delete_refs(
-            self._project, (spent | {self._ref}) & repo.refs(run_refs(self._session.id)).keys()
-        )
+        delete_refs(self._project, refs.keys() - needed)
+        return moved
+
+    def _pin(self, number: int, attempt: int) -> str:
+        return f"{run_refs(self._session.id)}{item_id(number)}-{attempt}"
 
     def _head(self) -> str:
         return self._worktree.git.text("rev-parse", "HEAD")

@@ -19,9 +19,8 @@ from ramet.workflow.engine.integration import Integration
 from ramet.workflow.engine.schedule import Schedule
 from ramet.workflow.engine.sequence import calls_agent
 from ramet.workflow.engine.session import Recorder, RunStopped, Session
-from ramet.workflow.runs import DEAD_LETTERS, Item, ItemCounts, ItemStatus
+from ramet.workflow.runs import DEAD_LETTERS, UNFINISHED, Item, ItemCounts, ItemStatus
 
-UNFINISHED: tuple[ItemStatus, ...] = ("pending", "running", "landing")
 _POLL_SECONDS = 0.2
 
 
@@ -158,20 +157,21 @@ class MapPhase:
             return
         if outcome.ok:
             self._set(number, "landed" if outcome.status == "landed" else "empty")
-            self._integration.unpin_later(number, item.attempts)
-        elif (
-            outcome.status == "conflict"
-            and self._integration.on_conflict == "retry"
-            and self._schedule.retry_conflict(number, outcome.files)
-        ):
-            self._again(number, f"It conflicts in {some(outcome.files)}.")
-            return
+            self._settle(number)
+        else:
+            self._set_aside(item, outcome)
+        self._integration.unpin_later(item)
+
+    def _set_aside(self, item: Item, outcome: Outcome) -> None:
+        status: ItemStatus = "conflict" if outcome.status == "conflict" else "rejected"
+        snapshot = self._integration.set_aside(item, status)
+        wanted_again = status == "conflict" and self._integration.on_conflict == "retry"
+        if wanted_again and self._schedule.retry_conflict(item.number, outcome.files):
+            self._again(item.number, f"It conflicts in {some(outcome.files)}.", snapshot=snapshot)
         else:
             error = outcome.message + (f" Output: {outcome.log}" if outcome.log else "")
-            self._set(
-                number, "conflict" if outcome.status == "conflict" else "rejected", error=error
-            )
-        self._settle(number)
+            self._set(item.number, status, error=error, snapshot=snapshot)
+            self._settle(item.number)
 
     def _again(self, number: int, cause: str | None, **columns: Any) -> None:
         self._set(number, "pending", **columns | {"base": None})

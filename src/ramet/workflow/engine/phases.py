@@ -10,7 +10,7 @@ from ramet.text import count
 from ramet.workflow.engine.executor import ItemExecutor, MapJob
 from ramet.workflow.engine.integration import Integration
 from ramet.workflow.engine.local import LocalExecutor
-from ramet.workflow.engine.mapping import UNFINISHED, MapPhase
+from ramet.workflow.engine.mapping import MapPhase
 from ramet.workflow.engine.provisions import find_provisions
 from ramet.workflow.engine.sequence import run_sequence
 from ramet.workflow.engine.session import Recorder, RunStopped, Session
@@ -18,7 +18,7 @@ from ramet.workflow.engine.workspace import Workspace
 from ramet.workflow.format.models import MapSpec
 from ramet.workflow.format.step import Step
 from ramet.workflow.items import item_label, load_items, max_parallel
-from ramet.workflow.runs import SUCCESSFUL, Item, find_run, run_items
+from ramet.workflow.runs import SUCCESSFUL, UNFINISHED, Item, find_run, run_items
 
 
 def run_phases(session: Session, workspace: Workspace) -> None:
@@ -116,7 +116,8 @@ def _map(session: Session, workspace: Workspace, spec: MapSpec) -> list[Item]:
         session.journal.add_items(((item_label(mask.data(it)), it) for it in values), notes)
     gate = workspace.gate(spec.gate) if spec.gate else None
     integration = Integration(session, workspace.worktree, gate, workspace.resolver)
-    integration.catch_up(current := items())
+    if integration.catch_up(current := items()):
+        workspace.install()
     if not (left := sum(item.status in UNFINISHED for item in current)):
         return current
     integration.open()
@@ -125,7 +126,9 @@ def _map(session: Session, workspace: Workspace, spec: MapSpec) -> list[Item]:
             session.say(f"Mapping {count(left, 'item')}, {executor.slots} at a time.")
             MapPhase(session, current, executor, integration).run()
     finally:
-        integration.catch_up(current := items())
+        moved = integration.catch_up(current := items())
+    if moved and session.workflow.reduce.steps:
+        workspace.install()  # Items may have changed a lock file.
     return current
 
 

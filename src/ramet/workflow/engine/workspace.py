@@ -4,9 +4,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
-from ramet.errors import RametError, WorktreeNotFound
+from ramet.errors import WorktreeNotFound
 from ramet.landing.gate import Gate
 from ramet.landing.resolving import Resolver
+from ramet.project import Project
 from ramet.setup.choosing import choose
 from ramet.setup.detection import detect
 from ramet.workflow.engine.provisions import bring_back_provisions
@@ -25,35 +26,30 @@ class Workspace:
     """Holds the worktree's lease, and stops what its steps left running, until `stack` closes."""
 
     def __init__(self, session: Session, run: Run, stack: ExitStack) -> None:
-        self._session, self._stack = session, stack
+        self._session, self._run, self._stack = session, run, stack
         self._gates: dict[str, Gate] = {}
-        project = session.project
-        self.worktree = worktree = _find(session, run) or _create(session, run)
-        stack.enter_context(lease(project, worktree))
-        stack.callback(stop_processes, worktree)
-        if run.worktree:
-            stop_processes(worktree)
-        if run.status == "interrupted":
-            _remove_stale_locks(session, worktree)
-        session.journal.update(
-            "run.worktree", worktree=str(worktree.path), branch=worktree.branch,
-            base=worktree.base_sha or run.base, tip=None, ending=None,
+        if found := find_workspace(session.project, run):
+            self._enter(found)
+            return
+        base = None
+        if run.status != "running":  # Killed early, or its work was merged and there is more.
+            known = run.target and session.project.repo.branch_tip(run.target)
+            base = run.target if known else run.base
+        create_worktree(
+            session.project, run.worktree_name, base=base, kind="run", run=run.id,
+            install=self._enter,
         )  # fmt: skip
-        session.say(f"Worktree: {worktree.path}")
-        bring_back_provisions(session, worktree)
-        self.context = StepContext(
+
+    def install(self) -> None:
+        """Install the chosen dependencies, as far as they are missing or out of date."""
+        session, project = self._session, self._session.project
+        self.context.env = ready_environment(
             project,
-            worktree.path,
-            worktree.git_dir,
-            worktree.branch,
-            self._environment(),
-            session.log_dir,
-            dict(session.options.params),
-            base=worktree.base_sha or run.base,
-            target=run.target,
-            agent=session.options.agent,
-            sandbox=session.sandbox,
-            cancel=session.cancel,
+            self.worktree.path,
+            worktree_environment(project, self.worktree),
+            session.notes.ecosystems or (),
+            session.cancel,
+            lambda progress: session.say(progress.message),
         )
 
     def use_argument(self, argument: str | None) -> None:
@@ -87,30 +83,53 @@ class Workspace:
         env = {**session.project.repo.identity_fallback, **context.environment.values}
         return {"env": env, "run": session.id, "sandbox": session.sandbox, "mask": context.mask}
 
-    def _environment(self) -> dict[str, str]:
-        session, project, tree = self._session, self._session.project, self.worktree.path
+    def _enter(self, worktree: Worktree) -> None:
+        session, run = self._session, self._run
+        self.worktree = worktree
+        self._stack.enter_context(lease(session.project, worktree))
+        if run.worktree:
+            stop_processes(worktree)
+        if run.status == "interrupted":
+            _remove_stale_locks(session, worktree)
+        if run.ending in ("merged", "empty"):
+            bring_back_provisions(session, worktree)
+        base = worktree.base_sha or run.base
+        session.journal.update(
+            "run.worktree", worktree=str(worktree.path), branch=worktree.branch, base=base,
+            tip=None, ending=None,
+        )  # fmt: skip
+        self._stack.callback(self._leave)
+        session.say(f"Worktree: {worktree.path}")
+        self.context = StepContext(
+            session.project, worktree.path, worktree.git_dir, worktree.branch, {}, session.log_dir,
+            dict(session.options.params), base=base, target=run.target,
+            agent=session.options.agent, sandbox=session.sandbox, cancel=session.cancel,
+        )  # fmt: skip
         if session.notes.ecosystems is None:
-            mode = session.options.setup or project.settings.setup
-            if mode in (None, "prompt"):
-                chosen = session.observer.choose_ecosystems(tree)
-            else:
-                chosen = [] if mode == "none" else choose(detect(tree), mode)
-            if chosen is not None:
-                session.notes.ecosystems = [ecosystem.label for ecosystem in chosen]
-                session.journal.save_notes(session.notes)
-        return ready_environment(
-            project,
-            tree,
-            worktree_environment(project, self.worktree),
-            session.notes.ecosystems or (),
-            session.cancel,
-            lambda progress: session.say(progress.message),
-        )
+            self._choose_ecosystems()
+        self.install()
+
+    def _leave(self) -> None:
+        stop_processes(self.worktree)
+        if self.worktree.path.is_dir():  # So that a later `ramet merge` is recognised.
+            tip = self._session.project.repo.resolve("HEAD", self.worktree.git)
+            self._session.journal.update(tip=tip)
+
+    def _choose_ecosystems(self) -> None:
+        session, tree = self._session, self.worktree.path
+        mode = session.options.setup or session.project.settings.setup
+        if mode in (None, "prompt"):
+            chosen = session.observer.choose_ecosystems(tree)
+        else:
+            chosen = [] if mode == "none" else choose(detect(tree), mode)
+        if chosen is not None:
+            session.notes.ecosystems = [ecosystem.label for ecosystem in chosen]
+            session.journal.save_notes(session.notes)
 
 
-def _find(session: Session, run: Run) -> Worktree | None:
+def find_workspace(project: Project, run: Run) -> Worktree | None:
     with suppress(WorktreeNotFound):
-        return find_worktree(session.project, run.worktree_name)
+        return find_worktree(project, run.worktree_name)
     return None
 
 
@@ -121,17 +140,3 @@ def _remove_stale_locks(session: Session, worktree: Worktree) -> None:
     for lock in (*locks, common / f"refs/heads/{worktree.branch}.lock"):
         with suppress(FileNotFoundError, NotADirectoryError):
             lock.unlink()
-
-
-def _create(session: Session, run: Run) -> Worktree:
-    """At the start, or to run failed items again after the others have been merged."""
-    repo = session.project.repo
-    if run.worktree and run.ending not in ("merged", "empty"):
-        raise RametError(
-            f"The worktree of run {run.id} has been removed.",
-            f"Bring it back first: ramet restore {run.worktree_name}",
-        )
-    base = None
-    if run.status != "running":
-        base = run.target if run.target and repo.branch_tip(run.target) else run.base
-    return create_worktree(session.project, run.worktree_name, base=base, kind="run", run=run.id)

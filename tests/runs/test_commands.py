@@ -1,0 +1,167 @@
+"""The command line of runs: its flags, its output and its exit codes."""
+
+import os
+import pty
+import shutil
+import subprocess
+
+import pytest
+
+from ramet.errors import InvalidInput
+from ramet.project import Project
+from ramet.workflow.adhoc import batch_workflow, exec_workflow, mapped_arguments, matching_files
+from ramet.workflow.api import run_workflow
+from ramet.workflow.format.loading import load_workflow
+from support.repos import RAMET, SOURCE_ROOT, Checkout
+from support.runs import COMMIT, WRITE_ITEM
+
+EXAMPLES = SOURCE_ROOT / "examples"
+
+
+def test_a_map_with_a_failed_item_from_run_to_retry(runner, repo):
+    fails = '[ "${item}" = a ] || [ -e "$MARKS/go" ] || { echo it broke; false; }'
+    run = repo.ramet_json(
+        "run", runner.file(runner.map_over("ab", fails, WRITE_ITEM)), "-y", code=3
+    )
+
+    assert run.keys() >= {"id", "status", "branch", "worktree"} and run["merged"] is True
+    assert run["items"].items() >= {"total": 2, "successful": 1, "failed": 1}.items()
+    assert [it["id"] for it in repo.ramet_json("sessions", "list")] == [run["id"]]
+    assert "partial" in repo.ramet("runs").stdout
+    assert "--retry-failed" in repo.ramet("runs", "show", run["id"]).stdout
+    assert "it broke" in repo.ramet("runs", "logs", run["id"], "item_1").stdout
+    assert [it["value"] for it in repo.ramet_json("dlq", "list")] == ["b"]
+
+    (runner.marks / "go").touch()
+    repo.ramet("dlq", "retry", run["id"], "-y")
+    assert runner.files == {"a.txt", "b.txt"}
+
+
+def test_without_a_terminal_nothing_asks(runner, repo):
+    done = repo.ramet("run", runner.file([f"echo working; touch a; {COMMIT} A"]), stdin="m\n")
+
+    assert runner.files == set() and "kept" in done.stdout
+    assert "\n  working\n" in done.stderr and "\x1b" not in done.stderr
+
+
+def test_on_a_terminal_progress_is_live_and_the_question_is_asked(runner, repo):
+    file = runner.file(runner.map_over("ab", WRITE_ITEM))
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(
+        [*RAMET, "run", file], cwd=repo.path, env={**os.environ, "TERM": "xterm", "COLUMNS": "200"},
+        stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL,
+    ) as child:  # fmt: skip
+        os.close(theirs)
+        screen = b""
+        while b"What now?" not in screen:
+            screen += os.read(ours, 4096)
+        os.write(ours, b"nonsense\ns\n")
+    os.close(ours)
+
+    assert child.returncode == 0 and repo.git("rev-list", "--count", "HEAD") == "2"
+    assert b"2/2 done" in screen and "/work → main" in screen.decode()
+    runner.assert_tidy()
+
+
+def test_a_flood_of_output_goes_to_the_log_alone(runner, repo):
+    done = repo.ramet("run", runner.file(["head -c 5000000 /dev/zero | tr '\\0' x"]))
+
+    assert len(done.stderr) < 500_000 and "in the step's log" in done.stderr
+
+
+def test_the_worktree_flag_is_gone(runner, repo):
+    assert "always on" in repo.ramet("run", "--worktree", "any.yml", code=2).stderr
+    assert "--worktree" not in repo.ramet("run", "--help").stdout
+
+
+def test_a_dry_run_and_an_invalid_file_create_nothing(runner, repo):
+    workflow = runner.map_over("a", "one", "two", setup=['touch "$MARKS/ran"'])
+    plan = repo.ramet_json("run", runner.file(workflow), "--dry-run")
+    error = repo.ramet_json("run", runner.file("- shell: ok\n- shell: [\n"), code=2)
+
+    assert [len(plan[phase]) for phase in ("setup", "agent_template", "reduce")] == [1, 2, 0]
+    assert "workflow.yml:" in error["message"] and error["code"] == "invalid_payload"
+    assert not (repo.path / ".git/ramet").exists() and not (runner.marks / "ran").exists()
+
+
+def test_exec_commits_what_a_program_changes(runner, repo):
+    repo.ramet("exec", "-y", "--", "touch", "$(echo a) ${HOME}")
+
+    assert runner.files == {"$(echo a) ${HOME}"}
+
+
+def test_batch_runs_a_command_for_each_file(runner, repo):
+    repo.commit({"a b.md": "", "sub/-c.md": "", "other.txt": ""})
+    run = repo.ramet_json("batch", "*.md", "--command", "echo edited >>", "--parallel", 2, "-y")
+
+    assert run["items"]["successful"] == 3
+    assert repo.git("grep", "-lz", "edited").split("\0") == ["README.md", "a b.md", "sub/-c.md", ""]
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "text"),
+    [
+        ("claude: /lint", "claude", "/lint"),
+        ("/lint all", "claude", "/lint all"),
+        ("agent:fix it", "agent", "fix it"),
+        ("/bin/true", "shell", "/bin/true"),
+        ("shell: /lint", "shell", "/lint"),
+    ],
+)
+def test_a_prefix_chooses_the_kind_of_step(command, kind, text):
+    [step] = exec_workflow(command, retries=2, timeout=5).steps
+
+    assert (getattr(step, kind), step.retry.attempts, step.timeout) == (text, 3, 5)
+
+
+def test_batch_adds_the_file_only_where_it_is_not_mentioned():
+    assert batch_workflow("cat ${item} | wc", 0, None).map.steps[0].shell == "cat ${item} | wc"
+    assert batch_workflow("/lint", 0, None).map.steps[0].claude == "/lint ${item}"
+
+
+def test_patterns_choose_files_and_inputs(repo):
+    repo.commit({"-x.py": "", "src/a.py": "", "src/deep/12-b.py": ""})
+
+    assert matching_files(Project(repo.path), "*.py") == ["./-x.py", "src/a.py", "src/deep/12-b.py"]
+    assert matching_files(Project(repo.path), "./src/*.py") == ["src/a.py"]
+    assert matching_files(Project(repo.path / "src/deep"), "*.py") == ["src/deep/12-b.py"]
+    assert mapped_arguments(repo.path, ["src/**/*.py"]) == ["a", "12"]
+    with pytest.raises(InvalidInput):
+        matching_files(Project(repo.path), "*.rs")
+    with pytest.raises(InvalidInput):
+        mapped_arguments(repo.path, ["*.rs"])
+
+
+@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.yml")), ids=lambda file: file.name)
+def test_the_examples_load_without_a_warning(file):
+    assert load_workflow(file).warnings == []
+
+
+def test_the_code_map_needs_no_identity_and_can_be_repeated(tmp_path, home):
+    for package in ("git", "store"):
+        source, ignore = SOURCE_ROOT / "src/ramet" / package, shutil.ignore_patterns("__pycache__")
+        shutil.copytree(source, tmp_path / "clone/src/ramet" / package, ignore=ignore)
+    clone = Checkout.init(tmp_path / "clone", files={"src/ramet/__init__.py": '"""All of it."""'})
+    clone.git("add", "-A")
+    clone.git("commit", "-q", "-m", "Add")
+    (home / ".gitconfig").write_text("[user]\n\tuseConfigOnly = true\n")
+
+    first = run_workflow(EXAMPLES / "code-map.yml", clone.path, merge=True)
+    second = run_workflow(EXAMPLES / "code-map.yml", clone.path, merge=True)
+
+    assert (first.merged, first.items.successful, second.ending) == (True, 3, "empty")
+    assert "| [ramet.git](ramet.git.md) | The only door to git. |" in clone.read(
+        "codemap/README.md"
+    )
+    assert "- `Store` " in clone.read("codemap/ramet.store.md")
+
+
+def test_the_agent_examples_run_with_a_stand_in(runner, repo):
+    verdict = '{"completion_percentage": 100, "status": "complete"}'
+    runner.install_agent(always=f"echo $$ >> work; echo '{verdict}'")
+    examples = {
+        name: (EXAMPLES / f"{name}.yml").read_text() for name in ("fix-tests", "implement-spec")
+    }
+
+    assert runner.run(examples["fix-tests"], params={"test": "test -e work"}).merged
+    assert runner.run(examples["implement-spec"], args=("spec.md",)).merged
