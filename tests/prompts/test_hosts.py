@@ -17,7 +17,7 @@ BROWSER_WARNING = (
     " Continue without worktree isolation.\n"
 )
 IN_A_BROWSER = """
-from ramet.prompt.components import GitWorktree
+from ramet import GitWorktree
 from ramet.prompt.expansion import expand_prompt
 
 async def main():

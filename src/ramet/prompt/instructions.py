@@ -15,6 +15,10 @@ _ASK_FIRST = (
     " answer. Silence is not a yes: change nothing until they reply. If they decline, skip the rest"
     " of this section and work in their checkout."
 )
+_GATE = (
+    "A failing gate lands nothing either. Fix what it reports, commit, and run the block again. Do"
+    " not get around it by merging with git."
+)
 _KEEP = (
     "Do not merge or remove anything. Tell the user the worktree's path and branch, so that they"
     " can review it."
@@ -134,5 +138,6 @@ def _conflicts(scripts: Scripts) -> list[str]:
         f" keep the worktree. If they want them resolved, merge {code(target)} into your branch in"
         " the worktree, fix and `git add` each file, run `git commit --no-edit`, and run the block"
         " again. If the user's own uncommitted files are in the way, say so and stop: never stash,"
-        " reset or commit them. If only the removal fails, the work has landed: leave the worktree.",
+        " reset or commit them. If only the removal fails, the work has landed: say so.",
+        _GATE if isinstance(scripts, RametScripts) else "",
     ]
