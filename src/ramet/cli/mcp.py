@@ -53,7 +53,7 @@ def worktree_create(call: Invocation, owner_pid: int) -> None:
 
 @command(
     "worktree-remove",
-    """echo '{"worktree_path": "/work/fix"}' | ramet hook worktree-remove""",
+    """echo '{"worktree_path": "/trees/fix"}' | ramet hook worktree-remove""",
     group=hook,
     has_result=False,
 )
