@@ -45,6 +45,7 @@ def test_conditions(text):
         "is_null(order.index) && is_number(score) && !is_string(score) && length(tags) == 1",
         "contains(path, 'a.r') && starts_with(path, 'src') && ends_with(path, '.rs')",
         "matches(path, '\\.rs$') && path matches '^src/' && !matches(missing, '')",
+        "kind == bug && kind != task && kind in [task, bug] && score == score",
         "File.score >= 10 OR score >= 7",
         "!score == 8 && !notes && !inner && !android",
     ],

@@ -62,11 +62,11 @@ def test_on_failure_gets_the_output_and_the_command_runs_again(bench, programs):
         ("{shell: echo fix >> trace}", True, "run1 fix run2 fix run3"),
         ("echo fix >> trace", True, "run1 fix run2 fix run3"),
         ("[echo a >> trace, {shell: echo b >> trace}]", True, "run1 a b run2 a b run3"),
-        ("{shell: echo fix >> trace, max_attempts: 2, fail_workflow: true}", False, "run1 fix run2"),
+        ("{shell: echo f >> trace, max_attempts: 2, fail_workflow: true}", False, "run1 f run2"),
         ("{shell: echo fix >> trace, max_retries: 1}", True, "run1 fix run2"),
         ("{shell: echo fix >> trace, max_attempts: 1}", True, "run1 fix"),
         ("{shell: exit 2}", False, "run1"),
-        ("{commands: [{shell: exit 2, continue_on_error: true}], max_attempts: 2}", True, "run1 run2"),
+        ("[{shell: exit 2, continue_on_error: true}]", True, "run1 run2 run3"),
         ("{commands: [sleep 60], timeout: 0.1}", False, "run1"),
         ("{shell: 'true', commit_required: true, fail_workflow: true}", False, "run1"),
         ("true", True, "run1"),
@@ -100,8 +100,9 @@ def test_on_success_and_on_exit_code(bench):
 
 
 @pytest.mark.parametrize(
-    ("causes", "runs"), [("[]", 3), ("[network]", 3), ("[7]", 3), ("[{pattern: REFUSED}]", 3), ("[timeout, 8]", 1)]
-)  # fmt: skip
+    ("causes", "runs"),
+    [("[]", 3), ("[network]", 3), ("[7]", 3), ("[{pattern: REFUSED}]", 3), ("[timeout, 8]", 1)],
+)
 def test_retry(bench, causes, runs):
     script = "echo x >> runs; echo connection refused; exit 7"
     bench.run(f"- {{shell: {script}, retry: {{initial_delay: 1ms, retry_on: {causes}}}}}", ok=False)

@@ -18,13 +18,16 @@ def spec(source, **options):
         ('{"a":\n 1}', [{"a": 1}]),
         ('\ufeff{"a": 1}\r\n\r\n{"a": 2}\r\n', [{"a": 1}, {"a": 2}]),
         ('"a b"\n"c"\n', ["a b", "c"]),
-        ("a b\n\n1.10\ntrue\n[id].tsx\n-rf\n日本語", ["a b", "1.10", "true", "[id].tsx", "-rf", "日本語"]),
+        (
+            "a b\n\n1.10\ntrue\n[id].tsx\n-rf\n日本語",
+            ["a b", "1.10", "true", "[id].tsx", "-rf", "日本語"],
+        ),
         ("[id].tsx\n{a,b}\n", ["[id].tsx", "{a,b}"]),
         ("a\nb\0c\0", ["a\nb", "c"]),
         ("é\r\n".encode("utf-16"), ["é"]),
         ("\n", []),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("source", ["my list", "cat 'my list'"])
 def test_formats(bench, source, content, items):
     bench.write({"my list": content})
@@ -35,8 +38,10 @@ def test_formats(bench, source, content, items):
     ("source", "content", "cause"),
     [
         ("a.json", '[\n{"a": 1},\n{"a": 2},\n]', "a.json, line 4: not valid JSON"),
-        ("a.json", "[1, 2,]", "line 1: not valid JSON"),
-        ("a.json", "// note\n[1]", "line 1: not valid JSON"),
+        ("a.json", "[1, 2,]", "line 1: .* comma is left over"),
+        ("a.json", "// note\n[1]", "line 1: .* comment"),
+        ("a.json", " ", "is empty"),
+        ("a.jsonl", '{"a": 1}\n```', "line 2: .* Markdown fence"),
         ("cat a.json", '[{"a": 1},\n{"a"', "line 2: not valid JSON"),
         ("cat a.json", '{"a": 1}\n{"a": \n', "line 2: not valid JSON"),
         ("a.json", "[" * 100_000, "levels deep"),
@@ -48,9 +53,15 @@ def test_formats(bench, source, content, items):
     ids=lambda value: value[:20],
 )
 def test_bad_input(bench, source, content, cause):
-    bench.write({"a.json": content})
+    bench.write({"a.json": content, "a.jsonl": content})
     with pytest.raises(RametError, match=cause):
         load_items(spec(source), bench.context)
+
+
+def test_stray_spaces_count_only_in_a_commands_output(bench):
+    bench.write({"list": " a b \n"})
+    assert load_items(spec("list"), bench.context) == ["a b"]
+    assert load_items(spec("cat list"), bench.context) == [" a b "]
 
 
 def test_an_uncommitted_input_file_is_pointed_out(bench, repo):

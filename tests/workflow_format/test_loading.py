@@ -102,6 +102,8 @@ def test_short_forms():
         ("- shell: a\n  on_exit_code:\n    oops: {shell: b}", 3, "a whole number"),
         ("- shell: a\n  outputs: {a: '*'}", 1, "needs an 'id'"),
         ("- write_file:\n    path: a", 2, "'content' is missing"),
+        ("name:\xa0a\ncommands: [a]", 1, "no-break space"),
+        ("```yaml\n- shell: a\n```", 1, "Markdown fence"),
         ("- shell: echo a: b", 1, "not valid YAML"),
         ("- shell: 'a\n- shell: b\n", 1, "not valid YAML"),
         ("commands:\n\t- shell: a", 2, "not valid YAML"),
@@ -146,6 +148,12 @@ def test_alias_bombs_are_refused(first, next_level, cause):
     levels = [f"a{n + 1}: &a{n + 1} {next_level.format(f'*a{n}')}" for n in range(40)]
     with pytest.raises(InvalidInput, match=cause):
         parse_workflow("\n".join([f"a0: &a0 {first}", *levels]))
+
+
+def test_internal_fields_are_no_keys_of_a_file():
+    workflow = parse_workflow("source: [a]\ncommands: [{shell: a, keeps_output: true}]", "w.yml")
+    assert [it.split("'")[1] for it in workflow.warnings] == ["source", "keeps_output"]
+    assert (workflow.source, workflow.steps[0].keeps_output) == ("w.yml", False)
 
 
 def test_unknown_and_unsupported_keys_are_named():

@@ -63,6 +63,13 @@ CONTEXTS = [
     "f() { printf '[%s]' \"$1\"; }; f ${v}",
     ": a#b \\' $((1 << 2)) $# ${#HOME}; printf '[%s]' \\\n ${v}",
     'sh -c \'printf "[%s]" "$1"\' sh ${v}',
+    "sh -c 'printf \"[%s]\" ${v}'",
+    "sh -ec 'printf %s \"[${v}]\"'",
+    "sh -c \"printf %s '[${v}]'\"",
+    'env A=1 /bin/sh -c "printf %s \\"[${o.field:-${v}}]\\""',
+    "sh -e <<'END'\n# it's code\nprintf '[%s]' ${v}\nEND",
+    'sh <<END\nprintf %s "[${v}]"\nEND',
+    "eval printf \"'[%s]'\" ${v}",
     "eval \"printf '[%s]' ${v|quote}\"",
 ]
 WRAPPERS = [
@@ -170,7 +177,9 @@ def test_the_rest_of_a_quoted_here_document_stays_literal(shell, text):
         (": --arg item; echo '{a: $item, b: ${item}}'", "{a: $item, b: a b}"),
         ("touch 'a b-1.json'; echo ${item}-*.json", "a b-1.json"),
         ('echo \\${item} "\\$item"', "${item} $item"),
-        ("echo '${error.message} ${{ matrix.os }} ${HOME}'", "${error.message} ${{ matrix.os }} ${HOME}"),
+        ("echo '${error.code} ${{ os }} ${HOME}'", "${error.code} ${{ os }} ${HOME}"),
+        ("sh -c 'for item in p q; do printf $item; done'", "pq"),
+        ('sh -c "${task}"; eval ${task}; sh -c "${task|raw} c"', "a\na\na c"),
         ("echo ${HOME:-x} ${env.HOME} '${env:HOME}'", "/nowhere /nowhere /nowhere"),
         ("echo $(( ${n} * 2 + $n )) $(( ${no.such:-4} ))", "-21 4"),
         ('echo "$${n}" ${#item} ${item% b} ${item:+set}', "$-7 3 a set"),
@@ -181,6 +190,7 @@ def test_the_rest_of_a_quoted_here_document_stays_literal(shell, text):
 )  # fmt: skip
 def test_the_shell_keeps_what_is_its_own(shell, script, printed):
     variables = {"item": "a b", "n": -7, "files": Words(["a b.py", "c.md"]), "ARG_1": "x y"}
+    variables["task"] = "true; echo a"
     assert run(shell, script, variables).removesuffix("\n") == printed
 
 

@@ -221,7 +221,7 @@ def test_foreach(bench):
             parallel: 3
             continue_on_error: true
             do:
-              - shell: touch ${item}.go; until [ -e 1.go -a -e 2.go -a -e 3.go ]; do sleep 0.02; done
+              - shell: touch ${item}.x; until [ -e 1.x -a -e 2.x -a -e 3.x ]; do sleep 0.02; done
                 timeout: 60
               - {shell: '[ ${item} != 2 ] && touch ${item}.ok', auto_commit: true}
     """)

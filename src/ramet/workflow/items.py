@@ -10,8 +10,9 @@ from ramet.errors import InvalidInput
 from ramet.text import decode, printable, read_text, some
 from ramet.workflow.format.models import MAX_PARALLEL, MapSpec
 from ramet.workflow.language.expressions import holds
+from ramet.workflow.language.item_lists import parse_item_list
 from ramet.workflow.language.selection import distinct_items, field_of, select, sort_items
-from ramet.workflow.language.values import as_json, as_text, parse_json
+from ramet.workflow.language.values import as_json, as_text
 from ramet.workflow.language.variables import reference_at, substitute
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.frame import Frame
@@ -22,8 +23,6 @@ MAX_ITEMS = 100_000
 INPUT_SECONDS = 300
 
 _DATA_FILE = re.compile(r"[^\s|;&<>()`]+\.(json|jsonl|ndjson|txt|list|lst|csv|tsv)", re.IGNORECASE)
-# A route like `[id].tsx` or `{a,b}.txt` is a plain line; these can only be meant as JSON.
-_MEANT_AS_JSON = re.compile(r"""\s*(\{\s*["'}\n]|\[\s*[\[{"'\]\n]|[\[{]\s*\Z)""")
 _LABEL_FIELDS = ("name", "id", "path", "file", "title")
 
 
@@ -86,7 +85,9 @@ def read_items(source: str, frame: Frame, json_path: str = "") -> list[Any]:
     else:
         name = "the input command's output"
         text = _decoded(output_of(source, frame, "input", INPUT_SECONDS, MAX_INPUT_BYTES))
-    document, is_lines = _parse(text, printable(name))
+    document, is_lines = parse_item_list(
+        text, printable(name), file.suffix.lower() if file else None
+    )
     if not json_path.strip():
         return document if isinstance(document, list) else [document]
     found = select(document, json_path)
@@ -125,56 +126,6 @@ def _decoded(output: bytes) -> str:
     if output.startswith((b"\xff\xfe", b"\xfe\xff")):
         return decode(output)
     return os.fsdecode(output).removeprefix("\ufeff").replace("\r\n", "\n")
-
-
-def _parse(text: str, name: str) -> tuple[Any, bool]:
-    """One JSON value, or else a list of lines; and whether it was lines."""
-    if "\0" in text:
-        if text.endswith("\0"):  # As from `find -print0`.
-            return text.split("\0")[:-1], True
-        raise InvalidInput(f"{name} is not text.", "Give JSON, JSON Lines or plain lines.")
-    lines = [(number, it) for number, it in enumerate(text.split("\n"), 1) if it.strip()]
-    whole_error = None
-    if text.lstrip().startswith(("{", "[")):
-        try:
-            return parse_json(text), False
-        except ValueError as error:
-            whole_error = error
-    items = []
-    for number, line in lines:
-        try:
-            is_json = line.lstrip().startswith(("{", "["))
-            items.append(parse_json(line) if is_json else line)
-        except ValueError as error:
-            if _MEANT_AS_JSON.match(line) or (name.endswith(".json") and not items):
-                fault = error if items else whole_error or error
-                raise _not_json(name, fault, number if fault is error else None) from None
-            items.append(line)
-    if name.endswith(".json") and any(isinstance(item, str) for item in items):
-        try:
-            parse_json(text)
-        except ValueError as error:
-            raise _not_json(name, error, None) from None
-        raise InvalidInput(f"{name} holds no list or object.", "Write it like [1, 2].")
-    if items and all(isinstance(it, str) and re.fullmatch(r'"([^"\\]|\\.)*+"', it) for it in items):
-        return [_unquoted(item) for item in items], True
-    return items, True
-
-
-def _unquoted(line: str) -> str:
-    try:
-        return str(parse_json(line))
-    except ValueError:
-        return line
-
-
-def _not_json(name: str, error: ValueError, line: int | None) -> InvalidInput:
-    line = line or getattr(error, "lineno", 1)
-    cause = str(getattr(error, "msg", error)).removesuffix(" at")
-    return InvalidInput(
-        f"{name}, line {line}: not valid JSON: {cause}.",
-        "JSON has double quotes, no comments and no comma before a closing bracket.",
-    )
 
 
 def _count(name: str, value: int | str, frame: Frame) -> int:

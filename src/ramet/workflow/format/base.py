@@ -15,6 +15,7 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import ErrorDetails
 
 from ramet.errors import InvalidInput
@@ -134,11 +135,18 @@ class Model(BaseModel):
 
     @classmethod
     def file_keys(cls) -> list[str]:
-        return [*(it.alias or name for name, it in cls.model_fields.items()), *cls.spellings]
+        """The keys that a file may have: not the fields that Ramet fills in for itself."""
+        public = [
+            about.alias or name
+            for name, about in cls.model_fields.items()
+            if SkipJsonSchema not in map(type, about.metadata)
+        ]
+        return [*public, *cls.spellings]
 
     @classmethod
     def _known(cls, fields: dict[str, Any], source: Any, findings: Findings) -> dict[str, Any]:
-        keys = {*cls.file_keys(), *cls.model_fields}
+        written = source if line_of(source) and isinstance(source, dict) else ()
+        keys = {*cls.file_keys(), *(name for name in cls.model_fields if name not in written)}
         known: dict[str, Any] = {}
         for key, value in fields.items():
             name = cls.spellings.get(key, key)

@@ -99,6 +99,11 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> Fault:
     hint = "Check the indentation, and put text that holds ': ' or ' #' in quotes."
     if "\t" in "".join(text.split("\n")[line - 1 : line]):
         hint = "Indent with spaces: YAML does not allow tabs there."
+    elif text.lstrip().startswith("```"):
+        return Fault(line, "not valid YAML: it has a Markdown fence", "Remove the ``` lines.")
+    elif odd := re.search(r"(?m)^[ -]*(\w+:)?\xa0", text):
+        line = text.count("\n", 0, odd.end()) + 1
+        return Fault(line, "not valid YAML: it has a no-break space", "Type an ordinary space.")
     cause = ", ".join(filter(None, (error.context, error.problem)))
     return Fault(line, f"not valid YAML: {cause}", hint)
 

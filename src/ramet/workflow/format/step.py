@@ -307,7 +307,7 @@ class Step(Model):
 
 def _names_a_command(fields: dict[str, Any]) -> bool:
     """A `name` without an action is Prodigy's oldest way to run a slash command."""
-    others = fields.keys() - {*Step.file_keys(), *Step.unsupported}
+    others = fields.keys() - {"line", *Step.file_keys(), *Step.unsupported}
     alone = not others and not fields.keys() & KINDS
     return alone and bool(re.fullmatch(r"/?[\w:-]+", fields["name"]))
 

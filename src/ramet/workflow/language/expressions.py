@@ -191,13 +191,19 @@ class _Evaluation:
             case "negated":
                 return not is_true(self.value(parts[0]))
             case "list":
-                return [self.value(part) for part in parts]
+                return [self._or_word(part) for part in parts]
             case "call":
                 return _FUNCTIONS[parts[0]](*map(self.value, parts[1:]))
-        left, right = self.value(parts[0]), self.value(parts[2])
+        left = self.value(parts[0])
+        right = (self._or_word if parts[1] in ("==", "=", "!=") else self.value)(parts[2])
         if "" in (left, right) and self._is_unset(parts[0] if right == "" else parts[2]):
             left = right = ""  # As in a shell, `${unset} == ''`.
         return _OPERATORS[" ".join(parts[1].lower().split())](left, right)
+
+    def _or_word(self, node: Any) -> Any:
+        """In `kind == bug`, a name that means nothing else is text."""
+        is_word = getattr(node, "type", "") == "NAME" and self._token(node) is MISSING
+        return str(node) if is_word and "." not in node else self.value(node)
 
     def _is_unset(self, node: Any) -> bool:
         return getattr(node, "type", "") == "VARIABLE" and self.value(node) is None

@@ -65,6 +65,7 @@ FILTERS: dict[str, Callable[[Any, str], Any]] = {
     "lines": lambda value, _: "\n".join(_elements(value)),
     "lower": _each(str.lower),
     "quote": _quote,
+    "raw": lambda value, _: value,
     "trim": _each(str.strip),
     "upper": _each(str.upper),
     "words": lambda value, _: Words(

@@ -11,6 +11,7 @@ from typing import Any
 
 from ramet.errors import InvalidInput
 from ramet.text import printable
+from ramet.workflow.language.inner_shell import escaped, inner_quoting
 from ramet.workflow.language.shell_syntax import Quoting, Walker
 from ramet.workflow.language.values import MISSING, Words, as_text
 from ramet.workflow.language.variables import (
@@ -33,7 +34,11 @@ _FORMS: dict[Quoting, str] = {
 }
 _INERT: tuple[Quoting, ...] = ("single", "ansi", "verbatim")
 """Where the shell itself expands nothing."""
-_JQ_VARIABLE = re.compile(r"(?:--(?:arg|argjson|slurpfile|rawfile)\s+|\b(?:as|my)\s+\$)(\w+)")
+# The variables of jq, Perl and a second shell, whose code stands in quotes.
+_QUOTED_VARIABLE = re.compile(
+    r"(?:--(?:arg|argjson|slurpfile|rawfile) +|\b(?:as|my) +\$"
+    r"|\bfor +(?=\w+ in [^\n;]*[\n;]\s*do\b))(\w+)"
+)
 _ONLY_LOOKING = frozenset({"echo", "printf", "[", "[[", "test", "case"})
 
 
@@ -63,7 +68,7 @@ def _arguments(scope: Scope) -> list[str]:
 def _own_variables(script: str) -> frozenset[str]:
     walker = Walker(script, lambda walker, quoting: False)
     walker.script()
-    return frozenset(walker.assigned | set(_JQ_VARIABLE.findall(script)))
+    return frozenset(walker.assigned | set(_QUOTED_VARIABLE.findall(script)))
 
 
 class _Rewriter:
@@ -139,10 +144,14 @@ class _Rewriter:
 
     def _plain(self, walker: Walker, reference: Reference, value: Any, quoting: Quoting) -> str:
         is_own = reference.name in self._own and not reference.suffix
-        if not is_own and not as_text(value) and _needs_value(walker, reference):
+        is_lost = not is_own and not as_text(value) and reference.default is None
+        if is_lost and _needs_value(walker, reference):
             raise empty_in_path(reference)
         if quoting == "arithmetic" and not is_own:
             _require_integer(reference, value)
+        code = None if is_own else self._for_inner_shell(walker, reference, value, quoting)
+        if code is not None:
+            return _FORMS[quoting].format(f"${{{self._private(code)}}}")
         if quoting == "bare" and isinstance(value, Words):
             return " ".join(f'"${{{self._private(word)}}}"' for word in value)
         name = self._name(reference, value)
@@ -154,8 +163,8 @@ class _Rewriter:
         self, walker: Walker, reference: Reference, value: Any, quoting: Quoting
     ) -> None:
         if quoting in _INERT:
-            name = self._private(substitute(reference.source, self._scope))
-            walker.replace(len(reference.source), _FORMS[quoting].format(f"${{{name}}}"))
+            text = substitute(reference.source, self._scope)
+            walker.replace(len(reference.source), self._plain(walker, reference, text, quoting))
         elif reference.name in self._own:
             self._with_operator(walker, reference, "" if value is MISSING else value, quoting)
         elif value is MISSING or not as_text(value):
@@ -174,6 +183,13 @@ class _Rewriter:
         """The shell applies its own operator, as in `${item.file%.py}`."""
         if quoting == "arithmetic" and reference.name not in self._own:
             _require_integer(reference, value)
+        if reference.name not in self._own and self._for_inner_shell(
+            walker, reference, value, quoting
+        ):
+            raise InvalidInput(
+                f"{printable(reference.source)} cannot be kept as text in a second shell's script.",
+                "Pass it to that script as an argument.",
+            )
         # `${x:+word}` gives the author's word and not the value, so it is split as usual.
         gives_value = not reference.suffix.startswith(("+", ":+"))
         stays_empty = not as_text(value) and not reference.suffix.startswith((":", "+"))
@@ -183,6 +199,22 @@ class _Rewriter:
         walker.replace(2 + len(reference.name), f"{quote}${{{self._name(reference, value)}")
         walker.operand("double" if quote else quoting)
         walker.replace(0, quote)
+
+    def _for_inner_shell(
+        self, walker: Walker, reference: Reference, value: Any, outer: Quoting
+    ) -> str | None:
+        """The value as it must stand in `sh -c` or `eval`; None if it can stand as it is."""
+        is_code = re.search(r"\|\s*(quote|raw)\s*$", reference.suffix)
+        if is_code or (not reference.braced and reference.name in self._scope.literal):
+            return None
+        if (quoting := inner_quoting(walker, len(reference.source), outer)) is None:
+            return None
+        if quoting == "arithmetic":
+            _require_integer(reference, value)
+        text = _checked(reference, value)
+        is_list = quoting == "bare" and isinstance(value, Words)
+        code = shlex.join(value) if is_list else escaped(text, quoting)
+        return None if code == text else code
 
     def _name(self, reference: Reference, value: Any) -> str:
         """The shell variable that holds the value. The script's own assignments to it count."""

@@ -39,6 +39,7 @@ class _Heredoc(NamedTuple):
     strips_tabs: bool
     slot: int
     """Where its operator is in the output."""
+    reader: Command
 
 
 Visitor = Callable[["Walker", Quoting], bool]
@@ -53,6 +54,8 @@ class Walker:
         self.position = 0
         self.out: list[str] = []
         self.command: Command | None = None
+        self.reader: Command | None = None
+        """In a here-document, the command that it goes to."""
         self.assigned = set() if assigned is None else assigned
         """The variables that the script sets itself."""
         self._visit = visit
@@ -106,7 +109,7 @@ class Walker:
             elif char == "#":
                 self._copy(self._line_end() - self.position)
             elif start := _HEREDOC.match(self.text, self.position):
-                heredocs.append(self._heredoc_start(start))
+                heredocs.append(self._heredoc_start(start, command))
             elif char in "<>":
                 self._copy(3 if self._at("<<<") else 2 if self._at(">&", "<&", ">|") else 1)
                 command.redirecting = True
@@ -217,11 +220,11 @@ class Walker:
         end = "\n" if re.search("[#\n]", body) else ""
         self.replace(len(whole[0]), whole[0] if changed == body else f"$( {changed}{end})")
 
-    def _heredoc_start(self, start: re.Match[str]) -> _Heredoc:
+    def _heredoc_start(self, start: re.Match[str], reader: Command) -> _Heredoc:
         quotes = r"""'([^']*)'|"([^"]*)"|\\(.)"""
         delimiter = re.sub(quotes, lambda part: part[part.lastindex or 0], start[2])
         self._copy(len(start[0]))
-        return _Heredoc(delimiter, delimiter != start[2], bool(start[1]), len(self.out) - 1)
+        return _Heredoc(delimiter, delimiter != start[2], bool(start[1]), len(self.out) - 1, reader)
 
     def _heredoc_body(self, heredoc: _Heredoc) -> None:
         start, continued, last_line = self.position, False, ""
@@ -235,7 +238,7 @@ class Walker:
             continued = not heredoc.quoted and backslashes % 2 == 1
             self.position += len(line) + 1
         body = Walker(self.text[start : self.position], self._visit, self.assigned)
-        closing = last_line
+        body.reader, closing = heredoc.reader, last_line
         if not heredoc.quoted:
             while body._more():
                 body._expansion("double")

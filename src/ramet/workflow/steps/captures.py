@@ -1,5 +1,6 @@
 """Turning what a command printed into variables."""
 
+import re
 from typing import Any
 
 from ramet.errors import InvalidInput
@@ -69,7 +70,8 @@ def capture(step: Step, outcome: Outcome, frame: Frame) -> None:
 def _formatted(text: str, wanted: str, outcome: Outcome) -> Any:
     match wanted:
         case "json":
-            return parse_json(text.removeprefix("\ufeff"))
+            fenced = re.fullmatch(r"\s*```(?:json)?\n(.*)```\s*", text, re.DOTALL)  # Agents do it.
+            return parse_json(fenced[1] if fenced else text.removeprefix("\ufeff"))
         case "lines":
             return [line.removesuffix("\r") for line in text.split("\n")] if text else []
         case "number":
