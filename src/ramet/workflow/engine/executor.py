@@ -106,13 +106,12 @@ def run_item(
     if cause and job.timeout and context.out_of_time:
         cause = f"It took more than its {format_duration(job.timeout)}. {cause}"
     snapshot = worker.save(name, keep_commits=verdict.status != "ok")
-    head = project.repo.resolve("HEAD", tree.git)
     return ItemResult(
-        verdict.status if head else "failed",
-        head or task.base,
+        verdict.status,
+        worker.head(),
         snapshot.id if snapshot else None,
         snapshot.files if snapshot else [],
         verdict.output,
-        cause if head else "Its worktree was left without a commit.",
+        cause,
         fatal,
     )

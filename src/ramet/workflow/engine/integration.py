@@ -72,7 +72,10 @@ class Integration:
             resolver=self._resolver,
             cancel=self._session.cancel,
         )
-        self.tip = self._project.repo.resolve(self._ref) or self.tip
+        if self.is_slow:  # An agent's resolutions land out of turn.
+            self.tip = self._project.repo.resolve(self._ref) or self.tip
+        elif landed := [it.commit for it in outcomes if it.status == "landed" and it.commit]:
+            self.tip = landed[-1]
         if len(self._spent_pins) >= _UNPIN_AT_ONCE:
             delete_refs(self._project, [self._spent_pins.popleft() for _ in range(_UNPIN_AT_ONCE)])
         return outcomes
