@@ -4,6 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
+from ramet.server.routes import inspecting
+from ramet.worktrees.status import worktree_diff
 from support.repos import Checkout, wait_until
 from support.serving import refusal, serving, wait_for_file
 
@@ -135,6 +137,23 @@ def test_status_and_diff_include_uncommitted_work_under_any_file_name(api):
     diff = api.read("/worktrees/job/diff")
     assert "+again\n" in diff["diff"] and "+caf" in diff["diff"] and not diff["truncated"]
     assert len(api.post("/worktrees/job/discard").json()["snapshot"]["files"]) == 1
+
+
+def test_a_worktree_that_goes_while_its_diff_is_made_is_a_404(api, monkeypatch):
+    def after_a_discard(project, worktree):
+        api.post("/worktrees/job/discard")
+        return worktree_diff(project, worktree)
+
+    api.create("job")
+    monkeypatch.setattr(inspecting, "worktree_diff", after_a_discard)
+    assert refusal(api.get("/worktrees/job/diff")) == (404, "worktree_not_found")
+
+
+def test_a_long_diff_is_cut_at_a_line(api):
+    Checkout(api.create("job")["path"]).write({"long": f"{'x' * 99}\n" * 60_000})
+    diff = api.read("/worktrees/job/diff")
+    assert diff["truncated"] and diff["diff"].endswith(f"+{'x' * 99}\n")
+    assert len(diff["diff"]) <= inspecting.LARGEST_DIFF
 
 
 def test_reads_go_on_while_checkouts_are_stuck(api, repo, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ def attributes(pairs):
 class Collector:
     """A context manager. Run Ramet with `env`, then read `spans`, `points` and `requests`."""
 
-    def __init__(self):
+    def __init__(self, status=200):
         self.spans, self.points, self.requests = [], [], []
         collector = self
 
@@ -28,7 +28,7 @@ class Collector:
                 collector.requests.append((self.path, self.headers))
                 traces = self.path.endswith("/v1/traces")
                 (collector._take_spans if traces else collector._take_metrics)(body)
-                self.send_response(200)
+                self.send_response(status)
                 self.send_header("Content-Length", "0")
                 self.end_headers()
 

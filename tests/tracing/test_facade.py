@@ -37,7 +37,7 @@ import atexit, contextlib, os, pathlib, threading
 def work(parent):
     with telemetry.continue_trace(parent), telemetry.span("thread") as attributes:
         attributes["error.type"] = "failed"
-odd = {"none": None, "path": pathlib.Path("/a b"), "bytes": "caf\\udce9", "huge": 2**70, "flag": False}
+odd = {"no": None, "path": pathlib.Path("/a b"), "bytes": "caf\\udce9", "huge": 2**70, "on": False}
 with telemetry.span("root", odd):
     thread = threading.Thread(target=work, args=(telemetry.current_trace(),))
     thread.start(), thread.join()
@@ -56,7 +56,7 @@ os._exit(0)
         "path": "/a b",
         "bytes": "caf\\udce9",
         "huge": str(2**70),
-        "flag": False,
+        "on": False,
     }
     assert {span.trace for span in collector.spans} == {"a" * 32}
     assert (root.parent, thread.parent, raises.parent) == ("b" * 16, root.id, root.id)
@@ -93,6 +93,15 @@ def test_a_silent_collector_is_not_waited_for():
         }
         done = python("with telemetry.span('a'): telemetry.add('b', 1)", env)
     assert done.stderr.count("\n") == 1 and "not delivered" in done.stderr
+
+
+def test_a_rejected_key_is_said_once():
+    with Collector(status=401) as langfuse:
+        keys = {"LANGFUSE_PUBLIC_KEY": "pk", "LANGFUSE_SECRET_KEY": "sk"}
+        program = "for _ in 'ab':\n    with telemetry.span('a'): pass\n    telemetry.flush()"
+        done = python(program, {"LANGFUSE_HOST": langfuse.url, **keys, **PATIENT})
+    assert len(langfuse.requests) == 2
+    assert done.stderr.count("\n") == 1 and "401" in done.stderr
 
 
 def test_the_console_is_stderr():

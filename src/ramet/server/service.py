@@ -62,8 +62,10 @@ async def _service(request: Request) -> Service:
     return service_of(request)
 
 
-async def _project_to_read(request: Request) -> Project:
-    return service_of(request).project
+def _project_to_read(request: Request) -> Project:
+    project = service_of(request).project
+    recover(project)  # What a killed command left behind can break git's own listing.
+    return project
 
 
 def _project_to_change(request: Request) -> Project:

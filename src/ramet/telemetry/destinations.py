@@ -7,9 +7,6 @@ from typing import Literal, NamedTuple
 
 Signal = Literal["traces", "metrics"]
 
-# With the import of the SDK, this keeps the cost of a dead collector under a second.
-DEFAULT_FLUSH_SECONDS = 0.6
-
 _MAGSAG_SWITCHES = {"traces": "OTEL_TRACING_ENABLED", "metrics": "OTEL_METRICS_ENABLED"}
 
 
@@ -24,7 +21,7 @@ class Destinations(NamedTuple):
     traces: list[Destination]
     metrics: list[Destination]
     service_name: str | None
-    flush_seconds: float
+    flush_seconds: float | None
     problems: list[str]
 
 
@@ -100,12 +97,14 @@ def _service_name(env: Mapping[str, str]) -> str | None:
     return _own(env, "SERVICE_NAME") or ("magsag" if by_magsag else "ramet")
 
 
-def _flush_seconds(env: Mapping[str, str], problems: list[str]) -> float:
+def _flush_seconds(env: Mapping[str, str], problems: list[str]) -> float | None:
+    if "RAMET_OTEL_FLUSH_SECONDS" not in env:
+        return None
     try:
-        seconds = float(env.get("RAMET_OTEL_FLUSH_SECONDS", DEFAULT_FLUSH_SECONDS))
+        seconds = float(env["RAMET_OTEL_FLUSH_SECONDS"])
     except ValueError:
         seconds = math.nan
     if 0 <= seconds <= 3600:
         return seconds
     problems.append("Ramet ignores RAMET_OTEL_FLUSH_SECONDS. Give a number from 0 to 3600.")
-    return DEFAULT_FLUSH_SECONDS
+    return None

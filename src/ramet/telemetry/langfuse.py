@@ -4,6 +4,7 @@ The SDK's exporter would add `OTEL_EXPORTER_OTLP_HEADERS`, and so hand Langfuse 
 user's collector.
 """
 
+import logging
 import urllib.request
 from collections.abc import Sequence
 from http.client import HTTPException
@@ -27,6 +28,7 @@ class LangfuseExporter(SpanExporter):
             request = urllib.request.Request(self._url, body, headers)
             request.add_unredirected_header("Authorization", self._authorization)
             urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS).close()
-        except (OSError, ValueError, HTTPException):
+        except (OSError, ValueError, HTTPException) as error:
+            logging.getLogger("opentelemetry").error("Langfuse did not take the spans: %s", error)
             return SpanExportResult.FAILURE
         return SpanExportResult.SUCCESS

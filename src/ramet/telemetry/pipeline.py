@@ -38,10 +38,9 @@ _W3C = TraceContextTextMapPropagator()
 
 
 class Pipeline:
-    def __init__(self, destinations: Destinations) -> None:
-        # Without a handler, Python would print each retry against a dead collector.
-        logging.getLogger("opentelemetry").addHandler(logging.NullHandler())
-        self._flush_seconds = destinations.flush_seconds
+    def __init__(self, destinations: Destinations, flush_seconds: float) -> None:
+        logging.getLogger("opentelemetry").addHandler(_FirstError())
+        self._flush_seconds = flush_seconds
         named = {"service.name": destinations.service_name, "service.version": __version__}
         resource = Resource.create(_plain(named))
         processors = [BatchSpanProcessor(_span_exporter(to)) for to in destinations.traces]
@@ -103,6 +102,17 @@ class Pipeline:
         deadline = time.monotonic() + self._flush_seconds
         requests = [flusher.request() for flusher in self._flushers]
         return all(done.wait(max(0, deadline - time.monotonic())) for done in requests)
+
+
+class _FirstError(logging.Handler):
+    """Without a handler, Python would print each retry against a dead collector."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.ERROR)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.setLevel(logging.CRITICAL + 1)
+        logging.getLogger("ramet.telemetry").warning("Telemetry: %s", record.getMessage())
 
 
 class _Flusher:

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from typing import TYPE_CHECKING
 
 from ramet.errors import missing_extra
@@ -10,8 +11,13 @@ from ramet.telemetry.destinations import read_destinations
 if TYPE_CHECKING:
     from ramet.telemetry.pipeline import Pipeline
 
+# Loading the SDK and waiting at the exit share this, so a dead collector costs under a second.
+_BUDGET_SECONDS = 0.85
+_LEAST_WAIT_SECONDS = 0.3
+
 
 def start_pipeline() -> "Pipeline | None":
+    started = time.monotonic()
     destinations = read_destinations(os.environ)
     for problem in destinations.problems:
         _warn(problem)
@@ -20,7 +26,10 @@ def start_pipeline() -> "Pipeline | None":
     try:
         from ramet.telemetry.pipeline import Pipeline
 
-        pipeline = Pipeline(destinations)
+        wait = destinations.flush_seconds
+        if wait is None:
+            wait = max(_LEAST_WAIT_SECONDS, _BUDGET_SECONDS - (time.monotonic() - started))
+        pipeline = Pipeline(destinations, wait)
     except ImportError:
         missing = missing_extra("otel", "Telemetry")
         _warn(f"{missing.message} {missing.hint}")

@@ -34,7 +34,7 @@ async def worktree_events(request: Request, last_seen: LastSeen = "") -> Streami
 
 @router.get("/runs/events", openapi_extra=needs("runs:read"), **_STREAM)
 async def run_events(request: Request, last_seen: LastSeen = "") -> StreamingResponse:
-    """`run.start`, `phase`, `step`, `item` and `end`, from every process."""
+    """`run.start`, `worktree`, `phase`, `step`, `item`, `usage` and `end`, from every process."""
     return await _stream(request, "run", last_seen)
 
 

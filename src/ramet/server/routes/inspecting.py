@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter
 
+from ramet.errors import GitError, WorktreeConflict
 from ramet.project import Project
 from ramet.server.answers import Diff, Overview, WorktreeDetails, failures
 from ramet.server.bodies import Handle
 from ramet.server.guard import GuardedRoute, needs
 from ramet.server.service import ToRead
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import find_worktree, list_worktrees
+from ramet.worktrees.registry import find_worktree, list_worktrees, refreshed, require_present
 from ramet.worktrees.status import statuses, worktree_diff
 
 router = APIRouter(tags=["worktrees"], route_class=GuardedRoute)
@@ -38,7 +39,15 @@ def get_status(id: Handle, project: ToRead) -> WorktreeDetails:
 @router.get("/worktrees/{id}/diff", responses=failures(404, 409), openapi_extra=_READ)
 def get_diff(id: Handle, project: ToRead) -> Diff:
     """All that merging it would bring, uncommitted work included, up to 5 MiB."""
-    patch = worktree_diff(project, find_worktree(project, id))
+    worktree = find_worktree(project, id)
+    try:
+        patch = worktree_diff(project, worktree)
+    except (GitError, OSError) as error:
+        # Looking takes no lease, so the worktree may have gone, or a file in it, meanwhile.
+        require_present(refreshed(project, worktree))
+        raise WorktreeConflict(
+            f"Cannot read '{worktree.name}' now: {error}", "Try again."
+        ) from error
     truncated = len(patch) > LARGEST_DIFF
     if truncated:
         patch = patch[: patch.rfind(b"\n", 0, LARGEST_DIFF) + 1]

@@ -10,6 +10,7 @@ import { runPage } from "./run.js";
 import { worktreePage } from "./worktree.js";
 
 const KEPT_EVENTS = 100;
+const UNLISTED_EVENTS = ["run.usage", "run.worktree", "worktree.prune"];
 const root = document.documentElement;
 const activity = [];
 let connected = false;
@@ -133,9 +134,9 @@ function connect() {
       redraw();
     },
     onevent(event) {
-      activity.unshift(event);
+      if (!UNLISTED_EVENTS.includes(event.name)) activity.unshift(event);
       activity.length = Math.min(activity.length, KEPT_EVENTS);
-      const withinRun = ["run.step", "run.item", "run.phase"].includes(event.name);
+      const withinRun = event.name.startsWith("run.") && event.name !== "run.end";
       invalidate((url) => !withinRun || url.startsWith("/runs"));
       redraw();
     },

@@ -109,13 +109,15 @@ function matrix(collisions) {
 function activityList(activity) {
   if (!activity.length) return empty("Events from every Ramet process appear here.");
   const entry = ({ id, name, timestamp, payload }) => {
-    const subject = payload.label ?? payload.run_id ?? payload.run;
+    const run = runs().data?.find((it) => it.id === payload.run);
+    const subject = payload.run_id ?? run?.name ?? payload.run;
+    const part = payload.item ?? payload.phase;
     return h(
       "li",
       { key: id },
       h("time.muted", new Date(timestamp * 1000).toLocaleTimeString("en-GB")),
       h("code", name),
-      h("span", [subject, payload.phase, payload.status].filter(Boolean).join(" · ")),
+      h("span", [subject, part, payload.label, payload.status].filter(Boolean).join(" · ")),
     );
   };
   return h("ul.list.activity", { tabindex: 0, "aria-label": "Events" }, activity.map(entry));

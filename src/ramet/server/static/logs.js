@@ -10,7 +10,7 @@ const TERMINAL_CODES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\
 let pinnedToEnd = true;
 
 /** `choice` is a log's name, an item's id for its newest log, or nothing for the default. */
-export function logCard(run, choice, choose) {
+export function logCard(run, choice, choose, subject) {
   const seconds = run.status === "running" ? 0.7 : 10;
   const listing = watch(path`/runs/${run.id}/logs`, seconds);
   const names = (listing.data ?? []).map((log) => log.name);
@@ -36,7 +36,7 @@ export function logCard(run, choice, choose) {
       cut && h("span.muted", "… For the start, see: ramet runs logs\n"),
       text.replace(TERMINAL_CODES, ""),
     );
-  return card("Log", picker, loaded(log, view));
+  return card("Log", [h("code.subject", subject), picker], loaded(log, view));
 }
 
 /** Call after drawing. */

@@ -18,6 +18,7 @@ export function runPage(id) {
     const running = run.status === "running";
     const tree = overview().data?.worktrees.find((it) => it.name === run.worktree_name);
     const actions = running ? cancelButton(run) : tree && worktreeActions(tree);
+    const choice = chosenLogs.get(run.id);
     const choose = (log) => {
       chosenLogs.set(run.id, log);
       redraw();
@@ -34,8 +35,9 @@ export function runPage(id) {
       ),
       run.error ? problem({ message: run.error, hint: run.hint }) : null,
       figures(run),
-      run.items.total > 0 ? itemCards(run, choose) : stepsCard(run),
-      logCard(run, chosenLogs.get(run.id), choose),
+      run.items.total > 0
+        ? mapCards(run, choice, choose)
+        : [stepsCard(run), logCard(run, choice, choose)],
       tree && diffCard(tree),
     ];
   });
@@ -67,27 +69,32 @@ function figures(run) {
   ]);
 }
 
-function itemCards(run, choose) {
+function mapCards(run, choice, choose) {
   const items = watch(path`/runs/${run.id}/items`, run.status === "running" ? 2 : 15);
-  const selected = chosenLogs.get(run.id)?.split("/")[0];
-  const chart = (all) => timeline(run, all, selected, (item) => choose(item.id));
-  const troubled = (items.data ?? []).filter((item) => ["bad", "warn"].includes(tone(item.status)));
+  const selected = items.data?.find((item) => item.id === choice?.split("/")[0]);
+  const select = (item) => {
+    choose(item.id);
+    document.querySelector("[aria-label=Log]")?.scrollIntoView({ block: "nearest" });
+  };
+  const chart = (all) => timeline(run, all, selected?.id, select);
+  return [
+    card("Timeline", progress(run.items), loaded(items, chart)),
+    logCard(run, choice, choose, selected?.label),
+    notLandedCard(items.data ?? [], select),
+  ];
+}
+
+function notLandedCard(items, select) {
+  const troubled = items.filter((item) => ["bad", "warn"].includes(tone(item.status)));
   const row = (item) => [
     item.id,
-    h("button.link", { onclick: () => choose(item.id), title: "Show its log" }, item.label),
+    h("button.link", { onclick: () => select(item), title: "Show its log" }, item.label),
     pill(item.status),
     h("span.reason", item.error ?? `Left uncommitted: ${item.leftovers.slice(0, 5).join(", ")}`),
   ];
   const more = troubled.length > MOST_ROWS && `the first ${MOST_ROWS} of ${troubled.length}`;
-  return [
-    card("Timeline", progress(run.items), loaded(items, chart)),
-    troubled.length > 0 &&
-      card(
-        "Not landed",
-        more,
-        table(["Item", "Status", "Why"], troubled.slice(0, MOST_ROWS).map(row)),
-      ),
-  ];
+  const rows = troubled.slice(0, MOST_ROWS).map(row);
+  return rows.length > 0 && card("Not landed", more, table(["Item", "Status", "Why"], rows));
 }
 
 function stepsCard(run) {

@@ -43,13 +43,14 @@ export function timeline(run, items, selectedId, select) {
     );
   }
 
+  const round = (time) => (length < 8000 ? time : Math.round(time / 1000) * 1000);
   const few = items.length <= LABELLED_ROWS;
   const rows = few
     ? spans.map(labelled)
     : pack(spans).map((lane) => h("div.lane", h("div.track", lane.map(bar))));
   const ticks = h(
     "div.ticks",
-    TICKS.map((tick) => h("span", duration(tick * length))),
+    TICKS.map((tick) => h("span", duration(round(tick * length)))),
   );
   const waiting = items.length - spans.length;
   return h(
