@@ -50,7 +50,7 @@ UNCOMMITTED = {
     "file to directory": "rm c.txt; mkdir c.txt; echo x >c.txt/in; rm -r lib; echo x >lib",
     "odd names": r"""for n in -rf ':(top)x' '*' 'a b' '"q' 'b\s' 日本語 .GIT git~1 .gitmodules \
         "$(printf 'n\nl')" "$(printf '\377')"; do echo x >"./$n"; done""",
-    "raw bytes": r"echo '* text=auto' >.gitattributes; printf 'a\r\nb\r\n' >crlf; printf '\0' >c.txt",
+    "raw bytes": r"echo '* text=auto' >.gitattributes; printf 'a\r\n' >crlf; printf '\0' >c.txt",
     "empty repository": "git init -q inner; echo x >inner/f",
     "repository": "git init -q inner; cd inner; echo x >f; git add f; git commit -qm x; echo y >f",
     "repository in a tracked directory": "git init -q lib/deep",

@@ -211,4 +211,4 @@ def uproot(project: Project, worktree: Worktree, intent: dict[str, Any], *, unse
         found.deleted = []
         if found.leftovers or found.head != intent["head"]:
             save_snapshot(project, worktree, found, "its creation was interrupted")
-    retiring.retire(project, worktree, found, inspected_at, intent["new_tip"])
+    retiring.retire(project, worktree, found, inspected_at, intent["new_tip"], intent)

@@ -43,16 +43,20 @@ def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -
     from ramet.process.tracking import wait_for_tagged
     from ramet.worktrees import janitor, maintenance, planting, retiring, workers
 
-    for row in project.store.query("SELECT * FROM worktrees WHERE uid = ?", (uid,)):
-        worktree, intent = registry.from_record(project, row), json.loads(row["intent"])
-        if not own_failure and intent["process"] != PROCESS_TAG:
+    # One step can uncover the next: a removal undone may leave a creation to take back.
+    while rows := project.store.query("SELECT * FROM worktrees WHERE uid = ?", (uid,)):
+        worktree, intent = registry.from_record(project, rows[0]), json.loads(rows[0]["intent"])
+        if intent["process"] != PROCESS_TAG:
             wait_for_tagged(intent["process"])
-        if row["state"] == "creating":
-            planting.uproot(project, worktree, intent, unseen=own_failure)
-        elif row["state"] == "removing":
-            retiring.resume(project, worktree, intent)
-        elif row["state"] == "moving":
-            maintenance.finish_move(project, worktree, Path(intent["destination"]))
-        if worktree.kind == "worker" and any(it.uid == uid for it in registry.recorded(project)):
-            workers.release(project, worktree)
-        janitor.tidy_soon(project)
+        match rows[0]["state"]:
+            case "creating":
+                planting.uproot(project, worktree, intent, unseen=own_failure)
+            case "removing":
+                retiring.resume(project, worktree, intent)
+            case "moving":
+                maintenance.finish_move(project, worktree, Path(intent["destination"]))
+            case _ if worktree.kind == "worker":
+                workers.release(project, worktree)
+            case _:
+                break
+    janitor.tidy_soon(project)

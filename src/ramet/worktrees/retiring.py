@@ -22,10 +22,12 @@ def retire(
     found: Inventory | None,
     inspected_at: int,
     doomed_tip: str | None,
+    creation: dict[str, Any] | None = None,
 ) -> bool:
     """Remove the tree, and its own branch if that is still at `doomed_tip`; say whether it was.
 
-    Without an inventory, nothing in the tree is kept or watched.
+    Without an inventory, nothing in the tree is kept or watched. `creation` is the intent of an
+    unfinished creation that this takes back.
     """
     slot = _slot(project, worktree)
     fresh = baseline.load(worktree.git_dir) if found and project.settings.spares else None
@@ -35,6 +37,7 @@ def retire(
         "head": (found and found.head) or worktree.base_sha,
         "becomes": "used" if reusable else "unwanted" if found else "trash",
         "doomed_tip": doomed_tip,
+        "creation": creation,
     }
     registry.begin(project, worktree, "removing", **intent)
     if worktree.path.is_dir():
@@ -59,8 +62,11 @@ def resume(project: Project, worktree: Worktree, intent: dict[str, Any]) -> None
     slot = Path(intent["slot"])
     if (slot / "tree").exists() or not worktree.git_dir.exists():
         _finish(project, worktree, intent)
+        return
+    files.delete(slot)
+    if intent["creation"]:
+        registry.begin(project, worktree, "creating", **intent["creation"])
     else:
-        files.delete(slot)
         registry.mark_ready(project, worktree)
 
 

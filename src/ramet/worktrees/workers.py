@@ -20,7 +20,7 @@ from ramet.worktrees.creation import plan, provision
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.inventory import Inventory, take_inventory
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.planting import plant, run_post_checkout
+from ramet.worktrees.planting import Stage, plant, run_post_checkout
 from ramet.worktrees.removal import run_pre_remove
 from ramet.worktrees.saving import hidden_commits, is_routine, save_snapshot
 from ramet.worktrees.snapshots import Snapshot
@@ -46,8 +46,13 @@ class Worker:
         run: str | None = None,
         detach: bool = False,
         disposable: bool = False,
+        install: Stage | None = None,
     ) -> None:
-        """What jobs leave in a `disposable` worker, such as a gate's output, is never saved."""
+        """What jobs leave in a `disposable` worker, such as a gate's output, is never saved.
+
+        `install` runs before the `post_create` hook.
+        """
+        self._install = install
         self._project = project
         self._task = _DISPOSABLE if disposable else "work"
         self._sources: dict[str, Path] = {}
@@ -148,7 +153,7 @@ class Worker:
     def _provision(self) -> None:
         project, worktree = self._project, self.worktree
         local_files = find_local_files(project)
-        provision(project, worktree, local_files)
+        provision(project, worktree, local_files, install=self._install)
         if project.settings.post_create:
             found = take_inventory(worktree, project.settings.caches)
             local_files = [*found.untracked, *found.precious]
@@ -215,7 +220,7 @@ class Worker:
             # After a kill from here on, the tree is saved once more for nothing, which is safe.
             if not tree.reset(fresh, commit, touched, {*found.caches, *kept}):
                 return False
-            worktree.git.run("update-ref", "HEAD", commit)
+            worktree.git.run("update-ref", "HEAD", commit, found.head or "")
             for trace in _TRACES:
                 files.delete(git_dir / trace)
             tree.mark_fresh(commit, tree.surviving_caches(found.caches, commit), kept)
