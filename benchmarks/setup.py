@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import Bench, Result
-
+from benchmarks.harness import Bench, Result, faster
 from ramet.setup.detection import detect
 
 # An ordinary web application. Its lockfile is resolved when the benchmark runs.
@@ -45,28 +44,29 @@ def _detection(bench: Bench) -> Result:
 
 def _ready_from_a_spare(bench: Bench) -> Result:
     repository, packages = _npm_project(bench)
-    new = [*bench.ramet, "new", "task", "--setup", "all"]
-    remove = [*bench.ramet, "rm", "task"]
-    bench.run(new, repository)
-    bench.run(remove, repository)
+    _task(bench, repository, "first")  # Fills npm's cache, and leaves the spare.
     ours, theirs = [], []
     for number in range(bench.repeats):
-        # Each task gets another path, as in real use.
-        new[-3] = remove[-1] = f"task-{number}"
-        ours.append(bench.time(new, repository))
-        tree = Path(bench.run([*bench.ramet, "path", remove[-1]], repository).stdout.strip())
-        bench.run(["node", "-e", "require('express'); require('react')"], tree)
-        bench.run(remove, repository)
-
+        ours.append(_task(bench, repository, f"task-{number}"))
         plain = repository.parent / f"plain-{number}"
+        bench.settle()
         adding = bench.time(["git", "worktree", "add", "--detach", str(plain)], repository)
         install = ["npm", "ci", "--prefer-offline", "--no-audit", "--no-fund"]
         theirs.append(adding + bench.time(install, plain))
         bench.run(["git", "worktree", "remove", str(plain)], repository)
-    ramet, baseline = median(ours), median(theirs)
     work = f"new --setup all from a spare, {packages} npm packages"
-    name = "git worktree add, then npm ci with a warm cache"
-    return Result(work, ramet, baseline, name, "15× faster", baseline >= 15 * ramet)
+    baseline = "git worktree add, then npm ci with a warm cache"
+    return faster(work, median(ours), median(theirs), baseline, 15)
+
+
+def _task(bench: Bench, repository: Path, name: str) -> float:
+    """Create a worktree, use it and remove it. Returns how long it took to be ready."""
+    bench.settle()
+    seconds = bench.time([*bench.ramet, "new", name, "--setup", "all"], repository)
+    tree = Path(bench.run([*bench.ramet, "path", name], repository).stdout.strip())
+    bench.run(["node", "-e", "require('express'); require('react')"], tree)
+    bench.run([*bench.ramet, "rm", name], repository)
+    return seconds
 
 
 def _npm_project(bench: Bench) -> tuple[Path, int]:
