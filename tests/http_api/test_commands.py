@@ -1,9 +1,10 @@
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support.repos import Checkout
-from support.serving import Api, refusal, serve_command
+from support.repos import Checkout, wait_until
+from support.serving import KEY, Api, refusal, serve_command, wait_for_file
 
 
 def test_m17_m19_serve_is_for_the_named_repository_and_is_never_open(repo, tmp_path):
@@ -56,3 +57,20 @@ def test_tokens_are_created_listed_and_revoked(repo):
     assert "runs:read,runs:cancel" in listing and "in 29d" in listing and secret not in listing
     repo.ramet("token", "revoke", made["id"])
     assert repo.ramet_json("token", "revoke", "ci", code=1)["code"] == "not_found"
+
+
+def test_stopping_the_server_cancels_a_gate_and_lands_nothing(repo, tmp_path):
+    gate = f"touch '{tmp_path}/began'; {wait_for_file(tmp_path / 'never')}"
+    with (
+        serve_command(repo.path, env={"RAMET_API_KEY": KEY, "RAMET_GATE": gate}) as server,
+        Api(server.address.url) as api,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        Checkout(api.create("job")["path"]).commit({"work": "done"})
+        merging = pool.submit(api.post, "/worktrees/job/merge")
+        wait_until((tmp_path / "began").exists)
+        server.terminate()
+        assert "cancelled" in merging.result().json()["message"]
+        assert server.wait(120) == 0
+    assert not (repo.path / "work").exists()
+    assert [tree["name"] for tree in repo.ramet_json("ls")] == ["job"]

@@ -1,11 +1,14 @@
 import asyncio
+import os
 import time
 from itertools import islice
+
+import mcp
 
 from ramet.server import streams, tokens
 from ramet.store import events
 from ramet.store.events import publish
-from support.repos import wait_until
+from support.repos import RAMET, wait_until
 from support.serving import Api, refusal, serving
 
 
@@ -28,6 +31,19 @@ def test_m16_what_the_command_line_does_reaches_the_stream(api, repo):
     assert (remove.payload["force"], remove.payload["path"]) == (False, create.payload["path"])
     assert prune.payload.keys() >= {"expire", "root", "before", "after", "removed"}
     assert (repair.payload["status"], repair.payload["root"]) == ("ok", prune.payload["root"])
+
+
+def test_what_the_mcp_server_does_reaches_the_stream(api, repo):
+    async def prune():
+        command = mcp.StdioServerParameters(
+            command=RAMET[0], args=[*RAMET[1:], "mcp"], cwd=repo.path, env=dict(os.environ)
+        )
+        async with mcp.Client(command) as client:
+            await client.call_tool("worktree_prune", {})
+
+    with api.events() as stream:
+        asyncio.run(prune())
+        assert next(stream).name == "worktree.prune"
 
 
 def test_a_new_reader_gets_only_new_events_of_its_topic(api, project):

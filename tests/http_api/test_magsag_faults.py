@@ -51,6 +51,14 @@ def test_m5_repair_finds_a_moved_worktree(api):
     assert Checkout(moved).git("status", "--porcelain") == ""
 
 
+def test_m6_gc_never_takes_a_live_worktree_for_its_age(api, project):
+    """Removing by age is `ramet gc --older-than`; the scope to maintain cannot remove."""
+    api.create("old")
+    project.store.execute("UPDATE worktrees SET created_at = created_at - 40 * 86400")
+    assert api.post("/worktrees/gc", json={"expire": "now"}).status_code == 202
+    assert api.names() == ["old"]
+
+
 def test_m7_m10_no_metadata_lies_in_a_worktree(api):
     tree = api.create("job")
     checkout = Checkout(tree["path"])

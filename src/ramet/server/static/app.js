@@ -92,7 +92,13 @@ function signInPage() {
     event.preventDefault();
     session.signIn(new FormData(event.target).get("token"));
   }
-  const input = h("input", { name: "token", type: "password", required: true, autofocus: true });
+  const input = h("input", {
+    name: "token",
+    type: "password",
+    autocomplete: "off",
+    required: true,
+    autofocus: true,
+  });
   return h(
     "form.sign-in.card",
     { onsubmit },
