@@ -2,7 +2,7 @@
 # and public names, and an index that shows which package imports which. It needs only Python and
 # git. Run it again after a change, and only the pages that differ are committed.
 #
-#   ramet run examples/code-map.yml
+#   ramet run examples/code-map.yml --setup none
 name: code-map
 mode: mapreduce
 

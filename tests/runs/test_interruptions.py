@@ -66,6 +66,7 @@ def test_an_interrupted_item_goes_on_at_its_next_step(runner, repo, number):
         'echo draft > "${item}.md"',
         f'[ "${{item}}" = a ] || [ -e "$MARKS/go" ] || {{ {STUBBORN}; }}',
         f'echo ${{word}} >> "${{item}}.md" && {COMMIT} Finish',
+        setup=["echo given > provided"],
         max_parallel=2,
     )
     with runner.started("run", runner.file(workflow), "-y") as child:
@@ -80,7 +81,18 @@ def test_an_interrupted_item_goes_on_at_its_next_step(runner, repo, number):
     assert not any(map(is_alive, pids)) and sorted(runner.marked("ran")) == ["a", "b", "c"]
     assert [repo.read(f"{item}.md").split() for item in "abc"] == [["draft", "kept"]] * 3
     assert repo.git("rev-list", "--count", "--no-merges", "HEAD") == "7"
+    assert not any(item.leftovers for item in runner.items(runner.latest).values())
     runner.assert_tidy()
+
+
+def test_an_items_step_that_finishes_after_a_kill_takes_effect_once(runner, repo):
+    step = f'echo $$ > "$MARKS/pids"; {until("go")}; echo two >> file && {COMMIT} File'
+    with runner.started("run", runner.file(runner.map_over("a", "echo one >> file", step))):
+        [pid] = runner.wait_for("pids")
+    (runner.marks / "go").touch()
+    wait_until(lambda: not is_alive(pid))
+
+    assert runner.resume().merged and repo.read("file") == "one\ntwo\n"
 
 
 def test_a_run_can_be_followed_and_cancelled_from_another_process(runner, repo):

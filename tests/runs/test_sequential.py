@@ -175,6 +175,15 @@ def test_the_gate_guards_the_final_merge(runner, repo):
     assert driver.resume(Project(repo.path), changes=changes, accept=True).merged
 
 
+def test_an_untrusted_gate_refuses_the_landing_until_it_is_trusted(runner, repo):
+    repo.commit({".ramet.toml": 'gate = "echo gated > $MARKS/ran"\n'})
+    run = runner.run([ADD])
+    assert run.status == "failed" and "ramet trust" in run.hint and not runner.marked("ran")
+
+    repo.ramet("trust")
+    assert runner.resume().merged and runner.marked("ran") == ["gated"]
+
+
 def test_merge_steps_run_only_after_consent(runner, repo):
     merge = f"echo ${{merge.file_list}} > \"$MARKS/ran\"; git -C '{repo.path}' merge -q "
     workflow = {"commands": [ADD], "merge": [merge + '"${merge.source_branch}"']}

@@ -132,15 +132,15 @@ class RunDisplay(Observer):
             self._print("\n".join(prefix + line for line in lines))
 
     def _print(self, text: str) -> None:
-        if self._live:
-            from rich.text import Text
+        try:
+            if self._live:
+                from rich.text import Text
 
-            self._live.console.print(Text.from_ansi(text), soft_wrap=True)
-        else:
-            try:
+                self._live.console.print(Text.from_ansi(text), soft_wrap=True)
+            else:
                 sys.stderr.write(f"{text}\n")
-            except OSError:  # The terminal or the reader has gone; the run's log has it all.
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        except OSError:  # The terminal or the reader has gone; the run's log has it all.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
     @contextmanager
     def _paused(self) -> Iterator[None]:

@@ -4,91 +4,30 @@ import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+from click import option
 
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.setup import setup_option
+from ramet.cli.run_flags import command_flags, dry_run_flag, input_flags, map_flags, run_flags
 from ramet.errors import InvalidInput
-from ramet.text import count, parse_duration
+from ramet.text import count, some
 
 if TYPE_CHECKING:
     from ramet.workflow.format.models import Workflow
     from ramet.workflow.runs import Run
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _DASHES = "ramet.dashes"
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
-    def decorate(function: Function) -> Function:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
-
-
-def _refuse_worktree(_: click.Context, __: click.Parameter, given: bool) -> None:
-    if given:
-        raise InvalidInput(
-            "There is no --worktree flag: isolation is always on.",
-            "Leave it out. Every run gets a worktree of its own.",
-        )
-
-
-def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
-    return None if text is None else parse_duration(text)
-
-
-option = click.option
-_every_run = _together(
-    option("-y", "--yes", is_flag=True, help="Merge the result without asking."),
-    option("--squash", is_flag=True, help="Land the result as one commit."),
-    option("--gate", metavar="CMD", help="Land only if this passes on the merged result."),
-    option(
-        "--on-conflict",
-        type=click.Choice(["keep", "retry", "agent"]),
-        help="Set a conflicting item aside, run it again, or have the agent resolve it.",
-    ),
-    option("--agent", metavar="NAME", help="Use this agent for every claude: and agent: step."),
-    option("--max-cost", type=float, metavar="USD", help="Pause once agents have spent this."),
-    option("--sandbox", is_flag=True, help="Let steps write only in their own worktree."),
-    setup_option,
-    option("-v", "--verbose", count=True, help="Show all output of steps, also of items."),
-    option(
-        "-w", "--worktree", is_flag=True, hidden=True, is_eager=True, expose_value=False,
-        callback=_refuse_worktree,
-    ),
-)  # fmt: skip
-_maps = _together(
-    option("--parallel", "--max-parallel", type=int, metavar="N", help="Run N items at once."),
-    option("--fail-fast", is_flag=True, help="Stop the map at the first failed item."),
-    option("--cluster", metavar="ADDRESS", help="Run items on a Dask cluster, or on 'local'."),
-    option(
-        "--send",
-        metavar="NAME",
-        multiple=True,
-        help="A secret or local file that the cluster's workers may receive.",
-    ),
-)
-_parameters = _together(
-    option("--args", metavar="VALUE", multiple=True, help="An input, as $ARG. Repeatable."),
-    option("--param", metavar="NAME=VALUE", multiple=True, help="A parameter. Repeatable."),
-)
-_one_command = _together(
-    option("--retry", type=int, default=0, metavar="N", help="Try up to N more times."),
-    option("--timeout", metavar="SECONDS", callback=_seconds, help="The limit for each try."),
-)
-_dry_run = option("--dry-run", is_flag=True, help="Show the steps; create and execute nothing.")
-
-
 @command(
-    "run", "ramet run examples/code-map.yml", "ramet run fix.yml --args 123 --gate 'make test' -y"
+    "run",
+    "ramet run examples/code-map.yml --setup none",
+    "ramet run fix.yml --args 123 --gate 'make test' -y",
 )
 @click.argument("file", type=click.Path(path_type=Path), required=False)
-@_parameters
+@input_flags
 @option("--param-file", type=click.Path(path_type=Path), help="Parameters, as JSON or YAML.")
 @option("--map", "globs", metavar="GLOB", multiple=True, help="An input for each matching file.")
 @option("--profile", metavar="NAME", help="Lay this profile over the workflow's env.")
@@ -96,9 +35,9 @@ _dry_run = option("--dry-run", is_flag=True, help="Show the steps; create and ex
     "-n", "--max-iterations", "iterations", type=int, default=1, metavar="N",
     help="Repeat the steps up to N times, while they make commits.",
 )  # fmt: skip
-@_every_run
-@_maps
-@_dry_run
+@run_flags
+@map_flags
+@dry_run_flag
 @option("--resume", "resumed", metavar="RUN", hidden=True)
 def run(
     call: Invocation,
@@ -148,9 +87,9 @@ class _NoticingDashes(click.Command):
     cls=_NoticingDashes,
 )
 @click.argument("words", metavar="COMMAND", nargs=-1, required=True)
-@_one_command
-@_every_run
-@_dry_run
+@command_flags
+@run_flags
+@dry_run_flag
 def exec_command(
     call: Invocation, words: tuple[str, ...], retry: int, timeout: float | None, **flags: Any
 ) -> int:
@@ -177,10 +116,10 @@ def exec_command(
     "--command", "text", metavar="CMD", required=True,
     help="As for exec. The file is ${item}, or else is added at the end.",
 )  # fmt: skip
-@_one_command
-@_every_run
-@_maps
-@_dry_run
+@command_flags
+@run_flags
+@map_flags
+@dry_run_flag
 def batch(
     call: Invocation, pattern: str, text: str, retry: int, timeout: float | None, **flags: Any
 ) -> int:
@@ -197,9 +136,9 @@ def batch(
 @option("--retry-failed", is_flag=True, help="Also run the failed items again.")
 @option("--force", is_flag=True, help="Use the workflow's file as it is now.")
 @option("--from-checkpoint", hidden=True)
-@_every_run
-@_maps
-@_parameters
+@run_flags
+@map_flags
+@input_flags
 def resume(
     call: Invocation, reference: str | None, from_checkpoint: str | None, **flags: Any
 ) -> int:
@@ -300,8 +239,6 @@ def _interrupt_once() -> None:
 
 
 def _describe(plan: dict[str, Any]) -> str:
-    from ramet.text import some
-
     lines = [f"{plan['name'] or 'The workflow'} ({plan['mode']}) would run in a new worktree:"]
     for phase in ("steps", "setup", "agent_template", "reduce", "merge"):
         if not plan.get(phase):

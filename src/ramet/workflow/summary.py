@@ -36,14 +36,14 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
         lines.append(f"The worktree is kept at {run.worktree}")
     if run.error or run.status == "interrupted":
         lines.append(f"To go on: ramet resume {run.id}")
-    if any(item.status in DEAD_LETTERS for item in items):
+    if run.ending != "discarded" and any(item.status in DEAD_LETTERS for item in items):
         lines.append(f"To run the failed items again: ramet resume {run.id} --retry-failed")
     return lines
 
 
 def describe_remains(item: Item) -> str:
     """Why an item did not land, and where its work is."""
-    parts = [item.error] if item.error else []
+    parts = [item.error.removesuffix(".") + "."] if item.error else []
     if item.status == "uncommitted":
         parts.append("Not landed: it made no commit.")
     if item.leftovers:

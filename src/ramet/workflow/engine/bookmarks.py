@@ -21,6 +21,9 @@ class Position(NamedTuple):
     """Set when the next step's command has succeeded, and only what follows it is left."""
     output: str = ""
     """Of the last finished step."""
+    reached_at: float = 0
+    costly: bool = False
+    """Whether a finished step called an agent or took long."""
 
     @property
     def begun(self) -> bool:

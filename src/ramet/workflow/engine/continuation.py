@@ -5,39 +5,51 @@ was saved, in a commit and a snapshot. A killed run's workers are saved by the n
 the first kind of note leads to a snapshot too, unless the worker held nothing new.
 """
 
+import math
 import time
 from typing import Any
 
 from ramet.errors import NotFound
-from ramet.workflow.engine.bookmarks import append_entry, last_entry
+from ramet.workflow.engine.bookmarks import Position, append_entry, last_entry
 from ramet.workflow.engine.executor import ItemResult, ItemTask
 from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id
 from ramet.worktrees import registry
 from ramet.worktrees.applying import apply_manifest, read_manifest
+from ramet.worktrees.files import lstat
+from ramet.worktrees.index import Entry
+from ramet.worktrees.model import Worktree
 from ramet.worktrees.snapshots import Snapshot, find_snapshot, list_snapshots, mark_restored
 from ramet.worktrees.workers import Worker
 
 
 class Continuation:
-    """Where the earlier state cannot be rebuilt exactly, the item starts again at its base."""
+    """The item starts again at its base where the earlier state cannot be rebuilt.
+
+    So it does where the interrupted step had changed the tree and the steps before it were cheap:
+    that step may even have finished after a kill, and twice in one tree is not the same as once.
+    """
 
     def __init__(self, session: Session, task: ItemTask) -> None:
         name = f"{item_id(task.number)}-{task.attempt}"
-        self._project = session.project
+        assert session.workflow.map
+        self._project, self._steps = session.project, len(session.workflow.map.steps)
+        self._since = 0.0
         self._notes = session.bookmark_path(f"{name}.tree")
         self._snapshot: Snapshot | None = None
         self._manifest: dict[str, Any] | None = None
         self.bookmark = session.bookmark(name)
         self.commit = task.base
         """At which the worker must stand."""
-        if not (self.bookmark.read().begun and self._locate()):
+        position = self.bookmark.read()
+        if not (position.begun and self._locate(position)):
             self.bookmark.forget()
 
     def enter(self, worker: Worker) -> None:
         if self._manifest:
-            apply_manifest(worker.worktree, self._manifest)
-        self._note(head=self.commit, worker=worker.worktree.uid, since=time.time())
+            apply_manifest(worker.worktree, _without_provided(worker.worktree, self._manifest))
+        self._since = time.time()
+        self._note(head=self.commit, worker=worker.worktree.uid)
 
     def leave(self, result: ItemResult) -> ItemResult:
         self._note(head=result.head, snapshot=result.snapshot)
@@ -47,7 +59,7 @@ class Continuation:
             return result._replace(snapshot=self._snapshot.id)  # It alone holds the commits.
         return result
 
-    def _locate(self) -> bool:
+    def _locate(self, position: Position) -> bool:
         project, note = self._project, last_entry(self._notes)
         if note is None:
             return False
@@ -59,6 +71,11 @@ class Continuation:
         if snapshot:
             header, head = snapshot.header, snapshot.head
             manifest = read_manifest(project, snapshot.commit) if header["manifest"] else None
+            traces = header.get("changed_at", math.inf) > max(position.reached_at, note["since"])
+            if traces and not (
+                position.costly or position.command or position.finished == self._steps
+            ):
+                return False
             if header["branch"] != header["worktree"]["own_branch"] or header["submodules"]:
                 return False
         if not head or not project.repo.resolve(head) or (manifest and manifest["admin"]):
@@ -81,4 +98,20 @@ class Continuation:
         return saved[-1] if saved else None
 
     def _note(self, **note: Any) -> None:
-        append_entry(self._notes, note)
+        append_entry(self._notes, note | {"since": self._since})
+
+
+def _without_provided(worktree: Worktree, manifest: dict[str, Any]) -> dict[str, Any]:
+    """A killed worker is saved with the files that it was given. Rewritten, they would count as
+    the item's leftovers."""
+    staged = {Entry(*entry).path for entry in manifest["staged"]}
+
+    def is_there(record: dict[str, Any]) -> bool:
+        file = worktree.path / record["path"]
+        if "oid" not in record or record["path"] in staged or not (found := lstat(file)):
+            return False
+        if (found.st_mode, found.st_size) != (record["mode"], record["size"]):
+            return False
+        return bool(worktree.git.text("hash-object", "--no-filters", file) == record["oid"])
+
+    return manifest | {"files": [record for record in manifest["files"] if not is_there(record)]}

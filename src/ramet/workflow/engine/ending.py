@@ -8,6 +8,7 @@ from ramet.landing.changes import changes_between
 from ramet.landing.gate import configured_gate
 from ramet.landing.merging import merge_worktrees
 from ramet.project import Project
+from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
 from ramet.workflow.engine.observer import Choice, Proposal
 from ramet.workflow.engine.options import RunOptions
@@ -33,7 +34,7 @@ _FILES_SHOWN = 15
 
 def final_gate(project: Project, workflow: Workflow, options: RunOptions) -> str | None:
     """`map.gate` stands in, since reduce and the target may both add to what it has passed."""
-    given = configured_gate(project, options.gate)
+    given = options.gate or project.settings.gate
     return workflow.map.gate if given is None and workflow.map else given
 
 
@@ -69,10 +70,12 @@ class _Conclusion:
         session.say("\n".join([*proposal.commits, proposal.diffstat]))
         arrow = f"{proposal.branch} → {run.target or 'no branch'}"
         session.say(f"{count(proposal.commit_count, 'commit')}: {printable(arrow)}")
+        if run.items.failed:
+            session.say(f"That is without {count(run.items.failed, 'failed item')}.")
         choice: Choice = "merge" if accept else session.observer.decide(proposal)
         if choice == "discard":
-            stop = remove_worktree(self._project, self._worktree, discard=True)
-            session.say(f"Discarded. To undo that: ramet restore {stop.worktree.name}")
+            remove_worktree(self._project, self._worktree, discard=True)
+            session.say(f"Discarded. To undo that: ramet restore {self._worktree.name}")
             return "discarded"
         if not run.target:
             hint = f"To land it: {self._merge_command()} --into BRANCH"
@@ -125,6 +128,7 @@ class _Conclusion:
 
     def _merge(self, squash: bool) -> None:
         session, workspace = self._session, self._workspace
+        configured_gate(self._project, session.options.gate)  # An untrusted one refuses.
         command = final_gate(self._project, session.workflow, session.options)
         [outcome] = merge_worktrees(
             self._project,
@@ -148,6 +152,8 @@ class _Conclusion:
     def _merge_by_steps(self, block: Phase, target: str) -> None:
         session, workspace = self._session, self._workspace
         session.say(CUSTOM_MERGE_WARNING)
+        env = {**workspace.context.env, "RAMET_TARGET": target}
+        run_hook(self._project, "pre_merge", self._worktree.path, env)
         workspace.context.variables["merge"] = self._merge_variables(target)
         run_phase(session, workspace, "merge", block.steps, timeout=block.timeout)
         tip = self._worktree.git.text("rev-parse", "HEAD")

@@ -7,9 +7,11 @@ from contextlib import suppress
 from ramet.errors import RametError
 from ramet.workflow.engine.continuation import Continuation
 from ramet.workflow.engine.executor import ItemResult, ItemTask, MapJob, run_item
+from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.engine.sequence import Reporter
 from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id
+from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.workers import Worker
 
@@ -56,6 +58,13 @@ class LocalExecutor:
         except RametError as error:
             self._session.say(f"Warning: {worker.worktree.path} stays. {error.message}")
 
+    def _install(self, tree: Worktree) -> None:
+        """Ahead of the `post_create` hook, which may need it. An item reports any failure."""
+        project, cancel = self._session.project, self._session.cancel
+        with suppress(RametError):
+            env = worktree_environment(project, tree)
+            ready_environment(project, tree.path, env, self._job.ecosystems, cancel)
+
     def _worker_at(self, commit: str) -> Worker:
         with self._lock:
             worker = self._idle.pop() if self._idle else None
@@ -65,7 +74,9 @@ class LocalExecutor:
             if worker:
                 worker.switch(commit)
             else:
-                worker = Worker(self._session.project, name, commit, run=self._session.id)
+                project = self._session.project
+                install = self._install if project.settings.post_create else None
+                worker = Worker(project, name, commit, run=self._session.id, install=install)
                 worker.provide(self._parent.path, self._job.provided)
         except BaseException:
             if worker:

@@ -41,8 +41,11 @@ def preflight(project: Project, workflow: Workflow, options: RunOptions) -> None
     if options.cluster is not None and not find_spec("distributed"):
         raise missing_extra("cluster", "--cluster")
     sandbox, gate = options.sandbox or settings.sandbox, final_gate(project, workflow, options)
-    settings.require_trust("pre_merge")
+    untrusted = settings.untrusted & ({"pre_merge"} if options.gate else {"pre_merge", "gate"})
+    for name in sorted(untrusted):
+        project.notify(f"Warning: .ramet.toml sets '{name}', so nothing lands until: ramet trust")
     if workflow.merge:
+        gate = gate or ("gate" if "gate" in untrusted else None)
         clashes = {"a gate": gate, "the sandbox": sandbox, "--squash": options.squash}
         if clash := next((name for name, given in clashes.items() if given), None):
             raise InvalidInput(

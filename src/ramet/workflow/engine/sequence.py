@@ -14,6 +14,7 @@ from ramet.workflow.steps.context import StepContext, StepResult
 from ramet.workflow.steps.executor import run_step
 
 _KEPT_OUTPUT = 4000
+_COSTLY_SECONDS = 5
 
 
 class StepReport(NamedTuple):
@@ -96,7 +97,10 @@ def run_sequence(
                 for name, value in context.variables.items()
                 if name not in given or given[name] is not value
             }
-            position = Position(number, changed, None, output or position.output)
+            costly = position.costly or calls_agent([step]) or result.seconds > _COSTLY_SECONDS
+            position = Position(
+                number, changed, None, output or position.output, time.time(), costly
+            )
             bookmark.write(position)
         elif status == "failed":
             # The command may have succeeded before a check failed; the whole step must run again.

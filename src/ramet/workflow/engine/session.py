@@ -127,7 +127,7 @@ class Recorder:
     def step_started(self, number: int, total: int, label: str) -> None:
         if self._item is None:
             self._session.say(f"[{self._title or self._phase} {number}/{total}] {label}")
-        self.activity(label)
+        self._show(label)
 
     def step_ended(self, report: StepReport) -> None:
         self._session.journal.add_step(self._phase, self._item, report)
@@ -137,8 +137,8 @@ class Recorder:
             self._session.say(f"  {report.usage.describe()}")
 
     def activity(self, line: str) -> None:
-        title = f"{self._title}: " if self._id else ""
-        self._session.observer.activity(self._id, title + printable(line))
+        self._show(line)
+        self.output(f"· {printable(line)}\n")
 
     def output(self, text: str) -> None:
         self._session.observer.output(self._id, text)
@@ -148,3 +148,7 @@ class Recorder:
 
     def remaining_cost(self) -> float | None:
         return self._session.remaining_cost()
+
+    def _show(self, doing: str) -> None:
+        title = f"{self._title}: " if self._id else ""
+        self._session.observer.activity(self._id, title + printable(doing))

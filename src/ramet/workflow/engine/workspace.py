@@ -25,6 +25,9 @@ from ramet.worktrees.registry import find_worktree, lease
 class Workspace:
     """Holds the worktree's lease, and stops what its steps left running, until `stack` closes."""
 
+    worktree: Worktree
+    context: StepContext
+
     def __init__(self, session: Session, run: Run, stack: ExitStack) -> None:
         self._session, self._run, self._stack = session, run, stack
         self._gates: dict[str, Gate] = {}

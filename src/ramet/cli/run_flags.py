@@ -1,0 +1,75 @@
+"""The flags that `run`, `exec`, `batch` and `resume` share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click import option
+
+from ramet.cli.setup import setup_option
+from ramet.errors import InvalidInput
+from ramet.text import parse_duration
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def _refuse_worktree(_: click.Context, __: click.Parameter, given: bool) -> None:
+    if given:
+        raise InvalidInput(
+            "There is no --worktree flag: isolation is always on.",
+            "Leave it out. Every run gets a worktree of its own.",
+        )
+
+
+def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    return None if text is None else parse_duration(text)
+
+
+run_flags = _together(
+    option("-y", "--yes", is_flag=True, help="Merge the result without asking."),
+    option("--squash", is_flag=True, help="Land the result as one commit."),
+    option("--gate", metavar="CMD", help="Land only if this passes on the merged result."),
+    option(
+        "--on-conflict",
+        type=click.Choice(["keep", "retry", "agent"]),
+        help="Set a conflicting item aside, run it again, or have the agent resolve it.",
+    ),
+    option("--agent", metavar="NAME", help="Use this agent for every claude: and agent: step."),
+    option("--max-cost", type=float, metavar="USD", help="Pause once agents have spent this."),
+    option("--sandbox", is_flag=True, help="Let steps write only in their own worktree."),
+    setup_option,
+    option("-v", "--verbose", count=True, help="Show all output of steps, also of items."),
+    option(
+        "-w", "--worktree", is_flag=True, hidden=True, is_eager=True, expose_value=False,
+        callback=_refuse_worktree,
+    ),
+)  # fmt: skip
+map_flags = _together(
+    option("--parallel", "--max-parallel", type=int, metavar="N", help="Run N items at once."),
+    option("--fail-fast", is_flag=True, help="Stop the map at the first failed item."),
+    option("--cluster", metavar="ADDRESS", help="Run items on a Dask cluster, or on 'local'."),
+    option(
+        "--send",
+        metavar="NAME",
+        multiple=True,
+        help="A secret or local file that the cluster's workers may receive.",
+    ),
+)
+input_flags = _together(
+    option("--args", metavar="VALUE", multiple=True, help="An input, as $ARG. Repeatable."),
+    option("--param", metavar="NAME=VALUE", multiple=True, help="A parameter. Repeatable."),
+)
+command_flags = _together(
+    option("--retry", type=int, default=0, metavar="N", help="Try up to N more times."),
+    option("--timeout", metavar="SECONDS", callback=_seconds, help="The limit for each try."),
+)
+dry_run_flag = option("--dry-run", is_flag=True, help="Show the steps; create and execute nothing.")
