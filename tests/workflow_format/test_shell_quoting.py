@@ -29,6 +29,8 @@ CONTEXTS = [
     "printf %s '[$v]'",
     "printf %s '['${v}\"]\"",
     "printf '[%s]' ${v}",
+    'echo "[${v}]"',
+    "echo '[${v}]'",
     'x=${v}; printf %s "[$x]"',
     'export x=${v}; printf %s "[$x]"',
     'printf %s "$(printf %s "[${v}]")"',
@@ -182,7 +184,7 @@ def test_the_rest_of_a_quoted_here_document_stays_literal(shell, text):
         ('sh -c "${task}"; eval ${task}; sh -c "${task|raw} c"', "a\na\na c"),
         ("echo ${HOME:-x} ${env.HOME} '${env:HOME}'", "/nowhere /nowhere /nowhere"),
         ("echo $(( ${n} * 2 + $n )) $(( ${no.such:-4} ))", "-21 4"),
-        ('echo "$${n}" ${#item} ${item% b} ${item:+set}', "$-7 3 a set"),
+        ('echo "$${n}" ${#item} ${item% b} ${item:+set}${item.no:+x}', "$-7 3 a set"),
         ("printf '<%s>' ${item:-${no.such}} ${no.such:-x y} '${item.no:-x y}'", "<a b><x><y><x y>"),
         ("printf '<%s>' ${files} \"${files}\" ${files:*.md}", "<a b.py><c.md><a b.py c.md><c.md>"),
         ('printf "<%s>" "$1" "$2"; f() { echo $1; }; f own', "<x y><>own"),
@@ -240,6 +242,17 @@ def test_a_lost_variable_never_shortens_a_path(shell, script):
         with pytest.raises(InvalidInput, match=r"is empty|has no value"):
             render_script(script, scope)
     assert run(shell, FAKES + script, {"X": "."}) == "REMOVED\n"
+
+
+@pytest.mark.parametrize(
+    "script", ["sh -c 'ls -d ${X}/'", 'sh -c "ls -d \\"${X}\\"/"', "sh <<'E'\nls -d ${X}/\nE"]
+)
+def test_the_guard_reaches_into_a_second_shell(shell, script):
+    done = run(shell, script, check=False)
+    assert done.returncode and b"X: has no value" in done.stderr
+    with pytest.raises(InvalidInput, match="is empty"):
+        render_script(script, Scope({"X": ""}))
+    assert run(shell, script, {"X": "."}) == "./\n"
 
 
 def test_harmless_uses_of_empty_variables_pass(shell):

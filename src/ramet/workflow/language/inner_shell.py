@@ -6,30 +6,48 @@ so the value is escaped for the place where it lands in that script.
 
 import re
 import shlex
+from dataclasses import replace
+from typing import NamedTuple
 
-from ramet.workflow.language.shell_syntax import Quoting, Walker
+from ramet.workflow.language.shell_syntax import Command, Quoting, Walker
 
 _SHELL = re.compile(r"(.*/)?(ba|da|k|z|a)?sh")
 _QUOTED = re.compile(r"""'([^']*)'?|"((?:[^"\\]|\\.)*+)"?|\\(.)""", re.DOTALL)
 _SPOT = "${__ramet_spot}"
 
 
-def inner_quoting(walker: Walker, length: int, outer: Quoting) -> Quoting | None:
-    """How a second shell will read the reference at hand, if one will."""
+class Place(NamedTuple):
+    """Where a reference stands in a script."""
+
+    quoting: Quoting
+    command: Command | None
+    before: str
+    """The end of what precedes it in its word."""
+
+
+def place_of(walker: Walker, quoting: Quoting) -> Place:
+    if (command := walker.command) is None:
+        return Place(quoting, None, "")
+    before = walker.text[max(command.word_start, walker.position - 16) : walker.position]
+    return Place(quoting, replace(command, words=list(command.words)), before)
+
+
+def inner_place(walker: Walker, length: int, outer: Quoting) -> Place | None:
+    """Where a second shell will find the reference at hand, if one will."""
     code = _code_before(walker, length)
     if code is None:
         return None
     if outer == "operand":  # The first shell consumes the `${name:-` that is still open.
         code = re.sub(r"(\$\{[^{}]*)+$", "", code)
-    found: list[Quoting] = []
+    found: list[Place] = []
 
     def visit(inner: Walker, quoting: Quoting) -> bool:
         if inner.text.startswith(_SPOT, inner.position):
-            found.append(quoting)
+            found.append(place_of(inner, quoting))
         return False
 
     Walker(code + _SPOT, visit).script()
-    return found[0] if found else "bare"
+    return found[0] if found else Place("bare", None, "")
 
 
 def escaped(text: str, quoting: Quoting) -> str:

@@ -11,8 +11,9 @@ from typing import Any
 
 from ramet.errors import InvalidInput
 from ramet.text import printable
-from ramet.workflow.language.inner_shell import escaped, inner_quoting
-from ramet.workflow.language.shell_syntax import Quoting, Walker
+from ramet.workflow.language.inner_shell import escaped, inner_place
+from ramet.workflow.language.path_guard import needs_value
+from ramet.workflow.language.shell_syntax import INERT, Quoting, Walker
 from ramet.workflow.language.values import MISSING, Words, as_text
 from ramet.workflow.language.variables import (
     Reference,
@@ -32,14 +33,11 @@ _FORMS: dict[Quoting, str] = {
     "single": "'\"{}\"'",
     "ansi": "'\"{}\"$'",
 }
-_INERT: tuple[Quoting, ...] = ("single", "ansi", "verbatim")
-"""Where the shell itself expands nothing."""
 # The variables of jq, Perl and a second shell, whose code stands in quotes.
 _QUOTED_VARIABLE = re.compile(
     r"(?:--(?:arg|argjson|slurpfile|rawfile) +|\b(?:as|my) +\$"
     r"|\bfor +(?=\w+ in [^\n;]*[\n;]\s*do\b))(\w+)"
 )
-_ONLY_LOOKING = frozenset({"echo", "printf", "[", "[[", "test", "case"})
 
 
 def render_script(script: str, scope: Scope) -> str:
@@ -52,9 +50,21 @@ def render_script(script: str, scope: Scope) -> str:
     except RecursionError:
         raise InvalidInput("The script is nested too deeply.", "Move it into a file.") from None
     prelude = [f"{name}={shlex.quote(text)}; " for name, text in rewriter.values.items()]
+    prelude += [_for_echo(name, text) for text, name in rewriter.echoed.items()]
     if re.search(r"\$\{?[1-9@*#]", script) and "ARG_1" in scope.variables:
         prelude.append(f"set -- {shlex.join(_arguments(scope))}; ")
     return "".join([*prelude, body])
+
+
+def _goes_to_echo(walker: Walker) -> bool:
+    command = walker.command
+    return command is not None and command.words[:1] == ["echo"] and not command.redirecting
+
+
+def _for_echo(name: str, text: str) -> str:
+    """Some shells' `echo` reads backslashes, which would garble JSON: they get them doubled."""
+    doubled, single = shlex.quote(text.replace("\\", "\\\\")), shlex.quote(text)
+    return f"case $(echo '\\\\') in ?) {name}={doubled};; *) {name}={single};; esac; "
 
 
 def _arguments(scope: Scope) -> list[str]:
@@ -74,6 +84,8 @@ def _own_variables(script: str) -> frozenset[str]:
 class _Rewriter:
     def __init__(self, scope: Scope, own: frozenset[str]) -> None:
         self.values: dict[str, str] = {}
+        self.echoed: dict[str, str] = {}
+        """Values with backslashes that go to `echo`, each with the name of its variable."""
         self._names: dict[str, str] = {}
         self._scope = scope
         self._own = own
@@ -82,19 +94,19 @@ class _Rewriter:
     def visit(self, walker: Walker, quoting: Quoting) -> bool:
         if self._skipping:
             return False
-        if walker.text.startswith(("$$", "${#"), walker.position) and quoting not in _INERT:
+        if walker.text.startswith(("$$", "${#"), walker.position) and quoting not in INERT:
             return self._after_sign(walker, quoting)
         reference = reference_at(walker.text, walker.position)
         if reference is None or reference.name.isdigit():
             return False
         is_own = reference.name in self._own
-        if quoting in _INERT and (
-            (is_own and not reference.braced) or reference.has_shell_operator
-        ):
+        if quoting in INERT and ((is_own and not reference.braced) or reference.has_shell_operator):
             return False
         value = self._scope.resolve(reference)
         if value is MISSING and not self._is_ours(reference, quoting):
             return not is_own and self._guard(walker, reference, quoting)
+        if value is MISSING and reference.suffix.startswith(":+"):
+            value = ""
         if reference.default is not None:
             self._with_default(walker, reference, value, quoting)
         elif value is MISSING:
@@ -125,7 +137,7 @@ class _Rewriter:
 
     def _is_ours(self, reference: Reference, quoting: Quoting) -> bool:
         """Whether a name without a value is the workflow's, or else the shell's or plain text."""
-        if quoting in _INERT:
+        if quoting in INERT:
             return reference.braced and self._scope.owns(reference.path)
         if reference.name in self._own or reference.name in self._scope.process_env:
             return False
@@ -134,18 +146,19 @@ class _Rewriter:
 
     def _guard(self, walker: Walker, reference: Reference, quoting: Quoting) -> bool:
         """Make the shell stop where a name that nothing has set would shorten a path."""
-        if quoting in _INERT or reference.suffix or not reference.name.isidentifier():
+        if reference.suffix or not reference.name.isidentifier():
             return False
-        if not _needs_value(walker, reference, ours=reference.braced):
+        if not needs_value(walker, reference, quoting, known=False):
             return False
         advice = "has no value - the path that holds it would name another"
-        walker.replace(len(reference.source), f"${{{reference.name}:?{advice}}}")
+        escape = "\\" if quoting == "verbatim" else ""
+        walker.replace(len(reference.source), f"{escape}${{{reference.name}:?{advice}}}")
         return True
 
     def _plain(self, walker: Walker, reference: Reference, value: Any, quoting: Quoting) -> str:
         is_own = reference.name in self._own and not reference.suffix
         is_lost = not is_own and not as_text(value) and reference.default is None
-        if is_lost and _needs_value(walker, reference):
+        if is_lost and needs_value(walker, reference, quoting):
             raise empty_in_path(reference)
         if quoting == "arithmetic" and not is_own:
             _require_integer(reference, value)
@@ -155,14 +168,17 @@ class _Rewriter:
         if quoting == "bare" and isinstance(value, Words):
             return " ".join(f'"${{{self._private(word)}}}"' for word in value)
         name = self._name(reference, value)
-        if quoting == "bare" and not reference.braced and name in self._scope.literal:
+        is_authors = name in self._scope.literal
+        if not is_own and not is_authors and "\\" in as_text(value) and _goes_to_echo(walker):
+            name = self.echoed.setdefault(as_text(value), f"{_PREFIX}echo{len(self.echoed)}")
+        if quoting == "bare" and not reference.braced and is_authors:
             return reference.source  # `cc $FLAGS`, with the flags written out in `env`.
         return _FORMS[quoting].format(f"${{{name}}}")
 
     def _with_default(
         self, walker: Walker, reference: Reference, value: Any, quoting: Quoting
     ) -> None:
-        if quoting in _INERT:
+        if quoting in INERT:
             text = substitute(reference.source, self._scope)
             walker.replace(len(reference.source), self._plain(walker, reference, text, quoting))
         elif reference.name in self._own:
@@ -193,7 +209,11 @@ class _Rewriter:
         # `${x:+word}` gives the author's word and not the value, so it is split as usual.
         gives_value = not reference.suffix.startswith(("+", ":+"))
         stays_empty = not as_text(value) and not reference.suffix.startswith((":", "+"))
-        if stays_empty and reference.name not in self._own and _needs_value(walker, reference):
+        if (
+            stays_empty
+            and reference.name not in self._own
+            and needs_value(walker, reference, quoting)
+        ):
             raise empty_in_path(reference)
         quote = '"' if quoting in ("bare", "operand") and gives_value else ""
         walker.replace(2 + len(reference.name), f"{quote}${{{self._name(reference, value)}")
@@ -207,8 +227,9 @@ class _Rewriter:
         is_code = re.search(r"\|\s*(quote|raw)\s*$", reference.suffix)
         if is_code or (not reference.braced and reference.name in self._scope.literal):
             return None
-        if (quoting := inner_quoting(walker, len(reference.source), outer)) is None:
+        if (place := inner_place(walker, len(reference.source), outer)) is None:
             return None
+        quoting = place.quoting
         if quoting == "arithmetic":
             _require_integer(reference, value)
         text = _checked(reference, value)
@@ -250,23 +271,3 @@ def _require_integer(reference: Reference, value: Any) -> None:
             f"{printable(reference.source)} is used in arithmetic, but is no whole number.",
             f"It has {len(text)} characters. Check where it is set.",
         )
-
-
-def _needs_value(walker: Walker, reference: Reference, ours: bool = True) -> bool:
-    """Whether an empty value would aim the command at another directory, as in `rm -r $X/`."""
-    command = walker.command
-    if command is None:
-        return False
-    end = walker.position + len(reference.source)
-    before = walker.text[max(command.word_start, walker.position - 16) : walker.position]
-    before = before.rstrip("\"'")[-1:]
-    after = walker.text[end : end + 16].lstrip("\"'")[:1].strip(" \t\n;&|<>)")
-    programs = [word.strip("\\\"'").rpartition("/")[2] for word in command.words]
-    if not command.redirecting:
-        if programs and programs[0] in _ONLY_LOOKING:
-            return False
-        if programs[:1] == ["cd"]:
-            return not before and after in ("", "/")
-        if "rm" in programs:
-            return before in ("", "/") and after in ("", "/", "*", "$") and bool(before or after)
-    return ours and before in ("", "=") and after == "/"

@@ -13,6 +13,9 @@ Quoting = Literal["bare", "double", "single", "ansi", "verbatim", "operand", "ar
 """`double` includes unquoted here-documents, `verbatim` is a quoted one, and `operand` is the
 word in `${x:-word}`."""
 
+INERT: tuple[Quoting, ...] = ("single", "ansi", "verbatim")
+"""Where the shell itself expands nothing."""
+
 _WORD_END = frozenset(" \t\n;&|<>()")
 _KEYWORDS = frozenset({"!", "{", "do", "elif", "else", "if", "then", "time", "until", "while"})
 _DECLARING = frozenset({"declare", "export", "getopts", "local", "read", "readonly", "unset"})

@@ -13,7 +13,7 @@ from ramet.workflow.language.values import MISSING, PATH, Path, as_text, descend
 _BRACED = re.compile(rf"\$\{{(?P<name>env:[A-Za-z_]\w*|{PATH}|[1-9][0-9]?)")
 _PLAIN = re.compile(r"\$([A-Za-z_]\w*|[1-9](?![0-9]))", re.ASCII)
 # Braces nest up to three deep in a default or a glob.
-_SUFFIX = re.compile(r"((?:[^{}\n]|\{(?:[^{}\n]|\{(?:[^{}\n]|\{[^{}\n]*\})*\})*\}){0,4096}+)\}")
+_SUFFIX = re.compile(r"((?:[^{}]|\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}){0,4096}+)\}")
 _FILTERS = re.compile(r"\s*\||:(?![-=?+]|[ 0-9:-]*$|\$)")
 
 

@@ -29,8 +29,8 @@ def run_script(
     """`keep` is how many bytes of each stream the outcome holds; `copy` gets masked stdout."""
     code = render_script(script, frame.scope)
     data = os.fsencode(code)
-    # A command line has a size limit, and every user of the machine can read it.
-    if len(data) > MAX_ARGUMENT_BYTES or frame.context.mask(code) != code:
+    # A command line has a size limit, and other users can read the secrets in it.
+    if len(data) > MAX_ARGUMENT_BYTES or (frame.context.mask and code != script):
         return run_program(
             [SHELL, "-c", _SCRIPT_FROM_STDIN, "sh"], frame, timeout, keep, copy, data
         )
