@@ -13,16 +13,15 @@ MOST_TIMES = 3
 
 def measure(bench: Bench) -> Iterator[Result]:
     number = 6 if bench.quick else 30
-    repository = bench.scratch("forecast") / "repository"
-    bench.run(["git", "clone", "-q", str(bench.repository("medium")), str(repository)], Path("/"))
+    repository = bench.clone("medium", "forecast")
     (repository / ".ramet.toml").write_text(f"limit = {number}\n")
     sources = bench.run(["git", "ls-files", "*/models/*.py", "*/contrib/*.py"], repository)
-    files = [name for name in _text(sources.stdout).split() if (repository / name).stat().st_size]
+    files = [name for name in sources.stdout.split() if (repository / name).stat().st_size]
 
     trees = []
     for index in range(number):
         made = bench.run([*bench.ramet, "new", f"w{index}", "--setup", "none"], repository)
-        trees.append(Path(_text(made.stdout).strip()))
+        trees.append(Path(made.stdout.strip()))
         _work(bench, trees[-1], index, files)
     # The target has moved on, and collides with the first worktree.
     _append(repository / files[0], "target")
@@ -32,7 +31,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         return sum(bench.time(["git", "status", "--porcelain"], tree) for tree in trees)
 
     command = [*bench.ramet, "conflicts", "--json"]
-    statuses()  # Refreshes the indexes, so that neither side reads file contents.
+    bench.settle(*trees)
     found = json.loads(bench.run(command, repository).stdout)
     if len(found) != number // 3 + 1:
         raise RuntimeError(f"The forecast found {len(found)} collisions.")
@@ -61,7 +60,3 @@ def _work(bench: Bench, tree: Path, index: int, files: list[str]) -> None:
 def _append(file: Path, who: str) -> None:
     with file.open("a") as handle:
         handle.write(f"# Edited by {who}\n")
-
-
-def _text(output: str | bytes) -> str:
-    return output.decode() if isinstance(output, bytes) else output

@@ -19,7 +19,7 @@ from support.landing import (
     script,
     statuses,
 )
-from support.repos import wait_until
+from support.repos import require, wait_until
 
 NO_BAD = "! ls bad* 2>/dev/null"
 GOOD = [f"good{number}" for number in range(32)]
@@ -193,8 +193,18 @@ def test_the_gate_runs_with_the_dependencies_of_the_merged_work(
     outcomes, _ = gated(project, work, "cmp package.json node_modules/package.json")
     assert statuses(outcomes) == ["rejected", "landed"]
     assert "did not install" in outcomes[0].message
-    with Gate(project, "test ! -e node_modules/later", setup="none") as gate:
+    with Gate(project, "true", setup="none") as gate:
         assert gate.check(work[0].commit).passed
+    hooked = project.variant(post_create="grep old node_modules/package.json > generated")
+    with Gate(hooked, "test -s generated") as gate:
+        assert gate.check(work[0].base).passed
+
+
+def test_a_sandboxed_gate_cannot_write_to_the_users_checkout(repo, project):
+    require("bwrap")
+    command = f"touch {repo.path}/escaped; touch inside && test -e a"
+    outcomes, _ = gated(project.variant(sandbox=True), adding(repo, "a"), command)
+    assert (statuses(outcomes), (repo.path / "escaped").exists()) == (["landed"], False)
 
 
 def test_an_empty_command_is_no_gate(project):

@@ -6,7 +6,6 @@ import pytest
 
 from ramet.landing.queue import land
 from ramet.landing.recovery import recover_landings
-from ramet.process.tracking import occupants
 from support.landing import (
     MAIN,
     STRATEGIES,
@@ -17,7 +16,7 @@ from support.landing import (
     subjects,
     worktree,
 )
-from support.repos import RAMET, wait_until
+from support.repos import RAMET
 
 WORK = {"a": "new\n", "dir/added": "new\n", "m.slow": "new\n", "z": "new\n"}
 
@@ -89,13 +88,22 @@ def test_the_same_command_finishes_a_killed_merge(
 def test_recovery_takes_back_gits_writes_but_not_the_users(repo, project, tmp_path):
     merge_until_killed(repo, project, tmp_path, while_writing_files)
     assert (repo.read("a"), repo.read("z")) == ("new\n", "old\n")
-    wait_until(lambda: not occupants(repo.path))
     repo.write({"dir/added": "ne", "a": "typed after the crash\n"})
     recover_landings(project)
     assert repo.read("a") == "typed after the crash\n"
     repo.git("restore", "a")
     assert_whole(repo)
     assert not (repo.path / "dir").exists()
+
+
+def test_recovery_waits_while_a_live_git_could_own_the_lock(repo, project, tmp_path, messages):
+    merge_until_killed(repo, project, tmp_path, while_writing_files)
+    with subprocess.Popen(["git", "hash-object", "--stdin"], cwd=repo.path, stdin=subprocess.PIPE):
+        recover_landings(project)
+        assert "still running" in messages[-1]
+        assert (repo.path / ".git/index.lock").exists()
+    recover_landings(project)
+    assert_whole(repo)
 
 
 @pytest.mark.parametrize("moment", [while_writing_files, before_moving_the_branch])

@@ -129,6 +129,14 @@ def test_work_that_arrives_during_the_gate_neither_lands_nor_is_removed(repo, pr
     assert (files_of(repo), checkout.read("late")) == ({"README.md", "a"}, "x\n")
 
 
+def test_a_worktree_stays_while_another_is_to_land_on_it(repo, project):
+    a, _ = worktree(project, "a", {"a": "a\n"})
+    b, _ = worktree(Project(a.path), "b", {"b": "b\n"})
+    assert [it.removed for it in merge_worktrees(project, [a, b])] == [False, True]
+    assert merge_worktrees(project, [a])[0].removed
+    assert files_of(repo) == {"README.md", "a", "b"}
+
+
 def test_a_worktree_that_a_run_holds_is_refused(project, monkeypatch):
     monkeypatch.setattr("ramet.worktrees.registry._LEASE_PATIENCE", 0)
     a, _ = worktree(project, "a", {"a": "a\n"})

@@ -86,6 +86,13 @@ def test_a_resolution_must_pass_the_gate(repo, with_agent, rivals):
     assert (statuses(outcomes), files_of(repo)) == (["landed", "rejected"], {"README.md"})
 
 
+def test_a_resolution_brings_back_nothing_that_was_reset_meanwhile(repo, with_agent, rivals):
+    repo.commit({"README.md": "hello\nmistake\n"})
+    project = with_agent(f"{KEEP_BOTH}; git -C {repo.path} reset -q --hard HEAD^")
+    assert statuses(land(project, rivals[:1], MAIN, on_conflict="agent")) == ["landed"]
+    assert repo.read("README.md") == "hello\na\n"
+
+
 def test_a_missing_agent_leaves_the_conflict(project, rivals):
     missing = project.variant(agent="gone", agents={"gone": ("no-such-agent", "{prompt}")})
     _, outcome = land(missing, rivals[:2], MAIN, on_conflict="agent")

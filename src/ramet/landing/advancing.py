@@ -51,8 +51,8 @@ def _try_to_move(project: Project, target: Target, old: str, new: str, why: str)
     except BaseException:
         record.settle()
         raise
-    if done.exit_code < 0:
-        record.drop_dead_locks()
+    if done.exit_code < 0 and not record.drop_dead_locks():
+        raise GitError(f"Git was killed as it moved {target.label}.", "Run the same command again.")
     # After a refusal git has written nothing, so a changed file is one that the user is saving.
     if done.ok or "would be overwritten" in done.stderr or "index.lock" in done.stderr:
         record.forget()

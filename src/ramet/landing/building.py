@@ -21,13 +21,14 @@ class Entry(NamedTuple):
 
     position: int
     candidate: Candidate
-    source: Tip
-    """The candidate's commit or, once an agent has resolved it, the merge that the agent made."""
+    original: Tip
+    resolution: Tip | None = None
+    """An agent's merge of the target (its first parent) and the candidate."""
     attempts: int = 0
 
     @property
-    def resolved(self) -> bool:
-        return self.source.commit != self.candidate.commit
+    def source(self) -> Tip:
+        return self.resolution or self.original
 
 
 class Builder:
@@ -50,7 +51,7 @@ class Builder:
         if unchanged and self._strategy != "merge":
             return self._adds_nothing(candidate)
         fresh = [candidate.commit, f"^{tip.commit}", *([f"^{earlier}"] if earlier else [])]
-        if self._strategy == "rebase" and not entry.resolved:
+        if self._strategy == "rebase" and not entry.resolution:
             return self._rebase(tip, candidate, read_commits(self._repo.git, *fresh), merged)
         if not merged.clean:
             return self._conflict(candidate, merged)
@@ -78,7 +79,7 @@ class Builder:
     def _merge_commit(self, tip: Tip, entry: Entry, tree: str) -> Tip:
         candidate, source = entry.candidate, entry.source
         wanted = candidate.message or self._wants_merge_commit()
-        may_skip = tree == source.tree and (entry.resolved or not wanted)
+        may_skip = tree == source.tree and (entry.resolution or not wanted)
         if may_skip and self._repo.is_ancestor(tip.commit, source.commit):
             return source
         message = merge_message(candidate, self._target_ref)

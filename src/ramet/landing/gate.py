@@ -13,14 +13,14 @@ from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput
 from ramet.git.runner import Git
 from ramet.landing.model import Cancelled, Outcome
-from ramet.landing.scratch import new_log, worker_environment
+from ramet.landing.scratch import new_log, with_variables
 from ramet.process.command import run_command
 from ramet.project import Project
 from ramet.setup.choosing import chosen_again
 from ramet.setup.detection import detect
 from ramet.setup.installation import activated, choose, install
 from ramet.text import format_duration, some
-from ramet.worktrees.environment import stop_processes
+from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.workers import Worker
 
@@ -120,14 +120,22 @@ class Gate:
             self._worker.switch(commit)
         else:
             self._worker = Worker(
-                self._project, "gate", commit, run=self._run, detach=True, disposable=True
+                self._project,
+                "gate",
+                commit,
+                run=self._run,
+                detach=True,
+                disposable=True,
+                install=self._install_for_hook if self._project.settings.post_create else None,
             )
         worker = self._worker
         self.runs += 1
         _fill_out(worker.worktree)
-        env = worker_environment(worker, self._env)
+        env = with_variables(worker.environment(), self._env)
         try:
-            reason, output = self._prepare(worker, env) or self._execute(worker, env, commit)
+            reason, output = self._prepare(worker.worktree.path, env) or self._execute(
+                worker, env, commit
+            )
         finally:
             stop_processes(worker.worktree)
         if self._cancel.is_set():
@@ -138,9 +146,14 @@ class Gate:
         log.write_bytes(os.fsencode((self._mask or str)(output)))
         return Verdict(reason, log)
 
-    def _prepare(self, worker: Worker, env: dict[str, str]) -> tuple[str, str] | None:
+    def _install_for_hook(self, worktree: Worktree) -> None:
+        """`post_create` may need the dependencies. A failure shows again before the command."""
+        _fill_out(worktree)
+        own = worktree_environment(self._project, worktree)
+        self._prepare(worktree.path, with_variables(own, self._env))
+
+    def _prepare(self, tree: Path, env: dict[str, str]) -> tuple[str, str] | None:
         """Install what this commit needs; on failure, give the reason and the output."""
-        tree = worker.worktree.path
         if self._ecosystems is not None:
             chosen = chosen_again(tree, self._ecosystems)
         else:

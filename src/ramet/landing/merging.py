@@ -27,7 +27,7 @@ from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.inventory import uncommitted
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import in_use, lease, refreshed
+from ramet.worktrees.registry import in_use, lease, recorded, refreshed
 from ramet.worktrees.removal import remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 
@@ -190,6 +190,9 @@ def _reason_to_keep(project: Project, job: _Job) -> str | None:
         return "It has gained commits meanwhile, which have not landed."
     if (worktree.git_dir / "locked").exists():
         return "It is locked."
+    stacked = [it.name for it in recorded(project) if it.target == worktree.branch]
+    if worktree.branch and stacked:
+        return f"Its branch is the target of {some(stacked)}."
     if in_use(project, worktree):
         return "A program, such as your shell, is still in it."
     return None

@@ -153,7 +153,7 @@ class _Queue:
         if self._target.branch or self._gate:
             obstacles = Obstacles(self._project, self._target.checkout(), start)
         steps, top = [], start
-        for entry in self._waiting.values():
+        for entry in (self._still_valid(it, start) for it in self._waiting.values()):
             name = entry.candidate.name
             try:
                 built = self._builder.build(top, entry)
@@ -165,6 +165,13 @@ class _Queue:
                 top = built
             steps.append(_Step(entry, top, None if isinstance(built, Tip) else built))
         return steps
+
+    def _still_valid(self, entry: Entry, start: Tip) -> Entry:
+        """A resolution holds the target as it was, and must not bring back what was reset since."""
+        merge = entry.resolution
+        if merge and not self._project.repo.is_ancestor(f"{merge.commit}^", start.commit):
+            return entry._replace(resolution=None)
+        return entry
 
     def _passing(self, start: Tip, stack: list[_Step]) -> int | None:
         """How many steps lie below the first that fails. None if the target itself fails."""
@@ -217,7 +224,7 @@ class _Queue:
             return self._decide(entry, conflict)
         attempt = self._resolver.resolve(entry.candidate, tip, self._target, self._cancel)
         if attempt.merge or (attempt.may_retry and entry.attempts < MOST_RESOLUTIONS):
-            self._waiting[entry.position] = entry._replace(source=attempt.merge or entry.source)
+            self._waiting[entry.position] = entry._replace(resolution=attempt.merge)
             return None
         message = f"{conflict.message} The agent did not resolve that: {attempt.problem}"
         return self._decide(entry, conflict._replace(message=message, log=attempt.log))
@@ -226,7 +233,7 @@ class _Queue:
         assert self._gate
         name, verdict = step.entry.candidate.name, self._gate.check(step.result.commit)
         outcome = verdict.rejecting(name, self._target.label)
-        if step.entry.resolved:
+        if step.entry.resolution:
             outcome = outcome._replace(message=f"{outcome.message} An agent had resolved it.")
         self._decide(step.entry, outcome)
 

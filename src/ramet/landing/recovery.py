@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ramet.errors import RametError
+from ramet.errors import RametError, WorktreeConflict
 from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
 from ramet.landing.changes import LINK, SUBMODULE, Change, changes_between
 from ramet.process.environment import PROCESS_TAG, with_git_config
@@ -35,8 +35,11 @@ def recover_landings(project: Project) -> None:
     """Settle the moves whose Ramet was killed."""
     for (target_ref,) in project.store.query("SELECT target FROM advances"):
         with queue_lock(project, target_ref).held(timeout=0) as ours:
-            if ours:
-                recover_target(project, target_ref)
+            try:
+                if ours:
+                    recover_target(project, target_ref)
+            except WorktreeConflict as error:
+                project.notify(f"{error.message} {error.hint}")
 
 
 def recover_target(project: Project, target_ref: str) -> None:
@@ -46,11 +49,17 @@ def recover_target(project: Project, target_ref: str) -> None:
             wait_for_tagged(row["process"])
         record = Advance(project, target_ref, row["started_at"], **json.loads(row["plan"]))
         try:
-            record.drop_dead_locks()
-            record.settle()
+            if record.drop_dead_locks() or not record.is_halfway():
+                record.settle()
+                continue
         except (RametError, OSError) as error:
             record.warn(str(error))
             record.forget()  # Or it would block this branch for ever.
+            continue
+        raise WorktreeConflict(
+            f"A landing stopped halfway in {record.checkout}, where git is still running.",
+            "Close that git, or its pager. The next Ramet command then repairs the checkout.",
+        )
 
 
 class Advance(NamedTuple):
@@ -86,6 +95,9 @@ class Advance(NamedTuple):
         head = self._git.run("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", ok=ANY_EXIT)
         return head.lines == [self.old, self.ref]
 
+    def is_halfway(self) -> bool:
+        return self.is_at_start() and any(map(self._touched, self.stamps))
+
     def fast_forward(self, why: str) -> GitResult:
         # Each option overrides a setting that would stash, squash or make a commit.
         options = {f"branch.{self.ref.removeprefix('refs/heads/')}.mergeoptions": ""}
@@ -99,7 +111,7 @@ class Advance(NamedTuple):
 
     def settle(self) -> None:
         """Leave the checkout at either end of the move, then forget the move."""
-        if self.is_at_start() and any(map(self._touched, self.stamps)):
+        if self.is_halfway():
             differing = self._git.run(
                 "diff-index", "--cached", "-z", "--name-only", "--no-renames", self.new, "--"
             ).fields
@@ -118,8 +130,8 @@ class Advance(NamedTuple):
             f"Check `git status` there. The landing's commit is {self.new}."
         )
 
-    def drop_dead_locks(self) -> None:
-        """Remove the lock files of a git that was killed, unless a live git could own them."""
+    def drop_dead_locks(self) -> bool:
+        """Remove the lock files of a git that was killed. False if a live git could own one."""
         common_dir = git_dir = self.project.repo.common_dir
         if self._has_checkout():
             git_dir = Path(self._git.text("rev-parse", "--absolute-git-dir"))
@@ -127,10 +139,12 @@ class Advance(NamedTuple):
         locks = [common_dir / f"{self.ref}.lock", *(git_dir / f"{name}.lock" for name in own)]
         place = Path(self.checkout or self.project.repo.root)
         since = self.started_at - _CLOCK_SLACK_SECONDS
-        for lock in locks:
-            with suppress(FileNotFoundError):
-                if lock.stat().st_mtime >= since and not _git_runs_in(place):
-                    lock.unlink()
+        recent = [lock for lock in locks if (status := lstat(lock)) and status.st_mtime >= since]
+        if recent and _git_runs_in(place):
+            return False
+        for lock in recent:
+            lock.unlink(missing_ok=True)
+        return True
 
     @property
     def _git(self) -> Git:

@@ -18,7 +18,7 @@ from ramet.landing.changes import changes_between
 from ramet.landing.committing import stage_all, unmerged_paths
 from ramet.landing.messages import merge_message
 from ramet.landing.model import Cancelled, Candidate
-from ramet.landing.scratch import new_log, worker_environment
+from ramet.landing.scratch import new_log, with_variables
 from ramet.landing.target import Target
 from ramet.project import Project
 from ramet.text import some
@@ -106,7 +106,7 @@ class Resolver:
                 cwd=worktree.path,
                 git_dir=worktree.git_dir,
                 branch=None,
-                env=worker_environment(worker, self.env),
+                env=with_variables(worker.environment(), self.env),
                 timeout=settings.gate_timeout or None,
                 cancel=cancel,
                 transcript=log,

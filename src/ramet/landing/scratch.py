@@ -7,12 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ramet.project import Project
-from ramet.worktrees.workers import Worker
 
 
-def worker_environment(worker: Worker, extra: Mapping[str, str] | None) -> dict[str, str]:
+def with_variables(base: Mapping[str, str], extra: Mapping[str, str] | None) -> dict[str, str]:
     """`extra` overrides what was inherited, but not the tree's own name, ports and process tag."""
-    base = worker.environment()
     own = {name: value for name, value in base.items() if os.environ.get(name) != value}
     return {**base, **(extra or {}), **own}
 
