@@ -89,7 +89,7 @@ class _Commands(click.Group):
             commands = ((name, self.get_command(ctx, name)) for name in names)
             with formatter.section(title):
                 formatter.write_dl(
-                    [(name.ljust(10), it.get_short_help_str(66)) for name, it in commands if it]
+                    [(name.ljust(10), it.get_short_help_str(120)) for name, it in commands if it]
                 )
 
 

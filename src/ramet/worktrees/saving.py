@@ -97,6 +97,7 @@ def write_snapshot(
         "files": found.leftovers[:100],
         "file_count": len(found.leftovers),
         "bytes": size,
+        "changed_at": _last_change(worktree, saved),
     }
     message = f"Ramet snapshot of {name or worktree.name}\n\n{json.dumps(header)}\n"
     commit = git.with_env(**PRIVATE_IDENTITY).run(
@@ -142,6 +143,13 @@ def hidden_commits(project: Project, worktree: Worktree) -> list[str]:
     ).lines  # fmt: skip
     reached = {parent for line in graph for parent in line.split(" ")[1:]}
     return [commit for line in graph if (commit := line.split(" ")[0]) not in reached]
+
+
+def _last_change(worktree: Worktree, saved: list[FileRecord]) -> float:
+    """Tells a resumed run whether a step went on working after its Ramet was killed."""
+    traces = (worktree.git_dir / name for name in ("index", "HEAD", "COMMIT_EDITMSG"))
+    found = map(files.lstat, (*traces, *(worktree.path / record["path"] for record in saved)))
+    return max((status.st_mtime for status in found if status), default=0)
 
 
 def _admin_git(worktree: Worktree) -> Git:

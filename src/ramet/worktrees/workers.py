@@ -46,16 +46,18 @@ class Worker:
         run: str | None = None,
         detach: bool = False,
         disposable: bool = False,
+        local_files: tuple[Path, Sequence[str]] | None = None,
         install: Stage | None = None,
     ) -> None:
         """What jobs leave in a `disposable` worker, such as a gate's output, is never saved.
 
-        `install` runs before the `post_create` hook.
+        `local_files` (a folder and paths in it) are provided, and then `install` runs, before the
+        `post_create` hook.
         """
         self._install = install
         self._project = project
         self._task = _DISPOSABLE if disposable else "work"
-        self._sources: dict[str, Path] = {}
+        self._sources = dict.fromkeys(local_files[1], local_files[0]) if local_files else {}
         self._provided: dict[str, int] = {}
         """The ctime of each file that came with the tree, and is no leftover while it has it."""
         self._saved: tuple[Inventory, int] | None = None
@@ -153,13 +155,18 @@ class Worker:
     def _provision(self) -> None:
         project, worktree = self._project, self.worktree
         local_files = find_local_files(project)
-        provision(project, worktree, local_files, install=self._install)
+        self._provided = {}
+
+        def before_hook(tree: Worktree) -> None:
+            self._copy_sources()
+            if self._install:
+                self._install(tree)
+
+        provision(project, worktree, local_files, install=before_hook)
         if project.settings.post_create:
             found = take_inventory(worktree, project.settings.caches)
             local_files = [*found.untracked, *found.precious]
-        self._provided = {}
         self._note_provided(local_files)
-        self._copy_sources()
 
     def _copy_sources(self) -> None:
         root = self.worktree.path
