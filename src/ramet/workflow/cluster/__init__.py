@@ -1,0 +1,1 @@
+"""Running a map's items on a Dask cluster."""

@@ -1,0 +1,144 @@
+"""All that Dask calls on a worker: the task that runs an item, and the client's calls beside it.
+
+Nothing here waits for the client to say stop. An item ends when Dask has dropped its task, when
+the worker closes, or when the client has been silent for too long.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from distributed import Worker, get_worker
+
+from ramet import version
+from ramet.errors import RametError, from_os_error
+from ramet.workflow.cluster.brief import TOPIC, Message, Needs, Ticket
+from ramet.workflow.cluster.errand import run_errand
+from ramet.workflow.cluster.line import Disconnected, Line
+from ramet.workflow.cluster.site import Site, require_fit
+
+_WATCH_SECONDS = 0.1
+
+_lines: dict[str, Line] = {}
+_sites: dict[str, Site] = {}
+_users = Counter[Site]()
+_lock = threading.Lock()
+
+
+def ramet_item(expected_version: str, *fields: Any) -> None:
+    """The Dask task. Its name and first argument must stay the same in all versions."""
+    worker = get_worker()
+    if version.__version__ != expected_version:
+        raise other_version(f"The worker {worker.name}", version.__version__, expected_version)
+    ticket, name = Ticket(*fields), os.urandom(8).hex()
+    line = _lines[name] = Line(ticket.key, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
+    threading.Thread(target=_watch, args=(worker, ticket, line), daemon=True).start()
+    try:
+        with _site(ticket) as site, suppress(Disconnected):
+            worker.log_event(TOPIC, [ticket.key, worker.address, str(worker.name), name])
+            run_errand(site, line)
+    finally:
+        line.cut()
+        del _lines[name]
+
+
+def other_version(who: str, theirs: str | None, ours: str) -> RametError:
+    return RametError(
+        f"{who} has {f'Ramet {theirs}' if theirs else 'no Ramet'}, and this is Ramet {ours}.",
+        "Install the same version there, with the 'cluster' extra, and restart it.",
+    )
+
+
+async def ramet_inspect(needs: Needs) -> tuple[str, str | None] | None:
+    """Why this worker cannot run the items, if so."""
+    try:
+        await asyncio.to_thread(require_fit, needs)
+    except (RametError, OSError) as caught:
+        error = from_os_error(caught) if isinstance(caught, OSError) else caught
+        return error.message, error.hint
+    return None
+
+
+async def ramet_exchange(name: str, answers: dict[int, Any], wait: float) -> list[Message] | None:
+    line = _lines.get(name)
+    return await line.exchange(answers, wait) if line else None
+
+
+def ramet_stop(name: str) -> None:
+    if line := _lines.get(name):
+        line.cancel.set()
+
+
+def ramet_heartbeat(client: str, keys: Collection[str]) -> None:
+    """The client is there, and still waits for these tasks."""
+    lines = [line for line in list(_lines.values()) if line.key in keys]
+    for listener in (*lines, _sites.get(client)):
+        if listener:
+            listener.heard_at = time.monotonic()
+
+
+async def ramet_finish(client: str) -> None:
+    for _ in range(100):  # The last task may still be on its way out.
+        if await asyncio.to_thread(_close_if_idle, client):
+            return
+        await asyncio.sleep(0.05)
+
+
+def _watch(worker: Worker, ticket: Ticket, line: Line) -> None:
+    while not line.is_cut:
+        # The scheduler drops the tasks of a client whose connection has closed.
+        task = worker.state.tasks.get(ticket.key)
+        if (
+            task is None
+            or task.state == "cancelled"
+            or worker.status.name in ("closing", "closed", "failed")
+            or time.monotonic() - line.heard_at > ticket.patience
+        ):
+            line.cut()
+        time.sleep(_WATCH_SECONDS)
+
+
+@contextmanager
+def _site(ticket: Ticket) -> Iterator[Site]:
+    with _lock:
+        if not (site := _sites.get(ticket.client)):
+            site = _sites[ticket.client] = Site()
+            threading.Thread(target=_close_after_silence, args=(ticket, site), daemon=True).start()
+        _users[site] += 1
+    try:
+        yield site
+    finally:
+        with _lock:
+            _users[site] -= 1
+
+
+def _close_after_silence(ticket: Ticket, site: Site) -> None:
+    while _sites.get(ticket.client) is site:
+        if time.monotonic() - site.heard_at > ticket.patience:
+            _close_if_idle(ticket.client)
+        time.sleep(1)
+
+
+def _close_if_idle(client: str) -> bool:
+    with _lock:
+        if not (site := _sites.get(client)):
+            return True
+        if _users[site]:
+            return False
+        del _sites[client], _users[site]
+    site.close()
+    return True
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Dask would log each of the client's calls."""
+    return not record.getMessage().startswith("Run out-of-band function 'ramet_")
+
+
+logging.getLogger("distributed.worker").addFilter(_is_news)
