@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from ramet.telemetry.pipeline import Pipeline
 
 # Loading the SDK and waiting at the exit share this, so a dead collector costs under a second.
-_BUDGET_SECONDS = 0.85
-_LEAST_WAIT_SECONDS = 0.3
+_BUDGET_SECONDS = 0.75
+_LEAST_WAIT_SECONDS = 0.25
 
 
 def start_pipeline() -> "Pipeline | None":
