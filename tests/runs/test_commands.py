@@ -32,6 +32,8 @@ def test_a_map_with_a_failed_item_from_run_to_retry(runner, repo):
     assert "it broke" in repo.ramet("runs", "logs", run["id"], "item_1").stdout
     assert [it["value"] for it in repo.ramet_json("dlq", "list")] == ["b"]
 
+    assert "it broke" in repo.ramet("dlq", "inspect", "b").stdout
+
     (runner.marks / "go").touch()
     repo.ramet("dlq", "retry", run["id"], "-y")
     assert runner.files == {"a.txt", "b.txt"}

@@ -22,7 +22,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_the_step_and_the_run_resumes(runner, repo, number):
     with runner.started("run", runner.file(STEPS), "-y") as child:
         pids = runner.wait_for("pids", 2)
@@ -140,7 +140,7 @@ def test_prodigys_sequential_workflow_resumes(runner):
         assert child.wait() == 130
 
     (runner.marks / "go").touch()
-    output = runner.repo.ramet("resume", "-y").stderr
+    output = runner.repo.ramet("run", "--resume", runner.latest.id, "-y").stderr
     assert "All steps completed!" in output and "Step 1" not in output
     runner.assert_tidy()
 

@@ -94,12 +94,15 @@ def test_a_failed_item_keeps_its_work_and_can_be_retried_after_the_merge(runner,
     restored = Checkout(repo.ramet("restore", failed.snapshot).stdout.strip())
     assert restored.read("half.txt") == "half\n" and restored.git("show", "HEAD:b.txt") == "b"
 
+    in_vain = runner.resume(retry_failed=True)
+    assert (in_vain.status, in_vain.merged, in_vain.worktree.exists()) == ("partial", True, False)
+
     (runner.marks / "go").touch()
     again = runner.resume(retry_failed=True)
 
     assert (again.id, again.status, again.merged) == (run.id, "completed", True)
     assert runner.files == {"a.txt", "b.txt", "c.txt"}
-    assert runner.marked("ran") == ["setup", "a", "b", "c", "b"]
+    assert runner.marked("ran") == ["setup", "a", "b", "c", "b", "b"]
     assert runner.marked("reduced") == ["2/3", "3/3"]
 
 
@@ -236,6 +239,18 @@ def test_a_stopped_map_resumes_with_the_items_that_never_ran(runner):
 
     assert runner.resume().status == "partial"
     assert runner.marked("ran") == ["a", "b", "c"] and runner.files == {"a.txt", "c.txt"}
+
+
+def test_a_stopped_map_can_be_merged_first_and_finished_later(runner, repo):
+    steps = (B_FAILS, f"cat given && {WRITE_ITEM}")
+    workflow = runner.map_over("abc", *steps, setup=["touch given"], max_parallel=1)
+    run = runner.run(workflow, fail_fast=True)
+    repo.ramet("merge", run.worktree_name)
+    assert runner.files == {"a.txt"}
+
+    (runner.marks / "go").touch()
+    assert runner.resume(run, retry_failed=True).merged
+    assert runner.files == {"a.txt", "b.txt", "c.txt"}
 
 
 def test_the_retry_policy_is_bounded(runner):

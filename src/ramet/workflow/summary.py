@@ -34,6 +34,8 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
         lines.append(f"Hint: {run.hint}")
     if run.error and run.worktree and run.worktree.exists():
         lines.append(f"The worktree is kept at {run.worktree}")
+        if run.phase != "merge" and run.tip not in (None, run.base):
+            lines.append(f"To land what it has so far: ramet merge {run.worktree_name}")
     if run.error or run.status == "interrupted":
         lines.append(f"To go on: ramet resume {run.id}")
     if run.ending != "discarded" and any(item.status in DEAD_LETTERS for item in items):

@@ -17,7 +17,7 @@ from ramet.workflow.engine.provisions import drop_provisions, keep_provisions
 from ramet.workflow.engine.session import RunStopped, Session
 from ramet.workflow.engine.workspace import Workspace
 from ramet.workflow.format.models import Phase, Workflow
-from ramet.workflow.runs import Ending, Run, dead_letters, find_run
+from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.inventory import uncommitted
 from ramet.worktrees.merged import is_merged
@@ -120,6 +120,10 @@ class _Conclusion:
             session.say(f"Not landed: it made no commit, but changed {some(edits)}.")
             session.say(f"Kept. To commit and land that: {self._merge_command()} --commit")
             return "kept"
+        items = run_items(self._project, self._run)
+        if self._run.base != session.notes.origin and any(it.status == "landed" for it in items):
+            session.say("It has nothing to add to what was merged before.")
+            return "merged" if self._remove() else "kept"
         if self._run.items.failed:
             session.say(f"Nothing has landed. To drop its worktree: ramet discard {name}")
             return "kept"
@@ -155,11 +159,12 @@ class _Conclusion:
         env = {**workspace.context.env, "RAMET_TARGET": target}
         run_hook(self._project, "pre_merge", self._worktree.path, env)
         workspace.context.variables["merge"] = self._merge_variables(target)
-        run_phase(session, workspace, "merge", block.steps, timeout=block.timeout)
+        mark = f"merge-{self._run.items.successful}"  # A retry brings more to merge.
+        run_phase(session, workspace, "merge", block.steps, timeout=block.timeout, bookmark=mark)
         tip = self._worktree.git.text("rev-parse", "HEAD")
         session.journal.update(tip=tip)
         if not is_merged(self._project, tip, target):
-            session.bookmark("merge").forget()
+            session.bookmark(mark).forget()
             raise RunStopped(
                 "failed",
                 f"The workflow's merge steps ended, but its work is not in {target}.",

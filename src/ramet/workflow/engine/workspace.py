@@ -10,10 +10,10 @@ from ramet.landing.resolving import Resolver
 from ramet.project import Project
 from ramet.setup.choosing import choose
 from ramet.setup.detection import detect
-from ramet.workflow.engine.provisions import bring_back_provisions
+from ramet.workflow.engine.provisions import bring_back_provisions, keep_provisions
 from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.engine.session import Session
-from ramet.workflow.runs import Run, run_refs
+from ramet.workflow.runs import Run, find_run, run_refs
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
 from ramet.worktrees.creation import create_worktree
@@ -114,9 +114,12 @@ class Workspace:
 
     def _leave(self) -> None:
         stop_processes(self.worktree)
-        if self.worktree.path.is_dir():  # So that a later `ramet merge` is recognised.
-            tip = self._session.project.repo.resolve("HEAD", self.worktree.git)
-            self._session.journal.update(tip=tip)
+        if self.worktree.path.is_dir():
+            # A later `ramet merge` must be recognised, and must not keep items from running.
+            session = self._session
+            session.journal.update(tip=session.project.repo.resolve("HEAD", self.worktree.git))
+            if (items := find_run(session.project, session.id).items).done < items.total:
+                keep_provisions(session, self.worktree)
 
     def _choose_ecosystems(self) -> None:
         session, tree = self._session, self.worktree.path
