@@ -1,0 +1,110 @@
+"""The docs stay true: generated pages are current, links lead somewhere, examples run."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+
+import generate
+import ramet
+from ramet.cli.main import cli
+from ramet.config.settings import Settings
+from ramet.workflow.format.schema import workflow_schema
+from ramet.worktrees import caches
+from support.repos import SOURCE_ROOT
+
+PAGES = sorted([*SOURCE_ROOT.glob("*.md"), *SOURCE_ROOT.glob("docs/*.md")])
+
+
+def page(name):
+    return (SOURCE_ROOT / "docs" / name).read_text()
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def test_generated_files_are_current():
+    assert generate.COMMANDS.read_text() == generate.command_reference(), "run scripts/generate.py"
+    assert json.loads(generate.SCHEMA.read_text()) == workflow_schema(), "run scripts/generate.py"
+
+
+def test_every_help_has_an_example():
+    assert [
+        it.command_path for it in generate.all_commands() if "Example:" not in it.get_help()
+    ] == []
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.+)", path.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", path.read_text(), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = path.parent / file if file else path
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_the_commands_shown_have_the_flags_shown(path):
+    text = path.read_text()
+    shown = re.findall(r"(?:^ *(?:\$ )?|`|\$\()ramet ([a-z][^`\n|&;)#>]*)", text, re.MULTILINE)
+    for line in shown:
+        command, words = cli, shlex.split(re.sub(r"[\"'].*|\\$", "", line.partition(" -- ")[0]))
+        while (
+            isinstance(command, click.Group)
+            and words
+            and words[0].isascii()
+            and words[0].islower()
+            and words[0][0] != "-"
+        ):
+            command = command.get_command(click.Context(command), words.pop(0))
+            assert command, line
+        known = {"--help", *(flag for it in command.params for flag in it.opts)}
+        assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, line
+
+
+def test_every_setting_cache_and_public_name_is_documented():
+    for text, names in (
+        (page("settings.md"), set(Settings._fields) - {"untrusted"}),
+        (page("safety.md"), {*caches._KEPT, *caches._KEPT_WITH, *caches._DROPPED}),
+        (page("python.md"), ramet.__all__),
+    ):
+        assert [name for name in names if f"`{name}" not in text] == []
+
+
+def test_the_quick_start_runs(repo):
+    repo.commit({"app.py": "print('hi')  \n", "lib.py": "x = 1  \n"})
+    script = "\n".join(blocks(page("quickstart.md"), "sh"))
+    done = subprocess.run(
+        ["bash", "-ec", script],
+        cwd=repo.path,
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
+    )
+    assert done.returncode == 0, done.stderr
+    assert (repo.read("NOTES.md"), repo.read("lib.py")) == ("Remember the tests.\n", "x = 1\n")
+
+
+def test_the_python_example_runs(repo):
+    script = "\n".join(blocks(page("python.md"), "python"))
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=repo.path, capture_output=True, text=True
+    )
+    assert done.stdout.split()[:2] == ["landed", "worktree.create"], done.stderr
+
+
+def test_init_writes_a_workflow_that_runs_and_replaces_nothing(repo):
+    repo.write({".ramet.toml": "limit = 3\n", "a b/c": ""})
+    assert repo.ramet_json("init")["created"] == [str(repo.path / "ramet.yml")]
+    assert repo.read(".ramet.toml") == "limit = 3\n"
+    assert repo.ramet_json("run", "ramet.yml")["items"]["successful"] == 1
