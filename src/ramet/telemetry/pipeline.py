@@ -38,9 +38,9 @@ _W3C = TraceContextTextMapPropagator()
 
 
 class Pipeline:
-    def __init__(self, destinations: Destinations, flush_seconds: float) -> None:
+    def __init__(self, destinations: Destinations) -> None:
         logging.getLogger("opentelemetry").addHandler(_FirstError())
-        self._flush_seconds = flush_seconds
+        self.flush_seconds = 0.0
         named = {"service.name": destinations.service_name, "service.version": __version__}
         resource = Resource.create(_plain(named))
         processors = [BatchSpanProcessor(_span_exporter(to)) for to in destinations.traces]
@@ -99,7 +99,7 @@ class Pipeline:
 
     def flush(self) -> bool:
         """Send what is waiting, to all destinations at once. False if the time ran out."""
-        deadline = time.monotonic() + self._flush_seconds
+        deadline = time.monotonic() + self.flush_seconds
         requests = [flusher.request() for flusher in self._flushers]
         return all(done.wait(max(0, deadline - time.monotonic())) for done in requests)
 

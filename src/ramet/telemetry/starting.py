@@ -26,10 +26,7 @@ def start_pipeline() -> "Pipeline | None":
     try:
         from ramet.telemetry.pipeline import Pipeline
 
-        wait = destinations.flush_seconds
-        if wait is None:
-            wait = max(_LEAST_WAIT_SECONDS, _BUDGET_SECONDS - (time.monotonic() - started))
-        pipeline = Pipeline(destinations, wait)
+        pipeline = Pipeline(destinations)
     except ImportError:
         missing = missing_extra("otel", "Telemetry")
         _warn(f"{missing.message} {missing.hint}")
@@ -37,6 +34,9 @@ def start_pipeline() -> "Pipeline | None":
     except Exception as error:  # The SDK raises several kinds for a bad OTEL_* value.
         _warn(f"Telemetry is off: {error} Check the OTEL_* variables.")
         return None
+    left = max(_LEAST_WAIT_SECONDS, _BUDGET_SECONDS - (time.monotonic() - started))
+    chosen = destinations.flush_seconds
+    pipeline.flush_seconds = left if chosen is None else chosen
     atexit.register(_finish, pipeline)
     return pipeline
 
