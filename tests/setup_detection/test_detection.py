@@ -233,6 +233,16 @@ def test_fixtures_examples_and_vendored_code_are_no_projects(found):
     assert labels(found(files)) == ["Node.js in latest", "Go in contest"]
 
 
+def test_a_package_json_with_nothing_to_install_is_a_project_only_at_the_top(found):
+    bare = '{"name": "a", "type": "module", "dependencies": {}}'
+    files = {f"{place}package.json": bare for place in ("", "src/esm/", "locked/")}
+    files["locked/yarn.lock"] = ""
+    files["scripted/package.json"] = '{"scripts": {"build": "make"}}'
+    files["site/package.json"] = '{"devDependencies": {"vite": "5"}}'
+
+    assert [it.directory for it in found(files)] == [".", "locked", "scripted", "site"]
+
+
 def test_a_deleted_manifest_is_gone_and_a_new_one_at_the_top_counts(repo, found):
     found("a/go.mod")
     (repo.path / "a/go.mod").unlink()

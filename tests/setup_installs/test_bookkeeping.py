@@ -225,6 +225,29 @@ def test_the_main_checkouts_dependencies_are_left_to_the_package_manager(repo, p
     assert repo.read("node_modules/mine/index.js") == "mine"
 
 
+def test_the_main_checkouts_broken_environment_is_named_and_not_deleted(repo, project, tool):
+    tool("python3", "true")
+    repo.commit({"requirements.txt": "", ".gitignore": ".venv\n"})
+    repo.write({".venv/pyvenv.cfg": "", ".venv/lib/patched.py": "mine"})
+
+    result = set_up(project, repo)
+
+    assert result.failed == ["Python"] and ".venv was made for another" in result.messages[0]
+    assert repo.read(".venv/lib/patched.py") == "mine"
+
+
+def test_the_users_new_file_in_vendor_is_neither_deleted_nor_hidden(repo, project, tool):
+    tool("composer", "mkdir -p vendor && touch vendor/autoload.php")
+    repo.commit({"composer.json": "{}"})
+    tree, other = linked(repo), linked(repo, "b")
+    tree.write({"vendor/mine.js": "unsaved"})
+
+    assert set_up(project, tree).ran == installed(project, other) == ["PHP"]
+
+    assert "?? vendor/mine.js" in tree.git("status", "--porcelain", "-uall")
+    assert other.git("status", "--porcelain") == "" and installed(project, other) == []
+
+
 def test_an_ios_project_gets_a_hint_and_no_claim_of_an_install(repo, project):
     repo.commit({"ios/App.swift": ""})
 

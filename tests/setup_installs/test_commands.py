@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -69,6 +70,15 @@ def test_without_a_terminal_new_gives_a_hint_that_works(repo, ran):
     assert ran() == []
     result = repo.ramet_json("setup", "a", env={"FAIL": "go"}, code=1)
     assert (result["ran"], result["failed"]) == (["Rust in engine"], ["Go"])
+
+
+def test_setup_says_what_to_type_next(repo, ran):
+    path = repo.ramet("new", "a b").stdout.strip()
+    assert "ramet setup 'a b' --setup all" in repo.ramet("setup", "a b", "--setup", "prompt").stderr
+
+    shutil.rmtree(path)
+
+    assert "ramet repair" in repo.ramet("setup", "a b", code=1).stderr
 
 
 def test_setup_takes_names_and_refuses_unknown_ones(repo, ran):

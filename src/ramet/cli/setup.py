@@ -76,7 +76,7 @@ def setup(
     """
     from ramet.setup import choosing, detection
     from ramet.setup.hooks import warn_if_git_hooks_missing
-    from ramet.worktrees.registry import find_worktree
+    from ramet.worktrees.registry import find_worktree, require_present
 
     project = call.project
     if only and setup:
@@ -84,6 +84,7 @@ def setup(
     if name is None and project.repo.checkout is None:
         raise InvalidInput("This is not a checkout.", "Name a worktree: ramet setup NAME")
     worktree = find_worktree(project, name or str(project.repo.checkout), foreign=True)
+    require_present(worktree)
     found = detection.detect(worktree.path)
     if only:
         chosen = choosing.select(found, only)
@@ -91,7 +92,8 @@ def setup(
         # Whoever types this command wants something installed, whatever `new` is set to do.
         configured = project.settings.setup if project.settings.setup in ("auto", "all") else None
         mode = setup or configured or ("prompt" if call.interactive else "all")
-        chosen = _choose(call, found, mode, "ramet setup --setup all" + f" {name}" * bool(name))
+        later = shlex.join(["ramet", "setup", *filter(None, [name]), "--setup", "all"])
+        chosen = _choose(call, found, mode, later)
     if not found:
         say("No project was detected, so there is nothing to install.")
     result = _install(call, worktree, chosen)
@@ -107,12 +109,9 @@ def choose_for(
     call: Invocation, tree: Path, mode: SetupMode | None, later: str = "add --setup all"
 ) -> "list[Ecosystem]":
     """Apply the flag or else the setting. `later` says how to install when nobody can be asked."""
-    from ramet.setup import detection
+    from ramet.setup import choosing, detection
 
-    settings = call.project.settings
-    if mode is None and "setup" in settings.untrusted:
-        say("Ignoring 'setup' in .ramet.toml until you run: ramet trust")
-    mode = mode or settings.setup
+    mode = choosing.mode_in_force(call.project, mode)
     return [] if mode == "none" else _choose(call, detection.detect(tree), mode, later)
 
 
@@ -125,10 +124,10 @@ def set_up(call: Invocation, worktree: "Worktree", mode: SetupMode | None) -> "S
 def _choose(
     call: Invocation, found: "list[Ecosystem]", mode: SetupMode | None, later: str
 ) -> "list[Ecosystem]":
-    from ramet.setup.choosing import choose
+    from ramet.setup.choosing import choose, how_to_install
 
     def hint(ecosystems: "list[Ecosystem]") -> "list[Ecosystem]":
-        say(f"Not installed: {some([it.label for it in ecosystems])}. To install: {later}")
+        say(how_to_install(ecosystems, later))
         return []
 
     return choose(found, mode, _ask if call.interactive else hint)

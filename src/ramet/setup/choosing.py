@@ -7,10 +7,23 @@ from pathlib import Path
 
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput
+from ramet.project import Project
 from ramet.setup.detection import Ecosystem, detect
 from ramet.text import nearest, some
 
 Ask = Callable[[list[Ecosystem]], list[Ecosystem]]
+
+
+def mode_in_force(project: Project, given: SetupMode | None) -> SetupMode:
+    """The given mode, or else the setting. Says so if that is ignored for want of trust."""
+    if given is None and "setup" in project.settings.untrusted:
+        project.notify("Ignoring 'setup' in .ramet.toml until you run: ramet trust")
+    return given or project.settings.setup or "prompt"
+
+
+def how_to_install(ecosystems: Sequence[Ecosystem], command: str) -> str:
+    """What to say when nobody could be asked."""
+    return f"Not installed: {some([it.label for it in ecosystems])}. To install: {command}"
 
 
 def choose(

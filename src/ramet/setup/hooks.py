@@ -7,6 +7,7 @@ from typing import Literal
 
 from ramet.errors import RametError
 from ramet.project import Project
+from ramet.setup.paths import entries
 from ramet.text import printable, some
 
 HookName = Literal["post_create", "pre_merge", "pre_remove"]
@@ -73,12 +74,8 @@ def warn_if_git_hooks_missing(project: Project, tree: Path) -> None:
 
 
 def _git_hooks(directory: Path) -> set[str]:
-    try:
-        entries = list(os.scandir(directory))
-    except OSError:
-        return set()
     return {
         entry.name
-        for entry in entries
+        for entry in entries(directory)
         if "." not in entry.name and entry.is_file() and os.access(entry, os.X_OK)
     }

@@ -14,11 +14,12 @@ from ramet.setup import marks, node_projects, virtualenvs
 from ramet.setup.detection import Ecosystem
 from ramet.setup.fingerprints import find_program, fingerprint, source_digest
 from ramet.setup.logs import describe_failure, new_log, plain_lines
-from ramet.setup.paths import tracked
+from ramet.setup.paths import holding_work
 from ramet.setup.python_projects import CREATE_VIRTUALENV
 from ramet.setup.recipe import Folder, Step
-from ramet.setup.relocation import discard, rehome
+from ramet.setup.relocation import discard, redirect
 from ramet.setup.tidiness import hide_from_git, ignored_paths
+from ramet.text import some
 
 # Each of these would send a Python install somewhere else.
 _MISLEADING = frozenset(
@@ -41,6 +42,7 @@ class Installer:
         self.ecosystem = ecosystem
         self._project = project
         self._tree = tree
+        self._in_main_checkout = tree == project.repo.main_checkout
         self._recipe = recipe = ecosystem.recipe
         self._folders = [Folder(tree, it) for it in (ecosystem.directory, *ecosystem.members)]
         self._cwd = self._folders[0].path
@@ -82,9 +84,8 @@ class Installer:
         marks.remove_mark(self._home)
         ignored_before = self._possible_outputs()
         if not (self._only_outputs_missing and self._run_own_scripts(cancel)):
-            # Package managers trust what they find. The user's own checkout is theirs to reset.
-            if self._tree != self._project.repo.main_checkout:
-                discard(self._tree, self._directories)
+            if not self._in_main_checkout:
+                discard(self._tree, self._directories)  # Package managers trust what they find.
             self._run_steps(cancel)
         self._outputs |= self._possible_outputs() - ignored_before
         if self._rehome() or (self._home.name == ".venv" and not self._home.is_dir()):
@@ -100,7 +101,7 @@ class Installer:
         if self._recipe.manager != "yarn" and not os.path.lexists(self._home):
             self._home.mkdir()
         own = [it for it in self._existing(self._directories) if not (self._tree / it).is_symlink()]
-        if self._directories[0] not in own or tracked(self._tree, own):
+        if self._directories[0] not in own or holding_work(self._tree, own):
             return
         sources = self._copied_sources(self._home)
         inputs = self._inputs + source_digest(self._tree, sources)
@@ -118,7 +119,14 @@ class Installer:
         return check(self._tree / name)
 
     def _rehome(self) -> list[str]:
-        return rehome(self._project.variant(lambda message: None), self._tree, self._directories)
+        """Repair or delete what points elsewhere. Returns what was deleted."""
+        broken = redirect(self._tree, self._directories)
+        if broken and self._in_main_checkout:
+            raise InstallFailed(
+                f"{some(broken)} was made for another path or interpreter, and cannot be repaired.",
+                "Ramet deletes nothing in your main checkout. Delete it, and set up again.",
+            )
+        return discard(self._tree, broken)
 
     def _existing(self, paths: Iterable[str]) -> list[str]:
         return sorted(path for path in paths if os.path.lexists(self._tree / path))

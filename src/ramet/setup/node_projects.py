@@ -8,8 +8,11 @@ LOCKFILES = {
     "yarn": ("yarn.lock",),
     "npm": ("package-lock.json", "npm-shrinkwrap.json"),
 }
+ALL_LOCKFILES = [name for names in LOCKFILES.values() for name in names]
 INSTALL_SCRIPTS = ("preinstall", "install", "postinstall", "prepare")
 _PNPM_WORKSPACE = "pnpm-workspace.yaml"
+_DEPENDENCIES = ("dependencies", "devDependencies", "optionalDependencies")
+_WORK_FOR_AN_INSTALL = (*_DEPENDENCIES, "peerDependencies", "scripts", "workspaces")
 
 # With a lockfile, and without one. pnpm and Bun would hard-link their caches, through which an
 # edit in one worktree reaches every other.
@@ -36,7 +39,9 @@ _VARIABLES = {
 }
 
 
-def node_recipe(folder: Folder) -> Recipe:
+def node_recipe(folder: Folder) -> Recipe | None:
+    if folder.directory != "." and _only_describes_modules(folder):
+        return None
     declared, _, version = str(folder.value("package.json", "packageManager")).partition("@")
     manager = declared if declared in LOCKFILES else _implied_manager(folder)
     berry = manager == "yarn" and _is_berry(folder, version if declared == "yarn" else "")
@@ -58,7 +63,7 @@ def local_dependencies(folder: Folder, *protocols: str) -> list[str]:
     """The paths, relative to the tree, of dependencies written like `file:../shared`."""
     return [
         folder.resolve(version.partition(":")[2])
-        for section in ("dependencies", "devDependencies", "optionalDependencies")
+        for section in _DEPENDENCIES
         for version in folder.strings("package.json", section)
         if version.startswith(protocols)
     ]
@@ -66,6 +71,14 @@ def local_dependencies(folder: Folder, *protocols: str) -> list[str]:
 
 def install_scripts(folder: Folder) -> list[str]:
     return [name for name in INSTALL_SCRIPTS if folder.value("package.json", "scripts", name)]
+
+
+def _only_describes_modules(folder: Folder) -> bool:
+    """Such as `{"type": "module"}`, which tells Node.js how to load the files beside it."""
+    manifest = folder.value("package.json")
+    has_work = any(manifest.get(key) for key in _WORK_FOR_AN_INSTALL)
+    has_files = folder.has(_PNPM_WORKSPACE, "binding.gyp", *ALL_LOCKFILES)
+    return bool(manifest) and not has_work and not has_files
 
 
 def _implied_manager(folder: Folder) -> str:

@@ -38,6 +38,18 @@ def tracked(tree: Path, paths: Collection[str]) -> set[str]:
     return {it for it in paths if following(it) == it or following(f"{it}/").startswith(f"{it}/")}
 
 
+def holding_work(tree: Path, directories: Collection[str]) -> set[str]:
+    """The dependency directories with tracked files, or with new ones that may be the user's."""
+    found = tracked(tree, directories)
+    for directory in set(directories) - found:
+        # People keep files of their own in `vendor`, but not in `node_modules` or `.venv`.
+        if os.path.basename(directory) == "vendor" and Git.at_root(tree).text(
+            "ls-files", "--others", "--exclude-standard", "--", directory
+        ):
+            found.add(directory)
+    return found
+
+
 def ancestors(path: str) -> Iterator[str]:
     """The directories above a relative path, outermost first."""
     position = -1

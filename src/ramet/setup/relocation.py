@@ -15,36 +15,42 @@ from ramet.project import Project
 from ramet.setup import virtualenvs
 from ramet.setup.checkouts import Redirection, other_checkouts
 from ramet.setup.marks import checksum, read_mark, remove_mark, write_mark
-from ramet.setup.paths import contents, entries, is_beyond_link, replace_file, tracked
+from ramet.setup.paths import contents, entries, holding_work, is_beyond_link, replace_file
 from ramet.text import printable
 
 
 def rehome(project: Project, tree: Path, caches: Iterable[str]) -> list[str]:
     """Repair or delete those of the directories that point elsewhere. Returns the deleted ones."""
+    deleted = discard(tree, redirect(tree, caches))
+    for name in deleted:
+        project.notify(
+            f"Removed {printable(name)}, which belonged to another path. "
+            "`ramet setup` or the next build makes it again."
+        )
+    return deleted
+
+
+def redirect(tree: Path, caches: Iterable[str]) -> list[str]:
+    """Point the directories at this tree. Returns those that are beyond repair."""
     names = sorted(name.rstrip("/") for name in caches)
     if not names:
         return []
     tree = tree.resolve()
     others = other_checkouts(tree)
-    deleted = []
+    broken = []
     for name in names:
         # What cannot be repaired, say for want of permission, cannot be trusted either.
         with suppress(OSError):
             if is_beyond_link(tree, name) or _make_own(tree, name, others):
                 continue
-        if discard(tree, [name]):
-            deleted.append(name)
-            project.notify(
-                f"Removed {printable(name)}, which belonged to another path. "
-                "`ramet setup` or the next build makes it again."
-            )
-    return deleted
+        broken.append(name)
+    return broken
 
 
 def discard(tree: Path, names: Iterable[str]) -> list[str]:
-    """Delete dependency directories, unless git tracks something in them. Follows no link."""
+    """Delete dependency directories, unless they hold the user's work. Follows no link."""
     present = [it for it in names if os.path.lexists(tree / it) and not is_beyond_link(tree, it)]
-    doomed = sorted(set(present) - tracked(tree, present))
+    doomed = sorted(set(present) - holding_work(tree, present))
     for name in doomed:
         directory = tree / name
         if directory.is_symlink():

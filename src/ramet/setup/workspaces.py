@@ -7,8 +7,6 @@ from fnmatch import fnmatchcase
 from ramet.setup import node_projects, python_projects
 from ramet.setup.recipe import Folder
 
-_NODE_LOCKFILES = [name for names in node_projects.LOCKFILES.values() for name in names]
-
 
 def nothing(root: Folder, other: Folder) -> bool:
     return False
@@ -27,7 +25,8 @@ def node(root: Folder, other: Folder) -> bool:
     if _listed(root, other, patterns):
         return True
     linked = node_projects.local_dependencies(root, "file:", "link:", "portal:")
-    return root.holds(other) and other.directory in linked and not other.has(*_NODE_LOCKFILES)
+    has_own_lockfile = other.has(*node_projects.ALL_LOCKFILES)
+    return root.holds(other) and other.directory in linked and not has_own_lockfile
 
 
 def python(root: Folder, other: Folder) -> bool:
