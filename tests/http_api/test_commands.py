@@ -1,3 +1,4 @@
+import json
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -74,3 +75,7 @@ def test_stopping_the_server_cancels_a_gate_and_lands_nothing(repo, tmp_path):
         assert server.wait(120) == 0
     assert not (repo.path / "work").exists()
     assert [tree["name"] for tree in repo.ramet_json("ls")] == ["job"]
+
+
+def test_json_may_come_before_the_token_command(repo):
+    assert json.loads(repo.ramet("token", "--json", "create", "ci").stdout)["name"] == "ci"

@@ -1,3 +1,4 @@
+from support.killed_merge import kill_a_merge_halfway
 from support.repos import Checkout
 from support.serving import refusal
 
@@ -49,3 +50,9 @@ def test_discard_and_restore(api):
     restored = api.post(f"/worktrees/{discarded['snapshot']['id']}/restore")
     assert (restored.status_code, restored.json()["head"]) == (201, head)
     assert Checkout(restored.json()["path"]).read("unsaved") == "2"
+
+
+def test_a_request_takes_back_the_half_written_files_of_a_killed_merge(api, repo):
+    kill_a_merge_halfway(repo)
+    assert api.names() == ["work"]
+    assert repo.git("status", "--porcelain") == ""

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from ramet.mcp.tools.looking import LONGEST_DIFF
+from support.killed_merge import kill_a_merge_halfway
 from support.mcp_client import in_process
 from support.repos import Checkout, require
 
@@ -251,6 +252,13 @@ def test_a_conflict_names_its_files(repo, tree, call):
     repo.commit({"README.md": "theirs\n"})
     refusal = call("merge", ok=False, worktree_path="wt/a/work")
     assert (refusal["status"], refusal["files"]) == ("conflict", ["README.md"])
+    assert refusal["code"] == "merge_conflict"
+
+
+def test_a_call_takes_back_the_half_written_files_of_a_killed_merge(repo, call):
+    kill_a_merge_halfway(repo)
+    call("list")
+    assert repo.git("status", "--porcelain") == ""
 
 
 def test_a_long_diff_is_cut_and_odd_bytes_travel(tree, call):

@@ -73,6 +73,8 @@ def token(context: click.Context, as_json: bool) -> None:
     """Create, list and revoke tokens for the HTTP API."""
     if context.invoked_subcommand is None:
         context.invoke(list_command, as_json=as_json)
+    elif as_json:
+        context.default_map = {context.invoked_subcommand: {"as_json": True}}
 
 
 _SCOPE_HELP = "\n".join(f"  {scope:20}{meaning}" for scope, meaning in tokens.SCOPES.items())

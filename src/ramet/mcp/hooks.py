@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from ramet.errors import InvalidInput
-from ramet.mcp.preparing import start_worktree
+from ramet.mcp.preparing import open_recovered, start_worktree
 from ramet.project import Notify, Project
-from ramet.text import decode, some
+from ramet.setup.choosing import how_to_install
+from ramet.text import decode
 from ramet.worktrees.collection import remove_and_prune
-from ramet.worktrees.recovery import open_project
 from ramet.worktrees.registry import find_worktree, list_worktrees, set_owner, shell_word
 
 _LARGEST_EVENT = 1 << 20
@@ -33,7 +33,7 @@ def read_event(source: IO[bytes]) -> Event:
 def create(event: Event, start: Path, owner_pid: int, notify: Notify) -> Path:
     """Like Claude Code's own worktrees, a name that is used again leads to the same one."""
     name = _text(event, "name")
-    project = open_project(_text(event, "cwd") if "cwd" in event else start, notify)
+    project = open_recovered(_text(event, "cwd") if "cwd" in event else start, notify)
     for worktree in list_worktrees(project):
         if worktree.name == name and worktree.kind != "run" and not worktree.prunable:
             if worktree.kind == "agent":
@@ -43,9 +43,7 @@ def create(event: Event, start: Path, owner_pid: int, notify: Notify) -> Path:
     # A failed install is reported, and the agent still gets its worktree.
     prepared = start_worktree(project, name, notify, kind="agent", owner_pid=owner_pid)
     if prepared.waiting:
-        notify(
-            f"Not installed: {some(prepared.waiting)}. To install: ramet setup {shell_word(name)}"
-        )
+        notify(how_to_install(prepared.waiting, f"ramet setup {shell_word(name)}"))
     return prepared.worktree.path
 
 
@@ -56,7 +54,7 @@ def remove(event: Event, notify: Notify) -> None:
         return
     # Claude Code starts the hook inside the worktree, which would keep it from being recycled.
     os.chdir("/")
-    project = open_project(Project(path).repo.root, notify)
+    project = open_recovered(Project(path).repo.root, notify)
     worktree = find_worktree(project, str(path))
     if remove_and_prune(project, worktree, discard=True).snapshot:
         notify(f"To bring it back: ramet restore {shell_word(worktree.name)}")

@@ -1,4 +1,4 @@
-"""The steps that `worktree_start` and the WorktreeCreate hook share. It needs no MCP SDK."""
+"""The steps that the tools and the hooks share. It needs no MCP SDK."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 from ramet.config.settings import SetupMode
+from ramet.landing.recovery import recover_landings
 from ramet.mcp.manager_settings import with_manager_settings
-from ramet.project import Project
-from ramet.setup.choosing import choose
+from ramet.project import Notify, Project
+from ramet.setup.choosing import choose, mode_in_force
 from ramet.setup.detection import Ecosystem, detect
 from ramet.setup.installation import Progress, SetupResult, install
 from ramet.worktrees import naming
 from ramet.worktrees.creation import create_worktree
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.recovery import open_project
 from ramet.worktrees.registry import lease
 
 _LEARNINGS = "LEARNINGS.md"
@@ -27,8 +29,16 @@ class Prepared(NamedTuple):
     complete: bool
     """The mode's installs ran and succeeded, or there is nothing to install."""
     messages: list[str]
-    waiting: list[str]
-    """The labels of the ecosystems that the mode left out."""
+    waiting: list[Ecosystem]
+    """The ecosystems that the mode left out."""
+
+
+def open_recovered(path: Path | str, notify: Notify) -> Project:
+    """The repository, with whatever a killed Ramet left half done put right."""
+    project = open_project(path, notify)
+    if project.state_dir.exists():
+        recover_landings(project)
+    return project
 
 
 def start_worktree(
@@ -45,9 +55,7 @@ def start_worktree(
     project, base_path, learnings_file = with_manager_settings(project)
     if base_path and not path:
         path = _place_in(project, base_path, name)
-    if not mode and "setup" in project.settings.untrusted:
-        project.notify("Ignoring 'setup' in .ramet.toml until the user runs: ramet trust")
-    mode = mode or project.settings.setup or "prompt"
+    mode = mode_in_force(project, mode)
     prepared = []
 
     def furnish(worktree: Worktree) -> None:
@@ -57,7 +65,7 @@ def start_worktree(
         chosen = choose(found, mode)
         result = set_up(project, worktree, chosen, report, cancel)
         complete = mode != "none" and result.ok and bool(chosen or not found)
-        waiting = [ecosystem.label for ecosystem in found if ecosystem not in chosen]
+        waiting = [ecosystem for ecosystem in found if ecosystem not in chosen]
         prepared.append(Prepared(worktree, mode, complete, result.messages, waiting))
 
     create_worktree(project, name, path=path, install=furnish, **options)

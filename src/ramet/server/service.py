@@ -7,6 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from ramet.landing.recovery import recover_landings
 from ramet.project import Project
 from ramet.server.limits import RateLimiter
 from ramet.server.options import ServerOptions
@@ -36,9 +37,7 @@ class Service:
 
     def fresh_project(self) -> Project:
         """The project as a new command would find it: today's settings, nothing half done."""
-        project = self._reopen()
-        recover(project)
-        self.project = project
+        self.project = project = _recovered(self._reopen())
         return project
 
     def stop(self) -> None:
@@ -53,6 +52,12 @@ class Service:
         return project
 
 
+def _recovered(project: Project) -> Project:
+    recover(project)
+    recover_landings(project)
+    return project
+
+
 def service_of(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
@@ -63,9 +68,8 @@ async def _service(request: Request) -> Service:
 
 
 def _project_to_read(request: Request) -> Project:
-    project = service_of(request).project
-    recover(project)  # What a killed command left behind can break git's own listing.
-    return project
+    # What a killed command left behind can break git's own listing.
+    return _recovered(service_of(request).project)
 
 
 def _project_to_change(request: Request) -> Project:

@@ -75,7 +75,7 @@ def _verdict(outcome: Outcome) -> dict[str, Any]:
     tail = log[-_LOG_TAIL_BYTES:].decode(errors="replace")
     return {
         "success": False,
-        "code": "worktree_conflict" if outcome.status == "conflict" else "worktree_error",
+        "code": f"merge_{outcome.status}",
         "error": outcome.message,
         "hint": outcome.hint,
         "messages": [f"The log ends:\n{tail}"] if tail else [],

@@ -56,7 +56,7 @@ def worktree_start(
     )
     next_steps = [f"Make and commit your changes in {worktree.path}."]
     if waiting:
-        setup_messages.append(f"Not installed: {some(waiting, 20)}.")
+        setup_messages.append(f"Not installed: {some([it.label for it in waiting], 20)}.")
         next_steps.insert(0, "Ask the user what to install, then call worktree_run_setup.")
     return results.Started(
         worktree_path=str(worktree.path),

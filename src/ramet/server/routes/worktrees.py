@@ -36,7 +36,7 @@ def create_worktree(body: CreateRequest, project: ToChange) -> WorktreeResponse:
 
 @router.post("/gc", status_code=202, openapi_extra=needs("worktrees:maintain"))
 def prune_worktrees(project: ToChange, body: PruneRequest | None = None) -> Pruned:
-    """Drop stale entries and expired spares. No worktree is removed."""
+    """Drop stale entries, expired spares, and the empty worktrees of agents that have ended."""
     expire = parse_duration(body.expire) if body and body.expire else None
     collection.collect(project, expire=expire)
     return Pruned(status="pruned")
