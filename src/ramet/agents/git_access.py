@@ -10,15 +10,6 @@ from ramet.project import Project
 from ramet.store.locks import FileLock
 
 
-def tree_of(git_dir: Path, default: Path) -> Path:
-    """The top of the linked worktree that `git_dir` belongs to."""
-    try:
-        recorded = os.fsdecode((git_dir / "gitdir").read_bytes()).removesuffix("\n")
-    except FileNotFoundError:
-        return default
-    return (git_dir / recorded).resolve().parent
-
-
 def branch_directories(project: Project, branch: str) -> tuple[Path, Path]:
     """Those of its ref and its reflog. Git replaces a ref by renaming, which needs them."""
     common = project.repo.common_dir

@@ -13,12 +13,13 @@ from ramet.agents.backoff import Backoff, wait
 from ramet.agents.catalogue import Agent, find_agent
 from ramet.agents.clis.base import AgentCli, Request
 from ramet.agents.failures import Failure, classify
-from ramet.agents.git_access import commit_paths, tree_of
+from ramet.agents.git_access import commit_paths
 from ramet.agents.output import AgentOutput, Mask, shorten
 from ramet.agents.results import AgentResult, AgentUnavailable, Usage
 from ramet.agents.sandbox import SCRATCH_PREFIX, sandboxed
 from ramet.process.command import CommandResult, MissingProgram, Stream, run_command
 from ramet.project import Project
+from ramet.worktrees.admin import tree_of
 
 RATE_LIMITS = Backoff(attempts=7, initial_delay=5, max_delay=120, jitter=0.25)
 _ERROR_WIDTH = 2000
@@ -130,7 +131,7 @@ class _Job:
             if cli.hopeless:
                 raise _Hopeless
 
-        tree = tree_of(self.git_dir, self.cwd)
+        tree = tree_of(self.git_dir) or self.cwd
         with ExitStack() as stack:
             # There it goes with the worktree, should a kill leave it behind.
             temporary = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=self.git_dir)
