@@ -1,5 +1,6 @@
 from contextlib import closing
 
+import dask.config
 import pytest
 
 from support.clusters import DaskCluster
@@ -15,12 +16,15 @@ def shared_cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def cluster(shared_cluster):
+def cluster(shared_cluster, monkeypatch):
     """With the workers `a` and `b`, of one thread each. A test may kill them."""
     for file in (*shared_cluster.marks.iterdir(), *shared_cluster.bin.iterdir()):
         file.unlink()
     shared_cluster.start_workers("a", "b")
-    return shared_cluster
+    # On a loaded machine, a new worker may take long over its first answer.
+    monkeypatch.setenv("DASK_RAMET__CONNECT_TIMEOUT", "60s")
+    with dask.config.set({"ramet.connect-timeout": "60s"}):
+        yield shared_cluster
 
 
 @pytest.fixture

@@ -70,15 +70,30 @@ def test_a_second_run_sends_only_what_is_new_and_finds_its_dependencies(runner, 
     assert {"a.txt", "b.txt", "c.txt", "d.txt"} <= runner.files
 
 
+def test_workers_of_one_machine_share_one_copy(runner, cluster, repo):
+    repo.commit({"large": os.urandom(1 << 20)})
+    four = 'while [ $(wc -l < "$MARKS/held") -lt 4 ] && [ ! -e "$MARKS/go" ]; do sleep 0.02; done'
+    workflow = runner.map_over("12345678", f'pwd >> "$MARKS/held"; {four}', WRITE_ITEM)
+    cluster.start_workers("c", threads=2, home=cluster.home("a"))
+    try:
+        run = runner.run(workflow, cluster=cluster.address)
+    finally:
+        cluster.kill("c")
+    assert set(runner.statuses(run).values()) == {"landed"}
+    assert len({*runner.marked("held")}) == 4
+    assert 2 << 20 <= sent_bytes(runner) < 3 << 20
+
+
 def test_leftovers_failures_and_large_results_come_back(runner, cluster, repo):
     steps = f"""case ${{item}} in
         large) head -c 3000000 /dev/urandom > large.bin; {COMMIT} Large; echo note > left.txt;;
         failing) echo half > half.txt; {COMMIT} Half; echo why; exit 3;;
         orphan) git checkout -q --orphan other; {COMMIT} Other;;
         dotgit) git update-ref HEAD $(git commit-tree -p HEAD -m Bad $(
-            printf '40000 .git\\0' | cat - "$MARKS/tree" | git hash-object -w -t tree --literally --stdin));;
+            git hash-object -w -t tree --literally "$MARKS/tree"));;
     esac"""
-    (cluster.marks / "tree").write_bytes(bytes.fromhex(repo.git("rev-parse", "HEAD^{tree}")))
+    inner = bytes.fromhex(repo.git("rev-parse", "HEAD^{tree}"))
+    (cluster.marks / "tree").write_bytes(b"40000 .git\0" + inner)
     workflow = runner.map_over(["large", "failing", "orphan", "dotgit"], steps)
     items = runner.items(runner.run(workflow, cluster=cluster.address))
     project = Project(repo.path)
@@ -127,14 +142,16 @@ def test_cost_is_counted_and_limited(runner, cluster):
 
 
 def test_named_agents_and_trusted_hooks_travel(runner, cluster, repo):
-    settings = 'post_create = "echo hooked > hook.out"\nagent = "mine"\n[agents]\nmine = ["sh"]\n'
-    repo.commit({".ramet.toml": settings, ".gitignore": "hook.out\n"})
+    settings = 'post_create = "cp .env hook.out"\nagent = "mine"\n[agents]\nmine = ["sh"]\n'
+    repo.commit({".ramet.toml": settings, ".gitignore": "hook.out\n.env\n"})
+    repo.write({".env": "hooked\n"})
     repo.commit({"hooks/commit-msg": '#!/bin/sh\necho "Checked on $WORKER" >> "$1"\n'})
     (repo.path / "hooks/commit-msg").chmod(0o755)
     repo.git("commit", "-qam", "Executable")
     repo.git("config", "core.hooksPath", "hooks")
     repo.ramet("trust")
-    runner.run(runner.map_over("a", {"agent": "cp hook.out a.txt"}), cluster=cluster.address)
+    workflow = runner.map_over("a", {"agent": "cp hook.out a.txt"})
+    runner.run(workflow, cluster=cluster.address, send=(".env",))
     assert repo.read("a.txt") == "hooked\n"
     assert re.search("Checked on [ab]", repo.git("log"))
 

@@ -42,12 +42,12 @@ class DaskCluster:
 
         self.address = wait_until(address)
 
-    def start_workers(self, *names, threads=1):
+    def start_workers(self, *names, threads=1, home=None):
         """Those that do not run yet. Returns once they have joined."""
         new = [name for name in names if name not in self._processes]
         for name in new:
             options = ("--name", name, "--nthreads", threads, "--no-nanny", "--memory-limit", "0")
-            self._start(name, "worker", self.address, *options)
+            self._start(name, "worker", self.address, *options, home=home)
         for name in new:
             wait_until(lambda name=name: "Registered to" in self.log(name), 120)
 
@@ -75,8 +75,8 @@ class DaskCluster:
         with distributed.Client(self.address, set_as_default=False) as client:
             yield client
 
-    def _start(self, name, *arguments):
-        home = self.home(name)
+    def _start(self, name, *arguments, home=None):
+        home = home or self.home(name)
         home.mkdir(exist_ok=True)
         env = {
             "HOME": str(home),

@@ -113,6 +113,7 @@ class Attendant:
                 cluster.require_alive()
                 limit = _SECONDS_TO_STOP if self._told_to_stop else cluster.patience
                 if not submission.starts.empty() or time.monotonic() - called_at > limit:
+                    cluster.avoid(start)
                     raise WorkerLost
         finally:
             call.cancel()

@@ -35,7 +35,7 @@ class Needs(NamedTuple):
     def applied_to(self, own: Settings) -> Settings:
         """A worker's own definition of an agent wins, since programs lie in different places."""
         agents = {**self.settings["agents"], **own.agents}
-        return own._replace(**self.settings | {"agents": agents})
+        return own._replace(**self.settings)._replace(agents=agents)
 
 
 class Origin(NamedTuple):

@@ -1,9 +1,12 @@
 """Git bundles: written without touching a ref, and checked before a repository takes them in."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Collection, Iterable
+from itertools import takewhile
 from pathlib import Path
+from typing import IO
 
 from ramet.errors import GitError, RametError
 from ramet.git.repository import Repository
@@ -75,14 +78,29 @@ def take_bundle(repo: Repository, file: Path, wants: Collection[str], whole: Ite
 
 
 def _unpack(git: Git, file: Path, quarantine: Path) -> None:
-    if file.stat().st_size < _UNPACKED_BELOW:
-        pack = file.read_bytes().partition(b"\n\n")[2]
-        git.run("unpack-objects", "-q", _STRICT, stdin=pack)
-        return
-    git.run("bundle", "unbundle", file)
-    # Before git 2.46, nothing that reads a bundle checks its objects.
-    for stored in quarantine.glob("pack/*.pack"):
-        git.run("index-pack", "--verify", _STRICT, stored)
+    with file.open("rb") as bundle:
+        header = list(takewhile(bytes.strip, bundle))
+        if file.stat().st_size < _UNPACKED_BELOW:
+            git.run("unpack-objects", "-q", _STRICT, stdin=bundle.read())
+        elif any(line.startswith(b"-") for line in header):
+            git.run("bundle", "unbundle", file)
+            # Before git 2.46, nothing that reads a bundle checks its objects.
+            for stored in quarantine.glob("pack/*.pack"):
+                git.run("index-pack", "--verify", _STRICT, stored)
+        else:
+            _index_whole(git, bundle, quarantine)
+
+
+def _index_whole(git: Git, pack: IO[bytes], quarantine: Path) -> None:
+    """A pack that builds on nothing is indexed and checked in one pass."""
+    draft = quarantine / "whole.pack"
+    with draft.open("wb") as copy:
+        shutil.copyfileobj(pack, copy)
+        copy.flush()
+        os.fsync(copy.fileno())
+    name = git.text("index-pack", _STRICT, draft)
+    for part in list(quarantine.glob("whole.*")):
+        part.rename(quarantine / f"pack/pack-{name}{part.suffix}")
 
 
 def _admit(quarantine: Path, objects: Path) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
@@ -18,7 +19,7 @@ from ramet.store.locks import FileLock
 from ramet.workflow.cluster.brief import Origin
 from ramet.workflow.cluster.bundles import take_bundle
 from ramet.workflow.cluster.line import Disconnected, Line
-from ramet.worktrees import files, naming
+from ramet.worktrees import naming
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.snapshots import delete_snapshot, list_snapshots
 
@@ -169,6 +170,7 @@ def _tidy_after(git_dir: str, site: str) -> None:
         if site_folder(project, site).exists():
             time.sleep(0.2)  # A dying process drops its locks one by one.
             tidy(project)
+        project.repo.git.run("gc", "--auto", "--quiet")  # Steps never set it off.
 
 
 if __name__ == "__main__":

@@ -52,6 +52,7 @@ class Cluster:
         self._connect_seconds = _seconds("ramet.connect-timeout", "10s")
         self._id, self._cancel = os.urandom(8).hex(), cancel
         self._starts: dict[str, queue.SimpleQueue[Start]] = {}
+        self._silent: set[str] = set()
         self._failure: RametError | None = None
         self._closing = threading.Event()
         stack.enter_context(_quiet())
@@ -83,8 +84,13 @@ class Cluster:
         self.require_alive()
         ticket = Ticket(f"ramet-{label}-{os.urandom(8).hex()}", self._id, self.patience)
         starts = self._starts[ticket.key] = queue.SimpleQueue()
+        # Dask takes minutes to give up on a silent worker, and would send it more meanwhile.
+        others = self.workers.keys() - self._silent if self._silent & self.workers.keys() else None
+        placement = {"workers": list(others), "allow_other_workers": True} if others else {}
         try:
-            future = self._client.submit(remote.ramet_item, __version__, *ticket, key=ticket.key)
+            future = self._client.submit(
+                remote.ramet_item, __version__, *ticket, key=ticket.key, **placement
+            )
         except Exception:
             self.require_alive()
             raise
@@ -101,6 +107,16 @@ class Cluster:
             return (await self._client.run(function, *arguments, workers=[address]))[address]
 
         return self._soon(call)
+
+    def avoid(self, start: Start) -> None:
+        """Prefer other workers, until this one answers again."""
+
+        def answered(call: Future[Any]) -> None:
+            if not call.cancelled() and not call.exception():
+                self._silent.discard(start.address)
+
+        self._silent.add(start.address)
+        self.call(start.address, remote.ramet_stop, start.line).add_done_callback(answered)
 
     def require_alive(self) -> None:
         if self._client.status != "running":
@@ -136,6 +152,7 @@ class Cluster:
         self._closing.set()
         if not self._failure:
             with suppress(RametError):
+                self.refresh()
                 self._ask_all(remote.ramet_finish, self._id)
         with suppress(Exception):
             self._client.close(timeout=2)
@@ -156,8 +173,10 @@ class Cluster:
                 )
 
     def _ask_all(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
-        """Answers or exceptions by address. Workers that cannot be reached are left out."""
-        answers = self._answer(lambda: self._client.run(function, *arguments, on_error="return"))
+        """Answers or exceptions by address. Workers that do not answer in time are left out."""
+        calls = {address: self.call(address, function, *arguments) for address in self.workers}
+        done = wait(calls.values(), self._connect_seconds).done
+        answers = {key: it.exception() or it.result() for key, it in calls.items() if it in done}
         return {key: it for key, it in answers.items() if not isinstance(it, OSError)}
 
     def _answer(self, start: Callable[[], Any]) -> Any:
@@ -229,7 +248,7 @@ def _start_local(slots: int, stack: ExitStack) -> Any:
         cluster = distributed.LocalCluster(  # type: ignore[no-untyped-call]
             n_workers=1, threads_per_worker=slots, processes=False, memory_limit=0,
             host=_LOOPBACK, protocol="tls://", security=security, silence_logs=False,
-            dashboard_address=http, worker_dashboard_address=http, dashboard=False,
+            dashboard_address=http, worker_dashboard_address=http,
             scheduler_kwargs={"dashboard": False},
         )  # fmt: skip
     return stack.enter_context(cluster)

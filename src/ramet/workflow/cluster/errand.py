@@ -4,7 +4,7 @@ import os
 import threading
 from pathlib import Path
 
-from ramet import telemetry
+from ramet import files, telemetry
 from ramet.agents.results import Usage
 from ramet.errors import RametError, from_os_error
 from ramet.workflow.cluster.brief import CHUNK_BYTES
@@ -13,7 +13,6 @@ from ramet.workflow.cluster.line import Disconnected, Line
 from ramet.workflow.cluster.site import Site
 from ramet.workflow.engine.executor import ItemResult, ItemTask, run_item
 from ramet.workflow.engine.sequence import StepReport
-from ramet.worktrees import files
 from ramet.worktrees.snapshots import delete_snapshot, find_snapshot
 
 _RELAY_SECONDS = 0.2

@@ -5,11 +5,12 @@ import os
 import re
 from pathlib import Path
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.project import Project
 from ramet.text import some
 from ramet.workflow.cluster.brief import Origin
-from ramet.worktrees import files, naming
+from ramet.worktrees import naming
 from ramet.worktrees.index import Index
 from ramet.worktrees.model import Worktree
 

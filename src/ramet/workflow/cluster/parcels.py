@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ramet import files
 from ramet.git.repository import Repository
 from ramet.workflow.cluster.brief import CHUNK_BYTES, Parcel
 from ramet.workflow.cluster.bundles import write_bundle
-from ramet.worktrees import files
 
 
 class Parcels:

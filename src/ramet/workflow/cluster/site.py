@@ -8,6 +8,7 @@ from collections import deque
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+from ramet import files
 from ramet.agents.catalogue import check_agent
 from ramet.agents.sandbox import require_sandbox
 from ramet.config.loading import load_settings
@@ -19,8 +20,10 @@ from ramet.workflow.cluster.brief import Brief, Needs
 from ramet.workflow.cluster.cache import Cache
 from ramet.workflow.cluster.line import Line
 from ramet.workflow.engine.executor import MapJob
+from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.runs import WORKTREE_PREFIX
-from ramet.worktrees import files
+from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.model import Worktree
 from ramet.worktrees.workers import Worker
 
 
@@ -32,7 +35,7 @@ def require_fit(needs: Needs) -> None:
     settings = needs.applied_to(load_settings(root, root, lambda message: None))
     for agent in needs.agents:
         check_agent(settings, agent)
-    if needs.sandbox:
+    if needs.sandbox or settings.sandbox:
         require_sandbox()
     for name in needs.variables:
         if name not in os.environ:
@@ -57,6 +60,8 @@ class Site:
         """For the user. Whichever item runs passes them on."""
         self._idle: list[tuple[Worker, str]] = []
         self._opening = threading.Lock()
+        self._turn = threading.local()
+        """Of this thread's item, since a worktree outlives the item that it was made for."""
         self._resources: ExitStack | None = None
 
     def open(self, line: Line) -> None:
@@ -67,18 +72,23 @@ class Site:
 
     def take(self, line: Line, commit: str) -> Worker:
         """A worktree that stands at the commit."""
-        try:
+        self._turn.cancel = line.cancel
+        worker = head = None
+        with suppress(IndexError):
             worker, head = self._idle.pop()
-        except IndexError:
-            worker = head = None
         try:
             self._cache.obtain(line, self.folder, self.job.run, commit, head)
             if worker:
                 worker.switch(commit)
                 return worker
             name = f"{WORKTREE_PREFIX}{self.job.run}-{os.urandom(3).hex()}"
-            worker = Worker(self.project, name, commit, run=self.job.run)
-            worker.provide(self.folder / "files", [*self.job.provided, *self.brief.local_files])
+            sent = self.folder / "files"
+            worker = Worker(
+                self.project, name, commit, run=self.job.run,
+                local_files=(sent, self.brief.local_files),
+                install=self._install,
+            )  # fmt: skip
+            worker.provide(sent, self.job.provided)
         except BaseException:
             if worker:
                 self.discard(worker)
@@ -108,6 +118,7 @@ class Site:
         project.settings = self.brief.needs.applied_to(project.settings)._replace(
             root=str(self._cache.folder / "worktrees")
         )
+        self.job = self.job._replace(sandbox=self.job.sandbox or project.settings.sandbox)
         name = os.urandom(6).hex()
         lock, self.folder = cache.site_lock(project, name), cache.site_folder(project, name)
         lock.acquire()
@@ -118,6 +129,15 @@ class Site:
         self._cache.mirror_refs(line, self.folder)
         if self.job.provided or self.brief.local_files:
             self._fetch_files(line)
+
+    def _install(self, tree: Worktree) -> None:
+        """Ahead of the `post_create` hook, which may need it. An item reports any failure."""
+        if self.project.settings.post_create:
+            with suppress(RametError):
+                env = worktree_environment(self.project, tree)
+                ready_environment(
+                    self.project, tree.path, env, self.job.ecosystems, self._turn.cancel
+                )
 
     def _fetch_files(self, line: Line) -> None:
         packed = self.folder / "files.tar.gz"
