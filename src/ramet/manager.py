@@ -10,7 +10,7 @@ from ramet.errors import WorktreeNotFound
 from ramet.landing.forecast import Collision, forecast
 from ramet.landing.merging import merge_worktrees
 from ramet.landing.model import Outcome, Strategy
-from ramet.landing.recovery import recover_landings
+from ramet.landing.recovery import open_project
 from ramet.project import Notify, Project
 from ramet.setup.activation import activated
 from ramet.setup.choosing import choose, select
@@ -22,7 +22,6 @@ from ramet.worktrees.collection import Collection
 from ramet.worktrees.creation import create_worktree
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.recovery import open_project
 from ramet.worktrees.removal import Removal
 from ramet.worktrees.restoring import restore_worktree
 from ramet.worktrees.snapshots import Snapshot, list_snapshots
@@ -201,9 +200,7 @@ class WorktreeManager:
 
     def _open(self) -> Project:
         """Anew for each call, so that a long-lived manager sees changed settings and trust."""
-        project = open_project(self._path, self._notify)
-        recover_landings(project)
-        return project
+        return open_project(self._path, self._notify)
 
     def _find(self, worktree: Handle) -> tuple[Project, Worktree]:
         project = self._open()

@@ -55,6 +55,13 @@ def test_merged_is_recognised(repo, project, new, landing):
     assert not worktree_status(project, worktree).merged
 
 
+def test_catching_up_with_the_target_is_not_being_merged(repo, project, new):
+    worktree, tree = new()
+    repo.commit({"other": ""})
+    tree.git("merge", "main")
+    assert not worktree_status(project, worktree).merged
+
+
 def test_a_tag_named_like_the_branch_hides_no_commit(repo, project, new):
     worktree, tree = new()
     repo.git("tag", "wt/a/work")

@@ -139,16 +139,18 @@ def test_mv_keeps_everything_and_refuses_a_place_inside_a_checkout(repo, project
     assert_healthy(repo)
 
 
-@pytest.mark.parametrize("pruned", [False, True])
-def test_repair_after_a_move_by_hand(repo, project, new, tmp_path, pruned):
+@pytest.mark.parametrize("then", ["nothing", "git worktree prune", "ramet rm"])
+def test_repair_after_a_move_by_hand(repo, project, new, tmp_path, then):
     _, tree = new()
     tree.commit({"work": ""})
     tree.write({"draft": "x"})
     before = state(tree.path)
     tree.path.rename(tmp_path / "moved")
     assert collect(project).pruned == []
-    if pruned:
+    if then == "git worktree prune":
         repo.git("worktree", "prune")
+    elif then == "ramet rm":
+        assert "ramet repair" in repo.ramet("rm", "a").stderr
     assert len(repair(project, [tmp_path / "moved"])) == 1
     assert state(find_worktree(project, "a").path) == before
     assert repair(project) == []
@@ -207,6 +209,14 @@ def test_adopting_a_magsag_worktree(repo, project, tmp_path, metadata):
     assert (adopted.name, adopted.task, adopted.target) == ("job", "t", "main")
     assert not remove_worktree(project, adopted).branch_deleted
     assert restore_worktree(project, "job").branch == "wt/job/t"
+
+
+def test_a_tree_that_took_an_adopted_ones_place_is_somebody_elses(repo, project, tmp_path):
+    for _ in range(2):
+        repo.git("worktree", "add", "-q", "--detach", tmp_path / "x")
+        collect(project, expire=0)
+        assert adopt_worktree(project, tmp_path / "x").name == "x"
+        repo.git("worktree", "remove", tmp_path / "x")
 
 
 def test_the_main_checkout_cannot_be_adopted(repo, project):

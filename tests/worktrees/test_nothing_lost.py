@@ -14,8 +14,8 @@ from ramet.worktrees.maintenance import lock_worktree
 from ramet.worktrees.registry import find_worktree, list_worktrees
 from ramet.worktrees.removal import remove_worktree
 from ramet.worktrees.restoring import restore_worktree
-from ramet.worktrees.snapshots import list_snapshots
-from support.repos import Checkout
+from ramet.worktrees.snapshots import holds_unique_work, list_snapshots
+from support.repos import RAMET, Checkout, require
 from support.trees import assert_healthy, collect_garbage, state
 
 
@@ -23,6 +23,8 @@ from support.trees import assert_healthy, collect_garbage, state
 def files(repo):
     ignored = ".env\n*.log\nnode_modules/\n"
     repo.commit({".gitignore": ignored, "lib/a.py": "a\n", "lib/deep/b.py": "b\n", "c.txt": "c\n"})
+    shutil.copytree(repo.path / "lib", repo.path.parent / "older")
+    (repo.path.parent / "older/deep/extra").write_text("x")
 
 
 def shell(tree, script):
@@ -51,11 +53,15 @@ UNCOMMITTED = {
     "odd names": r"""for n in -rf ':(top)x' '*' 'a b' '"q' 'b\s' 日本語 .GIT git~1 .gitmodules \
         "$(printf 'n\nl')" "$(printf '\377')"; do echo x >"./$n"; done""",
     "raw bytes": r"echo '* text=auto' >.gitattributes; printf 'a\r\n' >crlf; printf '\0' >c.txt",
+    "mode that git is told to overlook": "git config core.fileMode false; chmod +x c.txt; :>n",
     "empty repository": "git init -q inner; echo x >inner/f",
     "repository": "git init -q inner; cd inner; echo x >f; git add f; git commit -qm x; echo y >f",
     "repository in a tracked directory": "git init -q lib/deep",
     "added repository": "git init -q inner; git -C inner commit -qm x --allow-empty; git add inner",
     "unignored build directory": "mkdir build; echo x >build/notes",
+    "directory swapped for an older copy": "rm -r lib; mv ../../../older lib",
+    "exception to an ignore rule": "printf 'dist/*\\n!dist/*.md' >.gitignore; git commit -qam x;"
+    "mkdir dist; echo x >dist/notes.md",
     "conflict": f"{DIVERGE} git merge side || true",
 }
 COMMITTED = {
@@ -63,6 +69,9 @@ COMMITTED = {
     "commit": "echo x >c.txt; git commit -qam x",
     "detached commit": "git checkout -q --detach; echo x >c.txt; git commit -qam x",
     "another branch": "git checkout -qb other; echo x >c.txt; git commit -qam x",
+    "stripped by a filter": "git config filter.strip.clean 'sed /^OUT/d'; printf 'in\\nOUT\\n' >n;"
+    "echo 'n filter=strip' >.gitattributes; git add -A; git commit -qm x",
+    "editable clone": "echo .venv >>.gitignore; git commit -qam x; git init -q .venv/src/pkg",
     "flag alone": "git update-index --assume-unchanged c.txt",
     "committed repository": "git init -q in; git -C in commit -qm x --allow-empty; git add in;"
     "git commit -qm x",
@@ -95,7 +104,8 @@ def test_rm_saves_what_git_would_drop(repo, project, new, case):
     assert tree.git("branch", "--show-current") == branch
 
 
-def test_a_paused_rebase_goes_on_after_restore(repo, project, new):
+@pytest.mark.parametrize("name_taken", [False, True])
+def test_a_paused_rebase_goes_on_after_restore(repo, project, new, name_taken):
     worktree, tree = new()
     tree.commit({"one": "1"}, "One")
     tree.commit({"two": "2"}, "Two")
@@ -103,9 +113,14 @@ def test_a_paused_rebase_goes_on_after_restore(repo, project, new):
     tree.git("commit", "--amend", "-qm", "Amended")
     remove_worktree(project, worktree, discard=True)
     collect_garbage(repo)
-    restore_worktree(project, "a")
-    tree.git("rebase", "--continue")
-    assert tree.git("log", "--format=%s", "main..wt/a/work").split() == ["Two", "Amended"]
+    if name_taken:
+        new()
+    restored = restore_worktree(project, "a")
+    Checkout(restored.path).git("rebase", "--continue")
+    assert repo.git("log", "--format=%s", f"main..{restored.own_branch}").split() == [
+        "Two",
+        "Amended",
+    ]
 
 
 def test_commits_that_only_the_reflog_or_a_private_ref_knew_are_pinned(repo, project, new):
@@ -148,6 +163,30 @@ def test_dependencies_are_left_out_and_no_push_sends_a_snapshot(repo, project, n
     repo.git("push", "-q", "--all", tmp_path / "remote")
     assert repo.git("ls-remote", "--refs", tmp_path / "remote").split()[1:] == ["refs/heads/main"]
     assert repo.git("stash", "list") == ""
+
+
+def test_an_unchanged_local_file_is_saved_but_is_no_work(repo, project, new):
+    repo.write({".env": "S=1"})
+    snapshot = remove_worktree(project, new()[0]).snapshot
+    assert (snapshot.files, holds_unique_work(project, snapshot)) == ([], False)
+    (repo.path / ".env").unlink()
+    assert (restore_worktree(project, "a").path / ".env").read_text() == "S=1"
+
+
+def test_an_unreadable_folder_stops_only_the_removal(repo, new):
+    _, tree = new()
+    (tree.path / "data.log").mkdir(mode=0)
+    limited = []
+    if os.geteuid() == 0:
+        require("setpriv")
+        limited = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+
+    def ramet(*args):
+        return subprocess.run([*limited, *RAMET, *args], cwd=repo.path, capture_output=True)
+
+    assert [ramet(*it).returncode for it in (["diff", "a"], ["mv", "a", "../b"])] == [0, 0]
+    assert b"data.log" in ramet("discard", "a").stderr
+    (repo.path.parent / "b/data.log").chmod(0o700)
 
 
 def test_restore_beside_a_newer_worktree_of_the_same_name(project, new):

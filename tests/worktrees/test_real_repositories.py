@@ -143,13 +143,18 @@ def with_submodule(repo, tmp_path):
 
 @pytest.mark.usefixtures("with_submodule")
 @pytest.mark.parametrize("initialised_in_main", [True, False])
-def test_a_submodules_commit_outlives_the_worktree(repo, project, new, initialised_in_main):
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_submodules_commit_outlives_the_worktree(
+    repo, project, new, initialised_in_main, deleted
+):
     if not initialised_in_main:
         repo.git("submodule", "deinit", "-f", "vendor/lib")
         shutil.rmtree(repo.path / ".git/modules")
     worktree, tree = new()
     commit = Checkout(tree.path / "vendor/lib").commit({"fix": "x"})
     tree.git("commit", "-qam", "Use the fix")
+    if deleted:
+        shutil.rmtree(tree.path)
     remove_worktree(project, worktree)
     repo.git("merge", "-q", "wt/a/work")
     repo.git("submodule", "update", "--init")
@@ -170,6 +175,15 @@ def test_work_inside_a_submodule_survives_mv_and_discard(repo, project, new, tmp
     collect_garbage(repo)
     assert state(restore_worktree(project, "a").path / "vendor/lib") == before
     assert not (new("b")[0].path / "vendor/lib/draft").exists()
+
+
+@pytest.mark.usefixtures("with_submodule")
+def test_a_submodule_that_left_the_index_comes_back_as_a_repository(project, new):
+    worktree, tree = new()
+    tree.git("rm", "-q", "--cached", "vendor/lib")
+    before = state(tree.path / "vendor/lib")
+    remove_worktree(project, worktree, discard=True)
+    assert state(restore_worktree(project, "a").path / "vendor/lib") == before
 
 
 @pytest.mark.usefixtures("with_submodule")

@@ -18,7 +18,7 @@ from ramet.worktrees.restoring import restore_worktree
 from ramet.worktrees.snapshots import list_snapshots
 from ramet.worktrees.spares import all_spares
 from ramet.worktrees.workers import Worker
-from support.repos import Checkout, wait_until
+from support.repos import RAMET, Checkout, wait_until
 from support.trees import state
 
 FILES = {
@@ -40,6 +40,7 @@ DIRT = [
     "rm c.txt; mkdir c.txt; :>c.txt/in",
     ":>a/sub/stray; mv a t; mv b a; mv t b",
     "echo S >.env; :>a/sub/x.log; mkdir -p __pycache__ empty/deeper; :>__pycache__/x.pyc",
+    "rm -r b; mv ../../../older b",
     "mkfifo pipe",
     "git init -q a/sub",
     "git update-index --assume-unchanged c.txt; echo x >>c.txt",
@@ -83,6 +84,7 @@ def whole_state(path):
 def check_recycling(dirt, next_commit, in_place):
     with tempfile.TemporaryDirectory(dir=".") as folder:
         repo = Checkout.init(Path(folder).resolve() / "repo", files=FILES)
+        shell(folder, "cp -r repo/b older; cd older/sub; :>stray; :>x.log; chmod 600 two.py")
         project, first = Project(repo.path), repo.head
         shell(repo.path, f"{next_commit}; git add -A; git commit -qm Next --allow-empty")
         worker = Worker(project, "w", first) if in_place else None
@@ -113,6 +115,7 @@ def test_every_kind_of_dirt_at_once_is_cleaned_without_a_new_checkout(in_place):
 @settings(max_examples=40)
 @given(st.lists(st.sampled_from(DIRT), max_size=4), st.sampled_from(NEXT_COMMITS), st.booleans())
 @example([DIRT[8]], "true", True)
+@example([DIRT[10]], "true", False)
 @example([DIRT[-1]], "true", False)
 def test_a_recycled_tree_equals_a_fresh_one(dirt, next_commit, in_place):
     check_recycling(dirt, next_commit, in_place)
@@ -146,6 +149,15 @@ def test_an_edited_spare_is_saved_and_not_handed_out(repo, project, spare, new, 
     assert (rescued.path / path).read_text() == "somebody's edit"
 
 
+def test_a_folder_moved_into_a_spare_is_saved(repo, project, new):
+    worktree, _ = new("earlier")
+    Checkout(repo.path.parent).write({"notes/deep/idea": "x"})
+    remove_worktree(project, worktree)
+    (repo.path.parent / "notes").rename(all_spares(project)[0].tree / "notes")
+    janitor.tidy(project, drain=True)
+    assert list_snapshots(project)[0].files == ["notes/deep/idea"]
+
+
 @pytest.mark.parametrize("path", ["", "a", "c.txt"])
 def test_a_deleted_spare_is_noticed(repo, project, spare, new, path):
     subprocess.run(["rm", "-r", spare.tree / path], check=True)
@@ -156,6 +168,12 @@ def test_a_deleted_spare_is_noticed(repo, project, spare, new, path):
 def test_a_spare_shaped_by_other_settings_is_not_used(repo, spare, new):
     repo.git("config", "core.autocrlf", "true")
     assert (new()[0].path / "untouched").read_bytes() == b"u\r\n"
+
+
+def test_a_tree_checked_out_under_another_umask_is_not_reused(repo):
+    subprocess.run([*RAMET, "new", "private"], cwd=repo.path, umask=0o077, check=True)
+    repo.ramet("rm", "private")
+    assert state(repo.ramet("new", "a").stdout.strip()) == state(repo.path)
 
 
 @pytest.mark.parametrize("enters", ["the worktree", "the spare"])

@@ -25,13 +25,9 @@ class Invocation:
     @cached_property
     def project(self) -> "Project":
         """The repository, with whatever a killed Ramet left half done put right."""
-        from ramet.landing.recovery import recover_landings
-        from ramet.worktrees.recovery import open_project
+        from ramet.landing.recovery import open_project
 
-        project = open_project(self.path, say)
-        if project.state_dir.exists():
-            recover_landings(project)
-        return project
+        return open_project(self.path, say)
 
     @property
     def interactive(self) -> bool:

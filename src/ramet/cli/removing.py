@@ -35,16 +35,19 @@ def remove(call: Invocation, name: str, *, force: bool = False, discard: bool = 
     found = find_worktree(call.project, name)
     removal = remove_and_prune(call.project, found, force=force, discard=discard)
     worktree, snapshot = removal.worktree, removal.snapshot
-    branch = worktree.own_branch or worktree.branch
+    branch = worktree.own_branch
     say(
         f"Removed '{worktree.name}'"
         + (f" and its branch {branch}." if removal.branch_deleted else ".")
     )
-    if branch and not removal.branch_deleted:
-        say(f"The branch {branch} stays" + (": it is not merged." if worktree.own_branch else "."))
+    if worktree.branch and not (removal.branch_deleted and worktree.owns_branch):
+        why = "it is not merged" if worktree.owns_branch else "Ramet did not create it"
+        say(f"The branch {worktree.branch} stays: {why}.")
+    if worktree.prunable:
+        say("Its folder was missing. If you moved it, get it back with: ramet repair NEW_PATH")
     if snapshot:
         saved = f"Saved {some(snapshot.files)}. " if snapshot.files else ""
-        say(f"{saved}To undo: ramet restore {shell_word(worktree.name)}")
+        say(f"{saved}To undo: ramet restore {shell_word(name if name != '.' else worktree.name)}")
     if call.project.repo.checkout == worktree.path:
         say(f"You were inside it. Leave with: cd {shell_word(call.project.repo.root)}")
     call.result(removal.to_dict())

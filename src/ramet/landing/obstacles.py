@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from ramet.files import is_real_directory, parents
 from ramet.git.runner import Git
 from ramet.landing.building import Tip
 from ramet.landing.changes import (
@@ -15,7 +16,6 @@ from ramet.landing.changes import (
 from ramet.landing.model import Outcome
 from ramet.project import Project
 from ramet.text import some
-from ramet.worktrees.files import is_real_directory, parents
 
 
 class Obstacles:

@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet.errors import RametError, WorktreeConflict
+from ramet.files import is_real_directory, lstat, remove_empty_parents
 from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
 from ramet.landing.changes import LINK, SUBMODULE, Change, changes_between
 from ramet.process.environment import PROCESS_TAG, with_git_config
 from ramet.process.tracking import occupants, wait_for_tagged
-from ramet.project import Project
+from ramet.project import Notify, Project
 from ramet.store.locks import FileLock
-from ramet.worktrees.files import is_real_directory, lstat, remove_empty_parents
+from ramet.worktrees.recovery import recover
 
 # File times come from a coarser clock than ours.
 _CLOCK_SLACK_SECONDS = 2.0
@@ -29,6 +30,15 @@ def queue_lock(project: Project, target_ref: str) -> FileLock:
     from hashlib import sha256
 
     return project.store.lock(f"landing-{sha256(os.fsencode(target_ref)).hexdigest()[:24]}")
+
+
+def open_project(path: Path | str = ".", notify: Notify | None = None) -> Project:
+    """How every front end opens a repository: with what a killed Ramet left half done put right."""
+    project = Project(path, notify)
+    if project.state_dir.exists():
+        recover(project)
+        recover_landings(project)
+    return project
 
 
 def recover_landings(project: Project) -> None:

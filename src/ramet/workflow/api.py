@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
+from ramet.landing.recovery import open_project
 from ramet.project import Notify
 from ramet.workflow.engine import driver
 from ramet.workflow.engine.observer import Observer
@@ -12,7 +13,6 @@ from ramet.workflow.engine.saving import as_pairs
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.runs import Run
 from ramet.workflow.steps.parameters import resolve_parameters
-from ramet.worktrees.recovery import open_project
 
 
 def run_workflow(

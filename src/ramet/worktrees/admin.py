@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ramet import files
 from ramet.errors import GitError, WorktreeConflict
 from ramet.project import Project
-from ramet.worktrees import files
 from ramet.worktrees.model import Worktree
 
 MARKER = "ramet-id"

@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.project import Project
-from ramet.worktrees import files
-from ramet.worktrees.index import Entry, write_entries
+from ramet.worktrees.index import Entry, Index, write_entries
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.saving import MANIFEST, FileRecord
 
@@ -27,7 +27,10 @@ def apply_manifest(worktree: Worktree, manifest: dict[str, Any]) -> None:
     removed = [entry.path for entry in staged if entry.mode == "0"]
     for path in (*removed, *manifest["deleted"]):
         _delete_file(worktree.path, path)
-    write_entries(git, staged)
+    # Entries written anew have no size, so git compares the content through its filters.
+    index = Index(git)
+    rewritten = (index.entry(it["path"]) for it in manifest["files"] if it["path"] in index.paths)
+    write_entries(git, [*rewritten, *staged])
     write_files(git, worktree.path, manifest["files"])
     # Staged files are on disk already, unless the worktree's folder had been deleted by hand.
     accounted = {*manifest["deleted"], *(record["path"] for record in manifest["files"])}

@@ -1,7 +1,8 @@
 """What a tree was when Ramet last knew it to be fresh, and what has been touched since.
 
 No program can change a file, its mode or a directory's entries without moving that ctime. So a
-path whose ctime is not after the baseline's stamp is as git wrote it.
+path whose ctime is not after the baseline's stamp is as git wrote it, unless a directory above it
+was moved into place.
 """
 
 import json
@@ -14,8 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ramet import files
 from ramet.errors import RametError
-from ramet.worktrees import files
 
 RECORD = "ramet-baseline"
 INDEX = "ramet-baseline-index"
@@ -98,12 +99,21 @@ def touched(tree: Path, since: int, scratch: Path, skip: Iterable[str] = ()) -> 
     return [path[2:] for path in os.fsdecode(found.stdout).split("\0") if path[2:]]
 
 
+def maybe_moved_in(touched_directories: Iterable[str], directories: Iterable[str]) -> set[str]:
+    """The directories at or below one that may have been swapped: a move touches its parent too."""
+    changed = {"", *touched_directories}
+    tops = tuple(f"{it}/" for it in changed if it and it.rpartition("/")[0] in changed)
+    return {it for it in directories if f"{it}/".startswith(tops)} if tops else set()
+
+
 def edits(tree: Path, paths: Iterable[str], since: int) -> list[str]:
-    """Those of the paths that are files written after the stamp."""
-    return [
-        path
-        for path in paths
-        if (found := files.lstat(f"{tree}/{path}"))
-        and found.st_ctime_ns > since
-        and not stat.S_ISDIR(found.st_mode)
-    ]
+    """The files among the paths, or in a directory moved there, that came after the stamp."""
+    found: list[str] = []
+    for path in paths:
+        if (status := files.lstat(f"{tree}/{path}")) and status.st_ctime_ns > since:
+            if not stat.S_ISDIR(status.st_mode):
+                found.append(path)
+            elif status.st_mtime_ns <= since:
+                inner = files.walk(tree, path)
+                found += (it for it in inner if not files.is_real_directory(f"{tree}/{it}"))
+    return list(dict.fromkeys(found))

@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ramet import telemetry
+from ramet import files, telemetry
 from ramet.errors import RametError
 from ramet.project import Project
 from ramet.setup.ports import release_ports
 from ramet.store.events import publish
 from ramet.text import count, format_duration, parse_duration
-from ramet.worktrees import admin, files, janitor, naming, registry, snapshots, spares
+from ramet.worktrees import admin, janitor, naming, registry, snapshots, spares
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.removal import Removal, remove_worktree
 from ramet.worktrees.snapshots import Snapshot, holds_unique_work
@@ -102,14 +102,15 @@ def collect(
             if all(it.uid != worktree.uid for it in spares.all_spares(project)):
                 result.freed_bytes += size
             result.removed.append(worktree)
-        except RametError as error:
-            result.kept.append((worktree, error.message))
+        except (RametError, OSError) as error:
+            result.kept.append((worktree, str(error).rstrip(".")))
     surplus = janitor.surplus(project)
-    result.spares_deleted = len(surplus)
     if dry_run:
         result.freed_bytes += sum(files.disk_usage(spare.slot) for spare in surplus)
     else:
         result.freed_bytes += janitor.tidy(project)
+        surplus = [spare for spare in surplus if not spare.slot.exists()]
+    result.spares_deleted = len(surplus)
     _expire_snapshots(project, result, time.time() - expire, unique_too=snapshots)
     return result
 
@@ -128,7 +129,8 @@ def _idle_for(worktree: Worktree) -> float:
 
 def _is_stale(worktree: Worktree, expire: float) -> bool:
     if not registry.is_registered(worktree):
-        return not worktree.path.exists()
+        # Git has dropped it; a worktree that has since taken its place is somebody else's.
+        return not worktree.path.exists() or admin.tree_of(worktree.git_dir) == worktree.path
     path = admin.tree_of(worktree.git_dir) or worktree.path
     locked = (worktree.git_dir / "locked").exists()
     return not (path.exists() or locked) and _idle_for(worktree) >= expire

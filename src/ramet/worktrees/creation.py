@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ramet import telemetry
+from ramet import files, telemetry
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
 from ramet.process.threads import Pending
 from ramet.project import Project
@@ -13,8 +13,8 @@ from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.setup.local_files import copy_local_files, find_local_files
 from ramet.setup.submodules import init_submodules
 from ramet.store.events import publish
-from ramet.text import count, printable
-from ramet.worktrees import admin, files, janitor, naming, policy, registry
+from ramet.text import count, printable, some
+from ramet.worktrees import admin, janitor, naming, policy, registry
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Kind, Worktree
 from ramet.worktrees.planting import Stage, new_identity, plant
@@ -224,7 +224,11 @@ def _carrying(project: Project, planned: Worktree) -> Stage:
         raise InvalidInput("--carry needs a checkout to copy from.", "Run it inside one.")
     source = registry.find_worktree(project, project.repo.checkout, foreign=True)
     found = take_inventory(source, project.settings.caches)
-    found.precious, found.directories, found.skip_worktree = [], [], []
+    found.precious, found.directories, found.skip_worktree, found.unreadable = [], [], [], []
+    if inside := [path for path in found.submodules if path in found.modified]:
+        project.notify(
+            f"The changes inside {some(inside)} stay behind: submodules are not carried."
+        )
     if found.head and planned.head and found.head != planned.head:
         differing = source.git.run("diff-tree", "-r", "-z", "--name-only", found.head, planned.head)
         if clashes := set(differing.fields) & set(found.uncommitted):

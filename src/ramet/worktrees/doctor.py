@@ -73,6 +73,14 @@ def _worktrees(project: Project) -> Iterator[Finding]:
     yield Finding(
         "ok", f"{count(len(worktrees), 'worktree')}; the limit is {project.settings.limit}."
     )
+    for worktree in set(registry.recorded(project, ready_only=False)) - set(
+        registry.recorded(project)
+    ):
+        if not registry.lease_lock(project, worktree).is_held():
+            message = f"An interrupted operation on {worktree.path} could not be finished."
+            yield Finding(
+                "problem", message, "Fix the cause named above; every command retries it."
+            )
     for worktree in worktrees:
         try:
             yield from _worktree(project, worktree)

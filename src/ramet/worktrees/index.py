@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ramet import files
 from ramet.git.runner import Git, nul_joined
-from ramet.worktrees import files
 
 GITLINK = "160000"
 
@@ -57,8 +57,11 @@ class Index:
     @cached_property
     def directories(self) -> set[str]:
         """Those that hold tracked files; the top is ""."""
-        direct = {path.rpartition("/")[0] for path in self.paths}
-        return {"", *direct, *(parent for path in direct for parent in files.parents(path))}
+        found, level = {""}, {path.rpartition("/")[0] for path in self.paths}
+        while level := level - found:
+            found |= level
+            level = {path.rpartition("/")[0] for path in level}
+        return found
 
     @property
     def gitlinks(self) -> list[str]:

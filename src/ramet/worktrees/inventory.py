@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ramet import files
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.threads import Pending
-from ramet.worktrees import baseline, caches, files
+from ramet.worktrees import baseline, caches
 from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.model import Worktree, anchored_git
 
@@ -36,6 +37,9 @@ class Inventory:
         self.untracked: list[str] = []
         self.precious: list[str] = []
         """Ignored files that cannot be rebuilt."""
+        self.copies: set[str] = set()
+        """Those of the precious files that the main checkout has too."""
+        self.unreadable: list[str] = []
         self.directories: list[str] = []
         """Untracked ones, which may be empty."""
         self.caches: list[str] = []
@@ -54,7 +58,11 @@ class Inventory:
 
     @property
     def leftovers(self) -> list[str]:
-        return [*self.uncommitted, *self.precious]
+        return [
+            *self.uncommitted,
+            *(it for it in self.precious if it not in self.copies),
+            *self.unreadable,
+        ]
 
     def drop(self, paths: Iterable[str]) -> None:
         """Forget untracked files that are copies of ones kept elsewhere."""
@@ -93,7 +101,7 @@ def _inspect(
         found.staged, found.unpopulated = [], True
     _find_hidden_edits(git, root, index, found)
     if suspects is not None and (found.deleted or found.staged):
-        strangers = list(index.strangers(root))  # Whole directories may have changed places.
+        strangers = list(index.strangers(root))  # Files may have left the index but not the disk.
     # A tracked file that became a directory.
     strangers += (path for path in found.deleted if _is_plain_directory(root, path))
     for path in index.gitlinks:
@@ -147,9 +155,11 @@ def _suspect_directories(
     )  # fmt: skip
     if not moved.ok:
         return None
+    touched = [it for it in index.directories if baseline.is_touched(f"{root}/{it}", fresh.stamp)]
     return {
         "",
-        *(it for it in index.directories if baseline.is_touched(f"{root}/{it}", fresh.stamp)),
+        *touched,
+        *baseline.maybe_moved_in(touched, index.directories),
         *(
             parent
             for path in (*moved.fields, *fresh.caches, *fresh.provided)
@@ -184,7 +194,7 @@ def _find_hidden_edits(git: Git, root: Path, index: Index, found: Inventory) -> 
 
 
 def _is_plain_directory(root: Path, path: str) -> bool:
-    return all(files.is_real_directory(root / part) for part in (path, *files.parents(path)))
+    return files.is_real_directory(root / path) and files.has_real_parents(root, path)
 
 
 def _inspect_submodule(
@@ -211,15 +221,23 @@ def _inspect_submodule(
 def _classify(
     git: Git, root: Path, strangers: list[str], cache_names: tuple[str, ...], found: Inventory
 ) -> None:
+    def is_closed(directory: str) -> bool:
+        return not os.access(f"{root}/{directory}", os.R_OK | os.X_OK)
+
     def is_cache(directory: str) -> bool:
         return caches.is_rebuildable(root, directory, cache_names)
+
+    def stops_walk(directory: str) -> bool:
+        return is_closed(directory) or is_cache(directory)
 
     while strangers:
         candidates: list[str] = []
         plain: list[str] = []
-        for path in (inner for top in strangers for inner in files.walk(root, top, is_cache)):
+        for path in (inner for top in strangers for inner in files.walk(root, top, stops_walk)):
             if not files.is_real_directory(f"{root}/{path}"):
                 plain.append(path)
+            elif is_closed(path):
+                found.unreadable.append(path)
             else:
                 (candidates if is_cache(path) else found.directories).append(path)
         ignored = ignored_among(git, plain, candidates)
@@ -236,16 +254,24 @@ def _classify(
         others = [it for it in candidates if it not in real]
         found.directories += others
         strangers = [f"{it}/{name}" for it in others for name in os.listdir(root / it)]
+        # Where `pip install -e git+...` keeps its clones, which people edit.
+        clones = (clone.parent for it in real for clone in (root / it).glob("src/*/.git"))
+        strangers += (str(clone.relative_to(root)) for clone in clones)
 
 
 def ignored_among(git: Git, paths: list[str], directories: list[str]) -> set[str]:
-    # Asking about a file inside also recognises a directory that ignores its own content.
+    """The ignored files, and the directories in which git ignores every file."""
     # The leading "./" keeps a name that starts with a colon from being read as an option.
-    questions = {f"./{path}": path for path in paths}
-    questions |= {f"./{directory}/ramet-probe": directory for directory in directories}
+    questions = [f"./{path}" for path in (*paths, *directories)]
     if not questions:
         return set()
     answer = git.run(
         "check-ignore", "--no-index", "-z", "--stdin", stdin=nul_joined(questions), ok=(0, 1)
     )
-    return {questions[path] for path in answer.fields}
+    ignored = {path[2:] for path in answer.fields}
+    # `build/*` and a virtual environment's own `*` ignore the content only, maybe not all.
+    for directory in set(directories) - ignored:
+        visible = ("--others", "--exclude-standard", "--directory", "--no-empty-directory")
+        if not git.run("ls-files", *visible, "--", directory, config=PLAIN_INDEX).stdout:
+            ignored.add(directory)
+    return ignored

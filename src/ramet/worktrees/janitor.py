@@ -4,10 +4,11 @@ import sys
 import time
 from contextlib import suppress
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.process.detached import start_module
 from ramet.project import Project
-from ramet.worktrees import baseline, files, spares
+from ramet.worktrees import baseline, spares
 from ramet.worktrees.spares import Spare, Watch
 
 # An index of this size has some 10,000 files.

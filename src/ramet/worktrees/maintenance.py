@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ramet import telemetry
+from ramet import files, telemetry
 from ramet.errors import RametError, WorktreeConflict, WorktreeForbidden
 from ramet.project import Project
 from ramet.store.events import publish
-from ramet.worktrees import admin, files, naming, policy, registry, submodules
+from ramet.worktrees import admin, naming, policy, registry, submodules
 from ramet.worktrees.creation import check_lock_reason
 from ramet.worktrees.inventory import take_inventory
 from ramet.worktrees.model import Worktree
@@ -60,6 +60,7 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
         policy.require_unlocked(worktree)
         registry.require_present(worktree)
         admin.verify_identity(worktree)
+        policy.require_no_checkout_inside(project, worktree)
         if os.path.lexists(destination):
             raise WorktreeConflict(f"{destination} already exists.", "Name another place.")
         policy.require_outside_checkouts(project, destination)
@@ -93,8 +94,11 @@ def reconnect(project: Project, worktree: Worktree) -> None:
 
     admin.point_at_admin(worktree.path, worktree.git_dir)
     admin.point_at_tree(worktree.git_dir, worktree.path)
-    submodules.relink(worktree.path, worktree.git_dir)
-    rehome(project, worktree.path, take_inventory(worktree, project.settings.caches).caches)
+    try:
+        submodules.relink(worktree.path, worktree.git_dir)
+        rehome(project, worktree.path, take_inventory(worktree, project.settings.caches).caches)
+    except (RametError, OSError) as error:
+        project.notify(f"Dependencies in {worktree.path} may point to its old place: {error}")
     registry.mark_ready(project, worktree)
 
 

@@ -10,10 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ramet import files
 from ramet.errors import RametError, WorktreeConflict
 from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
-from ramet.worktrees import admin, baseline, files, naming, policy, registry, spares
+from ramet.worktrees import admin, baseline, naming, policy, registry, spares
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.switching import Files
 
@@ -80,6 +81,11 @@ def _require_free_place(project: Project, worktree: Worktree) -> None:
             continue
         if other.path.exists() or other.git_dir.exists():
             name = registry.shell_word(other.name)
+            if not other.path.exists():
+                raise WorktreeConflict(
+                    f"The worktree '{other.name}' still exists, but its folder is missing.",
+                    f"Run `ramet rm {name}` first, or `ramet repair NEW_PATH` if it was moved.",
+                )
             raise WorktreeConflict(
                 f"The worktree '{other.name}' already exists at {other.path}.",
                 f"Use it (`ramet path {name}`), remove it, or pick another name.",
@@ -210,5 +216,7 @@ def uproot(project: Project, worktree: Worktree, intent: dict[str, Any], *, unse
         found = take_inventory(worktree, project.settings.caches)
         found.deleted = []
         if found.leftovers or found.head != intent["head"]:
-            save_snapshot(project, worktree, found, "its creation was interrupted")
+            # Under another name, so that it cannot hide the snapshot that was being restored.
+            name = f"{worktree.name}-interrupted"
+            save_snapshot(project, worktree, found, "its creation was interrupted", name=name)
     retiring.retire(project, worktree, found, inspected_at, intent["new_tip"], intent)

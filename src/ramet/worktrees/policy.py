@@ -64,3 +64,12 @@ def require_outside_checkouts(project: Project, path: Path) -> None:
                 f"{path} is inside the checkout {other.path}.",
                 "Name a place outside it" + (", or one that git ignores." if is_main else "."),
             )
+
+
+def require_no_checkout_inside(project: Project, worktree: Worktree) -> None:
+    for other in registry.checkouts(project):
+        if worktree.path in other.path.parents and other.path.exists():
+            raise WorktreeConflict(
+                f"The checkout {other.path} lies inside '{worktree.name}'.",
+                "Move or remove that one first.",
+            )

@@ -117,7 +117,8 @@ def _current(project: Project, all: bool) -> list[Worktree]:
             found.append(worktree._replace(prunable_reason="git no longer knows it"))
     if not all:
         return [worktree for worktree in found if worktree.kind != "worker"]
-    busy = {admin.tree_of(worktree.git_dir) for worktree in everything}
+    unfinished = set(everything) - set(ready)
+    busy = {admin.tree_of(worktree.git_dir) for worktree in unfinished}
     others = [it for it in live.values() if not it.bare and it.path not in busy]
     return [*(_foreign(project, checkout) for checkout in others), *found]
 

@@ -1,7 +1,5 @@
 """The safety gate: every removal inspects the tree and saves it before anything moves."""
 
-import os
-import stat
 import time
 from typing import Any, NamedTuple
 
@@ -11,7 +9,7 @@ from ramet.process.tracking import tagged
 from ramet.project import Project
 from ramet.store.events import publish
 from ramet.text import some
-from ramet.worktrees import admin, baseline, files, janitor, policy, registry, retiring
+from ramet.worktrees import admin, baseline, janitor, policy, registry, retiring
 from ramet.worktrees.environment import process_tag, stop_processes, worktree_environment
 from ramet.worktrees.inventory import Inventory, take_inventory
 from ramet.worktrees.merged import is_merged
@@ -19,6 +17,7 @@ from ramet.worktrees.model import Worktree
 from ramet.worktrees.saving import save_snapshot
 from ramet.worktrees.snapshots import Snapshot
 from ramet.worktrees.submodules import keep_submodule_commits
+from ramet.worktrees.unrecorded import copies_of_local_files, stripped_by_filters, with_odd_modes
 
 
 class Removal(NamedTuple):
@@ -96,12 +95,7 @@ def _require_own_folder(project: Project, worktree: Worktree) -> None:
             f"Git no longer knows {worktree.path}, so Ramet cannot tell what is unsaved in it.",
             f"Run: ramet repair {registry.shell_word(worktree.path)}",
         )
-    for other in admin.checkouts(project):
-        if worktree.path in other.path.parents and other.path.exists():
-            raise WorktreeConflict(
-                f"The checkout {other.path} lies inside '{worktree.name}'.",
-                "Move or remove that one first.",
-            )
+    policy.require_no_checkout_inside(project, worktree)
 
 
 def _wind_down(project: Project, worktree: Worktree, *, accept_changes: bool, force: bool) -> None:
@@ -146,8 +140,10 @@ def _save(
         found = take_inventory(worktree, project.settings.caches)
         if not (force or discard):
             _require_clean(worktree, found)
-        elif worktree.path.is_dir():
-            found.precious += _with_changed_modes(worktree, found)
+        if worktree.path.is_dir():
+            found.copies = copies_of_local_files(project, worktree, found)
+            found.precious += stripped_by_filters(project, worktree, found)
+            found.precious += with_odd_modes(worktree, found) if force or discard else []
         if found.submodules or (worktree.git_dir / "modules").exists():
             keep_submodule_commits(project, worktree)
         worktree = worktree._replace(head=found.head)
@@ -157,23 +153,6 @@ def _save(
             raise
         project.notify(f"Removing '{worktree.name}' without a snapshot: {error}")
         return None, None
-
-
-def _with_changed_modes(worktree: Worktree, found: Inventory) -> list[str]:
-    """Files whose permissions differ in a way that git does not record, such as `chmod 600`."""
-    fresh = baseline.load(worktree.git_dir)
-    if not fresh:
-        return []
-    usual = (fresh.directory_mode & 0o777, fresh.directory_mode & 0o666)
-    known = set(found.leftovers)
-    return [
-        path
-        for path in baseline.touched(worktree.path, fresh.stamp, worktree.git_dir, found.caches)
-        if path not in known
-        and (status := files.lstat(os.path.join(worktree.path, path)))
-        and stat.S_ISREG(status.st_mode)
-        and stat.S_IMODE(status.st_mode) not in usual
-    ]
 
 
 def _is_spent(project: Project, worktree: Worktree, tip: str) -> bool:

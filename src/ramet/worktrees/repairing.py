@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ramet import telemetry
+from ramet import files, telemetry
 from ramet.errors import RametError, WorktreeNotFound
 from ramet.project import Project
 from ramet.store.events import publish
-from ramet.worktrees import admin, files, naming, registry, snapshots
+from ramet.worktrees import admin, naming, registry, snapshots
 from ramet.worktrees.maintenance import reconnect
 from ramet.worktrees.model import Worktree, anchored_git
 
@@ -20,6 +20,8 @@ def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
         done = [*_mend_half_made(project), *_find_lost_records(project)]
         given = [Path(path).resolve() for path in paths]
         nearby = [it for it in root.iterdir() if it.is_dir()] if root.is_dir() else []
+        for path in given:
+            _revive_record(project, path)
         worktrees = registry.recorded(project)
         for path in given:
             if not any(_belongs(project, path, worktree) for worktree in worktrees):
@@ -77,6 +79,20 @@ def _find_lost_records(project: Project) -> Iterator[str]:
             yield f"Found the snapshot of '{snapshot.name}' again."
 
 
+def _revive_record(project: Project, path: Path) -> None:
+    """The folder was moved by hand, and its worktree then removed as missing."""
+    pointer = admin.admin_of(path)
+    known = {worktree.uid for worktree in registry.recorded(project, ready_only=False)}
+    for snapshot in snapshots.list_snapshots(project):
+        worktree = registry.from_record(project, snapshot.header["worktree"])
+        if worktree.git_dir == pointer and not pointer.exists() and worktree.uid not in known:
+            branch, tip = worktree.own_branch, snapshot.header["tip"]
+            if branch and tip and not project.repo.branch_tip(branch):
+                project.repo.set_ref(f"refs/heads/{branch}", tip, expected="")
+            registry.insert(project, worktree, "ready")
+            return
+
+
 def _belongs(project: Project, path: Path, worktree: Worktree) -> bool:
     pointer = admin.admin_of(path)
     if pointer is None:
@@ -92,7 +108,10 @@ def _repair_own(project: Project, worktree: Worktree, path: Path) -> Iterator[st
     if not worktree.git_dir.exists():
         _register_again(project, moved)
         reconnect(project, moved)
-        yield f"Registered '{worktree.name}' with git again; what was staged is now unstaged."
+        yield (
+            f"Registered '{worktree.name}' with git again, on {worktree.own_branch or 'its base'}."
+            " What was staged is now unstaged."
+        )
     elif not path == worktree.path == admin.tree_of(worktree.git_dir) or (
         admin.admin_of(path) != worktree.git_dir
     ):

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ramet import telemetry
+from ramet import files, telemetry
 from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
@@ -33,7 +33,9 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
         if manifest:
             restore_git_directory(worktree)
             apply_manifest(worktree, manifest)
-            submodules.relink(worktree.path, worktree.git_dir)
+            saved = (record["path"] for record in manifest["files"])
+            submodules.relink(worktree.path, worktree.git_dir, saved)
+            _redirect_rebase(worktree, header["worktree"]["own_branch"])
 
     # Its own settings and sparse patterns decide what the checkout writes.
     shapes_checkout = manifest and any(it["path"] == "config.worktree" for it in manifest["admin"])
@@ -67,7 +69,7 @@ def _plan(project: Project, snapshot: Snapshot) -> Worktree:
     branch = former.own_branch if header["tip"] else header["branch"]
     detach = branch is None and former.kind != "worker"
     if not (as_before and branch and _is_free(project, branch, commit)):
-        branch, commit = None, header["head"] or commit
+        branch = None
     start = Start(commit, None, former.target)
     old_place = as_before and _is_vacant(project, former.path)
     planned = plan(
@@ -104,14 +106,25 @@ def _is_free(project: Project, branch: str, commit: str) -> bool:
     )
 
 
+def _redirect_rebase(worktree: Worktree, former_branch: str | None) -> None:
+    """Under a new name, a paused rebase must end on the new branch."""
+    for note in worktree.git_dir.glob("rebase-*/head-name"):
+        if worktree.own_branch and files.read(note) == f"refs/heads/{former_branch}":
+            note.write_text(f"refs/heads/{worktree.own_branch}\n")
+
+
 def _restore_head(worktree: Worktree, header: dict[str, Any]) -> None:
     """Where HEAD had left the worktree's own branch, go there again."""
     head, branch, git = header["head"], header["branch"], worktree.git
     if head is None:
         git.run("switch", "--quiet", "--orphan", branch)
-    elif branch is None and worktree.branch:
+    elif branch is None and worktree.branch and (header["tip"] or head != worktree.head):
         git.run("checkout", "--quiet", "--detach", head)
-    elif branch not in (worktree.branch, header["worktree"]["own_branch"]) and header["tip"]:
+    elif (
+        branch
+        and branch not in (worktree.branch, header["worktree"]["own_branch"])
+        and header["tip"]
+    ):
         git.run("checkout", "--quiet", "--detach", head)
         if (
             git.run("show-ref", "--verify", "--hash", f"refs/heads/{branch}", ok=ANY_EXIT).text

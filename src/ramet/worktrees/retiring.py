@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ramet import files
 from ramet.errors import GitError, WorktreeConflict
 from ramet.git.runner import Git
 from ramet.project import Project
 from ramet.setup.ports import release_ports
-from ramet.worktrees import admin, baseline, files, naming, registry, spares
+from ramet.worktrees import admin, baseline, naming, registry, spares
 from ramet.worktrees.inventory import Inventory
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.spares import Spare, Watch

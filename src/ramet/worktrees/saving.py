@@ -14,12 +14,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.git.repository import PRIVATE_IDENTITY
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.text import format_size, some
-from ramet.worktrees import caches, files, registry, snapshots, submodules
+from ramet.worktrees import caches, registry, snapshots, submodules
 from ramet.worktrees.index import GITLINK, PLAIN_INDEX, Entry, write_entries
 from ramet.worktrees.inventory import Inventory, private_index
 from ramet.worktrees.model import Worktree
@@ -58,6 +59,11 @@ def write_snapshot(
     files_only: bool = False,
 ) -> tuple[str, dict[str, Any]]:
     """The snapshot's commit, still without a ref, and its header."""
+    if found.unreadable:
+        raise RametError(
+            f"Cannot read {some(found.unreadable)} in '{worktree.name}', so it cannot be saved.",
+            "Give yourself access to that, or delete it yourself.",
+        )
     git = project.repo.git
     has_admin = not files_only and worktree.git_dir.is_dir()
     with_submodules = has_admin and submodules.hold_work(worktree, found)

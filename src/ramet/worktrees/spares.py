@@ -15,11 +15,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.text import some
-from ramet.worktrees import baseline, files, naming
+from ramet.worktrees import baseline, naming
 from ramet.worktrees.index import Index
 from ramet.worktrees.switching import Files, UnfitTree, fingerprint
 
@@ -160,8 +161,9 @@ def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
         return tree.surviving_caches(fresh.caches, commit)
     except (UnfitTree, RametError, OSError):
         set_state(project, spare, "unwanted")
-        rescue(project, spare, ours=changes)
-        set_state(project, spare, "trash")
+        with suppress(RametError, OSError):  # The janitor tries again.
+            rescue(project, spare, ours=changes)
+            set_state(project, spare, "trash")
         return None
 
 
@@ -175,7 +177,8 @@ def _has_new_entries(spare: Spare, watch: Watch) -> bool:
 def clean(project: Project, spare: Spare) -> Spare:
     """Make a used spare ready, or give it up."""
     tree, fresh, watch = spare.files(project), baseline.load(spare.slot), Watch.load(spare.slot)
-    if not (fresh and watch and spare.tree.is_dir()) or occupants(spare.tree, open_files=True):
+    usable = fresh and fresh.fingerprint == fingerprint(project) and spare.tree.is_dir()
+    if not (fresh and watch and usable) or occupants(spare.tree, open_files=True):
         return set_state(project, spare, "unwanted")
     with suppress(UnfitTree, RametError, OSError):
         touched = baseline.touched(spare.tree, fresh.stamp, spare.slot, watch.caches)

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ramet import files
 from ramet.errors import RametError
-from ramet.git.runner import nul_joined
+from ramet.git.runner import ANY_EXIT, nul_joined
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
-from ramet.worktrees import files, registry
+from ramet.worktrees import registry
 from ramet.worktrees.index import PLAIN_INDEX
 from ramet.worktrees.inventory import Inventory, private_index, take_inventory
-from ramet.worktrees.merged import is_merged
+from ramet.worktrees.merged import is_merged, was_landed
 from ramet.worktrees.model import Worktree, anchored_git
 
 _LARGEST_COUNTED_FILE = 1 << 20
@@ -72,8 +73,10 @@ def worktree_status(project: Project, worktree: Worktree) -> Status:
         counts = repo.git.text("rev-list", "--left-right", "--count", f"{other}...{head}")
         behind, ahead = map(int, counts.split())
     fork = other if not behind else head if not ahead else repo.merge_base(head, other)
-    has_commits = head != worktree.base_sha and worktree.target is not None
-    merged = has_commits and is_merged(project, head, str(worktree.target))
+    merged = False
+    at_rest = not found.operation and worktree.own_branch in (None, found.branch)
+    if worktree.target and at_rest and (ahead or _made_commits(project, worktree, head)):
+        merged = is_merged(project, head, worktree.target)
     conflicts: list[str] = []
     if fork and behind and (status.dirty or (ahead and not merged)):
         conflicts = repo.merge_trees(other, _commit_of(project, worktree, found)).conflicts
@@ -103,6 +106,17 @@ def working_commit(project: Project, worktree: Worktree) -> str:
     """HEAD if the worktree is clean, or else a commit of its files that no ref points to."""
     registry.require_present(worktree)
     return _commit_of(project, worktree, take_inventory(worktree, project.settings.caches))
+
+
+def _made_commits(project: Project, worktree: Worktree, head: str) -> bool:
+    """Tells work that is in the target from a new worktree that has only caught up with it."""
+    if head == worktree.base_sha:
+        return False
+    own = "--grep-reflog=^(commit|cherry-pick|revert|am)"
+    made = worktree.git.run(
+        "rev-list", "--walk-reflogs", "-E", own, "-n1", "HEAD", "--", ok=ANY_EXIT
+    )
+    return bool(made.stdout) or was_landed(project, head, worktree.target)
 
 
 def _reference(project: Project, worktree: Worktree, head: str) -> str:

@@ -2,20 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ramet import files
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
-from ramet.worktrees import admin, files
+from ramet.worktrees import admin
 from ramet.worktrees.index import Index
 from ramet.worktrees.inventory import Inventory
 from ramet.worktrees.model import Worktree
 
+# Naming a work tree overrides the module's `core.worktree`, whose folder may be gone.
+_UPLOAD = "--upload-pack=GIT_WORK_TREE=. git upload-pack"
+
 
 def hold_work(worktree: Worktree, found: Inventory) -> bool:
     """Whether any has files or commits that its remote lacks."""
-    return found.submodules_hold_files or any(map(_unpushed, _modules(worktree.git_dir)))
+    # One that has left the index is an untracked folder with a `.git` file.
+    unlisted = any(path.endswith("/.git") for path in (*found.untracked, *found.precious))
+    return (
+        found.submodules_hold_files or unlisted or any(map(_unpushed, _modules(worktree.git_dir)))
+    )
 
 
 def keep_submodule_commits(project: Project, worktree: Worktree) -> None:
@@ -30,17 +38,18 @@ def keep_submodule_commits(project: Project, worktree: Worktree) -> None:
         parents = {parent for line in commits for parent in line.split()[1:]}
         tips = {line.split()[0] for line in commits} - parents
         _git(shared).run(
-            "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow",
+            "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", _UPLOAD,
             "--", module, *(f"{tip}:refs/ramet/kept/{tip}" for tip in tips),
             config={"protocol.file.allow": "always", "protocol.version": "2"},
         )  # fmt: skip
 
 
-def relink(tree: Path, git_dir: Path) -> None:
+def relink(tree: Path, git_dir: Path, untracked: Iterable[str] = ()) -> None:
     """Reconnect submodules and their git directories after either has moved."""
     if not (git_dir / "modules").is_dir():
         return
-    for path in Index(Git.at_root(tree)).gitlinks:
+    unlisted = (path.removesuffix("/.git") for path in untracked if path.endswith("/.git"))
+    for path in sorted({*Index(Git.at_root(tree)).gitlinks, *unlisted}):
         pointer = files.read(tree / path / ".git") or ""
         if found := re.search(r"/worktrees/[^/]+/(modules/.+)", pointer):
             module = git_dir / found[1]
@@ -64,7 +73,6 @@ def _modules(git_dir: Path) -> Iterator[Path]:
 
 
 def _git(module: Path) -> Git:
-    # Naming a work tree overrides `core.worktree`, whose folder may be gone.
     return Git(module, {"GIT_DIR": str(module), "GIT_WORK_TREE": str(module)})
 
 
@@ -79,7 +87,7 @@ def _clone_module(module: Path, shared: Path) -> None:
     files.delete(draft)
     draft.parent.mkdir(parents=True, exist_ok=True)
     Git(draft.parent).run(
-        "clone", "--quiet", "--bare", "--dissociate", "--", module, draft,
+        "clone", "--quiet", "--bare", "--dissociate", _UPLOAD, "--", module, draft,
         config={"protocol.file.allow": "always"},
     )  # fmt: skip
     settings = {

@@ -10,9 +10,10 @@ import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from ramet import files
 from ramet.git.runner import Git
 from ramet.project import Project
-from ramet.worktrees import baseline, files
+from ramet.worktrees import baseline
 from ramet.worktrees.baseline import Baseline
 from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.inventory import ignored_among
@@ -20,7 +21,16 @@ from ramet.worktrees.inventory import ignored_among
 # Below this size, starting workers costs more than they save.
 _PARALLEL_FROM_FILES = 2000
 _MOST_INLINE_ENTRIES = 200
-_SHAPING_SETTINGS = ("core.autocrlf", "core.eol", "core.symlinks", "core.attributesfile", "filter.")
+_SHAPING_SETTINGS = (
+    "core.autocrlf",
+    "core.eol",
+    "core.symlinks",
+    "core.attributesfile",
+    "filter.",
+    "lfs.fetch",
+)
+_UMASK = os.umask(0o022)
+os.umask(_UMASK)
 
 
 class Files:
@@ -84,7 +94,7 @@ class Files:
         written = [entry for entry in changes.values() if entry.mode != "0"]
         removed = [entry for entry in changes.values() if entry.mode == "0"]
         for path in changes:
-            if all(files.is_real_directory(self.root / it) for it in files.parents(path)):
+            if files.has_real_parents(self.root, path):
                 files.delete(self.root / path)
         for entry in removed:
             files.remove_empty_parents(self.root, entry.path)
@@ -119,10 +129,17 @@ class Files:
         files.share(self.folder / baseline.INDEX, self.index_file)
         index = Index(self.git)
         holders = {parent for path in keep for parent in files.parents(path)}
-        rewrite = {}
+        rewrite: dict[str, Entry] = {}
         self.root.chmod(fresh.directory_mode)
+        moved = baseline.maybe_moved_in(index.directories.intersection(touched), index.directories)
+        if moved:  # Their content may be old, and yet not ours; its inodes give it away.
+            other = self.git.run("diff-files", "-z", "--name-only", config=PLAIN_INDEX).fields
+            rewrite = {path: index.entry(path) for path in other}
+            touched = [*touched, *sorted(moved), *index.strangers(self.root, moved)]
         for path in (*touched, *fresh.provided, *fresh.caches):
             place = self.root / path
+            if not files.has_real_parents(self.root, path):
+                continue
             if (path in index.directories or path in holders) and files.is_real_directory(place):
                 if stat.S_IMODE(place.stat().st_mode) != fresh.directory_mode:
                     place.chmod(fresh.directory_mode)
@@ -137,7 +154,7 @@ class Files:
         )
 
     def _mend(self, keep: set[str]) -> bool:
-        """Files are missing, so whole directories may have moved: look at everything."""
+        """Bring back deleted files, after a look at everything."""
         index = Index(self.git)
         for path in list(index.strangers(self.root)):
             if path not in keep:
@@ -187,4 +204,5 @@ def fingerprint(project: Project) -> str:
     home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
     own = os.path.expanduser(config.get("core.attributesfile", f"{home}/git/attributes"))
     attributes = [files.read(it) for it in (project.repo.common_dir / "info/attributes", Path(own))]
-    return f"{zlib.crc32(ascii([settings, attributes]).encode()):08x}"
+    shaping = [settings, attributes, _UMASK, os.environ.get("GIT_LFS_SKIP_SMUDGE")]
+    return f"{zlib.crc32(ascii(shaping).encode()):08x}"

@@ -8,13 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.process.environment import with_git_config
 from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
 from ramet.text import printable
-from ramet.worktrees import admin, baseline, files, janitor, registry, retiring
+from ramet.worktrees import admin, baseline, janitor, registry, retiring
 from ramet.worktrees.applying import apply_manifest, read_manifest
 from ramet.worktrees.creation import plan, provision
 from ramet.worktrees.environment import stop_processes, worktree_environment

@@ -10,13 +10,13 @@ import time
 from typing import Any
 
 from ramet.errors import NotFound
+from ramet.files import lstat
 from ramet.workflow.engine.bookmarks import Position, append_entry, last_entry
 from ramet.workflow.engine.executor import ItemResult, ItemTask
 from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id
 from ramet.worktrees import registry
 from ramet.worktrees.applying import apply_manifest, read_manifest
-from ramet.worktrees.files import lstat
 from ramet.worktrees.index import Entry
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.snapshots import Snapshot, find_snapshot, list_snapshots, mark_restored

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from ramet.config.settings import OnConflict
 from ramet.errors import GitError
+from ramet.files import parents
 from ramet.git.runner import nul_joined
 from ramet.landing.changes import changes_between
 from ramet.landing.gate import Gate
@@ -20,7 +21,6 @@ from ramet.text import some
 from ramet.workflow.engine.session import RunStopped, Session
 from ramet.workflow.history import delete_refs
 from ramet.workflow.runs import UNFINISHED, Item, item_id, item_name, run_refs
-from ramet.worktrees.files import parents
 from ramet.worktrees.inventory import Inventory, uncommitted
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.removal import snapshot_worktree

@@ -25,6 +25,11 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
+def has_real_parents(root: Path, path: str) -> bool:
+    """False where a link or a file stands in place of a directory above the path."""
+    return all(is_real_directory(f"{root}/{parent}") for parent in parents(path))
+
+
 def walk(root: Path, path: str, stop: Callable[[str], bool] | None = None) -> Iterator[str]:
     """The path and all below it, without entering the directories that `stop` picks."""
     waiting = [path]
@@ -82,7 +87,7 @@ def share(source: Path, destination: Path) -> None:
 
 def disk_usage(path: Path) -> int:
     found = (lstat(path.parent / inner) for inner in walk(path.parent, path.name))
-    with suppress(FileNotFoundError):
+    with suppress(OSError):
         return sum(entry.st_blocks * 512 for entry in found if entry)
     return 0
 
