@@ -64,8 +64,12 @@ def test_every_tool(repo, tmp_path, installers):
         assert call.called == set(call.tools)
 
 
-def test_schemas_annotations_and_bad_arguments_on_the_older_protocol(repo):
-    with connect(repo.path, mode="legacy") as call:
+def test_schemas_annotations_and_bad_arguments_on_the_older_protocol(tmp_path):
+    (tmp_path / "plain").mkdir()
+    with connect(tmp_path, "--path", "plain", mode="legacy") as call:
+        # Outside a repository the server stays up, since the user may yet run `git init`.
+        assert "not in a git repository" in call("list", ok=False)["error"]
+        Checkout.init(tmp_path / "plain")
         for arguments in (
             {},
             {"feature_name": 7},
@@ -77,7 +81,7 @@ def test_schemas_annotations_and_bad_arguments_on_the_older_protocol(repo):
         ):
             assert call("start", ok=False, **arguments)["code"] == "invalid_payload"
         assert call("status", ok=False, worktree_path="absent")["code"] == "worktree_not_found"
-        assert len(call("list")["worktrees"]) == 1
+        assert [it["is_main"] for it in call("list")["worktrees"]] == [True]
         tools = call.tools
 
     # The manual's table is the contract.
@@ -117,14 +121,6 @@ def test_a_server_outlives_the_worktree_that_it_started_in(repo, call):
     with connect(tree.path) as inside:
         assert inside("merge", worktree_path=".")["removed"]
         assert [it["path"] for it in inside("list")["worktrees"]] == [str(repo.path)]
-
-
-def test_a_server_outside_a_repository_says_so_on_each_call(tmp_path):
-    (tmp_path / "plain").mkdir()
-    with connect(tmp_path, "--path", "plain") as call:
-        assert "not in a git repository" in call("list", ok=False)["error"]
-        Checkout.init(tmp_path / "plain")
-        assert call("list")["worktrees"][0]["is_main"]
 
 
 def test_a_missing_extra_is_named():

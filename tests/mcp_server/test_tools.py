@@ -261,6 +261,12 @@ def test_a_call_takes_back_the_half_written_files_of_a_killed_merge(repo, call):
     assert repo.git("status", "--porcelain") == ""
 
 
+def test_set_up_of_a_missing_folder_says_how_to_get_it_back(tree, call):
+    shutil.rmtree(tree.path)
+    assert "repair" in call("detect_ecosystems", ok=False, worktree_path="a")["hint"]
+    assert "repair" in call("run_setup", ok=False, worktree_path="a", ecosystems=["go"])["hint"]
+
+
 def test_a_long_diff_is_cut_and_odd_bytes_travel(tree, call):
     tree.write({"big.txt": b"\xff line\n" * LONGEST_DIFF, os.fsdecode(b"caf\xe9"): "x"})
     found = call("diff", worktree_path="a")

@@ -1,11 +1,10 @@
 """Running one agent on one prompt, and judging how it went."""
 
-import shutil
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,9 +16,10 @@ from ramet.agents.git_access import commit_paths
 from ramet.agents.output import AgentOutput, Mask, shorten
 from ramet.agents.results import AgentResult, AgentUnavailable, Usage
 from ramet.agents.sandbox import SCRATCH_PREFIX, sandboxed
+from ramet.files import delete, is_real_directory
+from ramet.git.links import tree_of
 from ramet.process.command import CommandResult, MissingProgram, Stream, run_command
 from ramet.project import Project
-from ramet.worktrees.admin import tree_of
 
 RATE_LIMITS = Backoff(attempts=7, initial_delay=5, max_delay=120, jitter=0.25)
 _ERROR_WIDTH = 2000
@@ -189,5 +189,6 @@ def _without_leftovers(tree: Path, patterns: tuple[str, ...]) -> Iterator[None]:
     try:
         yield
     finally:
-        for path in present() - before:
-            shutil.rmtree(path, ignore_errors=True)
+        for path in filter(is_real_directory, present() - before):
+            with suppress(OSError):
+                delete(path)

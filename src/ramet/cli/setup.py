@@ -74,9 +74,10 @@ def setup(
     Without NAME, sets up the checkout that you are in. Asks which ecosystems to install; without
     a terminal, installs all. What is already installed and unchanged is skipped.
     """
-    from ramet.setup import choosing, detection
+    from ramet.setup import choosing
     from ramet.setup.hooks import warn_if_git_hooks_missing
-    from ramet.worktrees.registry import find_worktree, require_present
+    from ramet.worktrees.readying import ecosystems_of
+    from ramet.worktrees.registry import find_worktree
 
     project = call.project
     if only and setup:
@@ -84,8 +85,7 @@ def setup(
     if name is None and project.repo.checkout is None:
         raise InvalidInput("This is not a checkout.", "Name a worktree: ramet setup NAME")
     worktree = find_worktree(project, name or str(project.repo.checkout), foreign=True)
-    require_present(worktree)
-    found = detection.detect(worktree.path)
+    found = ecosystems_of(worktree)
     if only:
         chosen = choosing.select(found, only)
     else:
@@ -152,14 +152,10 @@ def _ask(ecosystems: "list[Ecosystem]") -> "list[Ecosystem]":
 
 
 def _install(call: Invocation, worktree: "Worktree", chosen: "list[Ecosystem]") -> "SetupResult":
-    from ramet.setup.installation import install
-    from ramet.worktrees.environment import worktree_environment
-    from ramet.worktrees.registry import lease
+    from ramet.worktrees import readying
 
-    project = call.project
-    with lease(project, worktree), _progress() as show:
-        env = worktree_environment(project, worktree)
-        return install(project, worktree.path, chosen, env, on_progress=show)
+    with _progress() as show:
+        return readying.set_up(call.project, worktree, chosen, on_progress=show)
 
 
 @contextmanager

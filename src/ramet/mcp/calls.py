@@ -15,7 +15,7 @@ from mcp.types import CallToolResult, TextContent
 from pydantic import Field
 
 from ramet.errors import RametError, from_os_error
-from ramet.mcp.preparing import open_recovered
+from ramet.landing.recovery import open_project
 from ramet.mcp.results import Result
 from ramet.project import Project
 from ramet.worktrees.model import Worktree
@@ -56,7 +56,7 @@ class Call:
     @cached_property
     def project(self) -> Project:
         """Opened anew for each call, so that changed settings and trust apply at once."""
-        return open_recovered(self.directory, self._notice)
+        return open_project(self.directory, self._notice)
 
     def path(self, text: str) -> Path:
         return Path(os.path.realpath(self.directory / os.path.expanduser(text)))

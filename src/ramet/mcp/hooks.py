@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ramet.errors import InvalidInput
-from ramet.mcp.preparing import open_recovered, start_worktree
+from ramet.landing.recovery import open_project
+from ramet.mcp.preparing import start_worktree
 from ramet.project import Notify, Project
 from ramet.setup.choosing import how_to_install
 from ramet.text import decode
@@ -33,7 +34,7 @@ def read_event(source: IO[bytes]) -> Event:
 def create(event: Event, start: Path, owner_pid: int, notify: Notify) -> Path:
     """Like Claude Code's own worktrees, a name that is used again leads to the same one."""
     name = _text(event, "name")
-    project = open_recovered(_text(event, "cwd") if "cwd" in event else start, notify)
+    project = open_project(_text(event, "cwd") if "cwd" in event else start, notify)
     for worktree in list_worktrees(project):
         if worktree.name == name and worktree.kind != "run" and not worktree.prunable:
             if worktree.kind == "agent":
@@ -54,7 +55,7 @@ def remove(event: Event, notify: Notify) -> None:
         return
     # Claude Code starts the hook inside the worktree, which would keep it from being recycled.
     os.chdir("/")
-    project = open_recovered(Project(path).repo.root, notify)
+    project = open_project(Project(path).repo.root, notify)
     worktree = find_worktree(project, str(path))
     if remove_and_prune(project, worktree, discard=True).snapshot:
         notify(f"To bring it back: ramet restore {shell_word(worktree.name)}")

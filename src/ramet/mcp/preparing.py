@@ -1,24 +1,20 @@
-"""The steps that the tools and the hooks share. It needs no MCP SDK."""
+"""The steps that `worktree_start` and the WorktreeCreate hook share. It needs no MCP SDK."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from ramet.config.settings import SetupMode
-from ramet.landing.recovery import recover_landings
 from ramet.mcp.manager_settings import with_manager_settings
-from ramet.project import Notify, Project
+from ramet.project import Project
 from ramet.setup.choosing import choose, mode_in_force
-from ramet.setup.detection import Ecosystem, detect
-from ramet.setup.installation import Progress, SetupResult, install
+from ramet.setup.detection import Ecosystem
 from ramet.worktrees import naming
 from ramet.worktrees.creation import create_worktree
-from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.recovery import open_project
-from ramet.worktrees.registry import lease
+from ramet.worktrees.readying import ecosystems_of, set_up
 
 _LEARNINGS = "LEARNINGS.md"
 
@@ -31,14 +27,6 @@ class Prepared(NamedTuple):
     messages: list[str]
     waiting: list[Ecosystem]
     """The ecosystems that the mode left out."""
-
-
-def open_recovered(path: Path | str, notify: Notify) -> Project:
-    """The repository, with whatever a killed Ramet left half done put right."""
-    project = open_project(path, notify)
-    if project.state_dir.exists():
-        recover_landings(project)
-    return project
 
 
 def start_worktree(
@@ -61,9 +49,9 @@ def start_worktree(
     def furnish(worktree: Worktree) -> None:
         if learnings_file:
             _write_learnings_file(project, worktree)
-        found = [] if mode == "none" else detect(worktree.path)
+        found = [] if mode == "none" else ecosystems_of(worktree)
         chosen = choose(found, mode)
-        result = set_up(project, worktree, chosen, report, cancel)
+        result = set_up(project, worktree, chosen, cancel, lambda it: report(it.message))
         complete = mode != "none" and result.ok and bool(chosen or not found)
         waiting = [ecosystem for ecosystem in found if ecosystem not in chosen]
         prepared.append(Prepared(worktree, mode, complete, result.messages, waiting))
@@ -80,21 +68,6 @@ def _place_in(project: Project, base_path: str, name: str) -> Path:
     if not plain.exists():
         return plain
     return base / f"{plain.name}-{crc32(bytes(project.repo.common_dir)):08x}"
-
-
-def set_up(
-    project: Project,
-    worktree: Worktree,
-    chosen: Sequence[Ecosystem],
-    report: Callable[[str], object],
-    cancel: threading.Event | None = None,
-) -> SetupResult:
-    def on_progress(progress: Progress) -> None:
-        report(progress.message)
-
-    with lease(project, worktree):
-        env = worktree_environment(project, worktree)
-        return install(project, worktree.path, chosen, env, cancel, on_progress)
 
 
 def _write_learnings_file(project: Project, worktree: Worktree) -> None:

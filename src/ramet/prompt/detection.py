@@ -3,8 +3,11 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from ramet.git.links import admin_of
 
 if TYPE_CHECKING:
     from ramet.git.runner import Git
@@ -114,11 +117,9 @@ def _parse_listing(lines: list[str]) -> list[ListedTree]:
 
 def git_dir_of(tree: Path) -> Path:
     """A checkout's own git directory, found without starting git."""
-    try:
-        pointer = os.fsdecode((tree / ".git").read_bytes())
-    except OSError:
-        return tree / ".git"
-    return tree / pointer.removeprefix("gitdir: ").rstrip("\r\n")
+    with suppress(OSError):
+        return admin_of(tree) or tree / ".git"
+    return tree / ".git"
 
 
 def is_ramet_tree(tree: Path) -> bool:

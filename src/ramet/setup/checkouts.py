@@ -5,19 +5,17 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ramet.setup.paths import contents, entries
+from ramet.git.links import admin_of, tree_of
+from ramet.setup.paths import entries
 
 
 def other_checkouts(tree: Path) -> list[str]:
     """Read from git's own files, since this runs on every recycle."""
-    pointer = os.fsdecode(contents(tree / ".git")).removeprefix("gitdir: ").rstrip("\n")
-    common_dir = (tree / pointer).parent.parent if pointer else tree / ".git"
-    links = [str(common_dir)] if common_dir.name == ".git" else []
-    for entry in entries(common_dir / "worktrees"):
-        if link := os.fsdecode(contents(f"{entry.path}/gitdir")).rstrip("\n"):
-            links.append(os.path.join(entry.path, link))
-    roots = {os.path.dirname(os.path.normpath(link)) for link in links}
-    return sorted(roots - {str(tree), "/"})
+    git_dir = admin_of(tree)
+    common_dir = git_dir.parent.parent if git_dir else tree / ".git"
+    roots = [tree_of(Path(entry)) for entry in entries(common_dir / "worktrees")]
+    roots.append(common_dir.parent if common_dir.name == ".git" else None)
+    return sorted({str(root) for root in roots if root} - {str(tree), "/"})
 
 
 class Redirection:

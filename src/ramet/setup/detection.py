@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet.errors import InvalidInput
+from ramet.files import parents
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
-from ramet.setup.paths import ancestors
 from ramet.setup.recipe import Folder, Recipe
 from ramet.setup.rules import RULES, Rule, is_flutter
 
@@ -82,7 +82,7 @@ def _installs(rule: Rule, candidates: list[Folder], foreign: set[str]) -> Iterat
     unclaimed = {folder.directory: folder for folder in candidates}
     below: dict[str, list[str]] = {}
     for directory in unclaimed:
-        for parent in (".", *ancestors(directory)):
+        for parent in (".", *parents(directory)):
             below.setdefault(parent, []).append(directory)
     installs: dict[str, tuple[Recipe, list[str]]] = {}
     for root in candidates:
@@ -162,7 +162,7 @@ def _foreign_directories(tree: Path, folders: dict[str, Folder]) -> set[str]:
         if folder.has("pubspec.yaml") and is_flutter(folder)
         for platform in _FLUTTER_PLATFORMS
     }
-    foreign |= {it for it in folders if not platforms.isdisjoint(ancestors(f"{it}/"))}
+    foreign |= {it for it in folders if not platforms.isdisjoint(parents(f"{it}/"))}
     nested = folders.keys() - foreign - {"."}
     if nested and "linguist-vendored" in folders["."].text(".gitattributes"):
         asked = nul_joined(f"{directory}/any" for directory in nested)

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ramet.files import parents
 from ramet.git.runner import Git
 from ramet.setup.detection import Ecosystem
 from ramet.setup.marks import checksum
-from ramet.setup.paths import ancestors, contents, entries
+from ramet.setup.paths import contents, entries
 from ramet.setup.recipe import Folder
 
 _LARGEST_INPUT = 1 << 30
@@ -92,7 +93,7 @@ def _tool_version(name: str, folder: Path, env: Mapping[str, str]) -> object:
 
 def _input_files(tree: Path, ecosystem: Ecosystem) -> Iterator[str]:
     is_input = _INPUTS[str(ecosystem.recipe.home)].fullmatch
-    for parent in (".", *ancestors(f"{ecosystem.directory}/")):
+    for parent in (".", *parents(f"{ecosystem.directory}/")):
         yield from map(Folder(tree, parent).resolve, _VERSION_FILES)
     for directory in (ecosystem.directory, *ecosystem.members):
         folder = Folder(tree, directory)

@@ -49,7 +49,7 @@ class Progress(NamedTuple):
     """For people; it starts with the ecosystem's label."""
 
 
-OnProgress = Callable[[Progress], None]
+OnProgress = Callable[[Progress], object]
 
 
 def install(

@@ -13,8 +13,8 @@ from ramet.project import Project
 from ramet.setup import marks, node_projects, virtualenvs
 from ramet.setup.detection import Ecosystem
 from ramet.setup.fingerprints import find_program, fingerprint, source_digest
+from ramet.setup.git_view import holding_work
 from ramet.setup.logs import describe_failure, new_log, plain_lines
-from ramet.setup.paths import holding_work
 from ramet.setup.python_projects import CREATE_VIRTUALENV
 from ramet.setup.recipe import Folder, Step
 from ramet.setup.relocation import discard, redirect

@@ -4,10 +4,12 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from ramet.files import parents
 from ramet.project import Project
+from ramet.setup.git_view import matching_ignore_rules
 from ramet.setup.inclusion import read_patterns
 from ramet.setup.local_search import LocalSearch
-from ramet.setup.paths import ancestors, is_beyond_link, matching_ignore_rules
+from ramet.setup.paths import is_beyond_link
 from ramet.text import printable, some
 
 
@@ -32,7 +34,7 @@ def copy_local_files(project: Project, tree: Path, paths: Collection[str]) -> li
     for path in set(copied) - ignored:
         (tree / path).unlink()
         copied.remove(path)
-    arriving = ignored | {parent for path in ignored for parent in ancestors(path)}
+    arriving = ignored | {parent for path in ignored for parent in parents(path)}
     copied += [it for it in ignored.difference(own_rules) if _copy(project, tree, it, arriving)]
     if exposed := [path for path in absent if path not in ignored]:
         project.notify(f"Not copied, since this worktree does not ignore it: {some(exposed)}")

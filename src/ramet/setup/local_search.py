@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ramet.errors import InvalidInput
+from ramet.files import parents
+from ramet.setup.git_view import matching_ignore_rules, tracked
 from ramet.setup.inclusion import INCLUDE_FILE, Inclusion, translate
-from ramet.setup.paths import ancestors, entries, matching_ignore_rules, replace_file, tracked
+from ramet.setup.paths import entries, replace_file
 
 MOST_FILES = 200_000
 # A directory may change again within one tick of the clock, which is 2 s on the coarsest disks.
@@ -45,8 +47,8 @@ class LocalSearch:
             pending = self._admit(self._walk(pending))
         if self._changed or self._closed != self._old_closed:
             self._remember()
-        parents = {parent for file in self._files for parent in ancestors(file)}
-        ignored = matching_ignore_rules(self._home, [*self._files, *parents])
+        above = {parent for file in self._files for parent in parents(file)}
+        ignored = matching_ignore_rules(self._home, [*self._files, *above])
         ignored -= tracked(self._home, ignored)
         return sorted(it for it in self._files if it in ignored and self._is_open(it, ignored))
 
@@ -97,15 +99,15 @@ class LocalSearch:
 
     def _admit(self, directories: list[str]) -> list[str]:
         """Leave out ignored directories, such as build output, unless a pattern names them."""
-        parents = {parent for directory in directories for parent in ancestors(directory)}
-        ignored = matching_ignore_rules(self._home, {*directories, *parents})
+        above = {parent for directory in directories for parent in parents(directory)}
+        ignored = matching_ignore_rules(self._home, {*directories, *above})
         closed = {it for it in directories if not self._is_open(f"{it}/", ignored)}
         closed -= tracked(self._home, closed - self._old_closed)
         self._closed |= closed
         return [directory for directory in directories if directory not in closed]
 
     def _is_open(self, path: str, ignored: set[str]) -> bool:
-        outermost = next((parent for parent in ancestors(path) if parent in ignored), None)
+        outermost = min(ignored.intersection(parents(path)), key=len, default=None)
         return outermost is None or self._inclusion.names(outermost)
 
     def _recall(self) -> dict[str, Any]:

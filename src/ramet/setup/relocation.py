@@ -11,11 +11,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from ramet.files import delete
 from ramet.project import Project
 from ramet.setup import virtualenvs
 from ramet.setup.checkouts import Redirection, other_checkouts
+from ramet.setup.git_view import holding_work
 from ramet.setup.marks import checksum, read_mark, remove_mark, write_mark
-from ramet.setup.paths import contents, entries, holding_work, is_beyond_link, replace_file
+from ramet.setup.paths import contents, entries, is_beyond_link, replace_file
 from ramet.text import printable
 
 
@@ -57,22 +59,8 @@ def discard(tree: Path, names: Iterable[str]) -> list[str]:
             directory.unlink()
         elif directory.is_dir():
             remove_mark(directory)
-            _delete_tree(directory)
+            delete(directory)
     return doomed
-
-
-def _delete_tree(directory: Path) -> None:
-    import shutil
-
-    try:
-        shutil.rmtree(directory)
-    except PermissionError:
-        # Some packages ship read-only directories.
-        pending = [str(directory)]
-        for folder in pending:
-            os.chmod(folder, stat.S_IRWXU)
-            pending += (it.path for it in entries(folder) if it.is_dir(follow_symlinks=False))
-        shutil.rmtree(directory)
 
 
 def _make_own(tree: Path, name: str, others: list[str]) -> bool:

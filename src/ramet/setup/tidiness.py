@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from ramet.files import parents
 from ramet.git.runner import Git
 from ramet.setup.detection import Ecosystem
-from ramet.setup.paths import ancestors, tracked
+from ramet.setup.git_view import tracked
 from ramet.setup.recipe import Folder
 
 _GENERATED = (
@@ -43,7 +44,7 @@ def tidy_up(tree: Path, ecosystems: list[Ecosystem], before: set[str]) -> list[s
         (tree / path).unlink(missing_ok=True)
     directories = {it for it in map(_generated_directory, new) if it}
     # A directory that holds anything of the user's must stay visible to git.
-    directories -= {parent for path in before for parent in ancestors(path)}
+    directories -= {parent for path in before for parent in parents(path)}
     directories -= tracked(tree, directories)
     for directory in directories:
         hide_from_git(tree / directory)
@@ -56,7 +57,7 @@ def hide_from_git(directory: Path) -> None:
 
 
 def _generated_directory(path: str) -> str | None:
-    for parent in ancestors(path):
+    for parent in reversed([*parents(path)]):
         if parent.rpartition("/")[2] in _GENERATED or parent.endswith(".egg-info"):
             return parent
     return None

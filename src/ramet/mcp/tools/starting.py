@@ -8,11 +8,12 @@ from ramet.config.settings import parse_setup_mode
 from ramet.errors import InvalidInput, NotFound, RametError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
-from ramet.mcp.preparing import set_up, start_worktree
+from ramet.mcp.preparing import start_worktree
 from ramet.setup.choosing import select
-from ramet.setup.detection import Ecosystem, detect
+from ramet.setup.detection import Ecosystem
 from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.readying import ecosystems_of, set_up
 
 _Names = Annotated[list[Text], Field(max_length=1000)] | None
 
@@ -77,7 +78,7 @@ def worktree_start(
 
 def worktree_detect_ecosystems(call: Call, worktree_path: WorktreePath) -> results.Detected:
     """List the projects in a worktree, and the command that would install each one."""
-    found = detect(call.worktree(worktree_path, foreign=True).path)
+    found = ecosystems_of(call.worktree(worktree_path, foreign=True))
     listed = [results.Ecosystem(id=_exact_name(it, found), **it.to_dict()) for it in found]
     return results.Detected(count=len(listed), ecosystems=listed)
 
@@ -104,8 +105,8 @@ def worktree_run_setup(
             "Call worktree_detect_ecosystems, and pass the ids of those to install.",
         )
     worktree = call.worktree(worktree_path, foreign=True)
-    chosen = select(detect(worktree.path), [*(ecosystems or ()), *(ecosystem_names or ())])
-    result = set_up(call.project, worktree, chosen, call.report, call.cancel)
+    chosen = select(ecosystems_of(worktree), [*(ecosystems or ()), *(ecosystem_names or ())])
+    result = set_up(call.project, worktree, chosen, call.cancel, lambda it: call.report(it.message))
     answer = results.SetUp(**result.to_dict())
     if result.ok:
         return answer
