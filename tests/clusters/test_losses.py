@@ -3,6 +3,7 @@
 import signal
 from contextlib import contextmanager
 
+import dask.config
 import pytest
 
 from support.repos import wait_until
@@ -98,6 +99,37 @@ def test_a_lost_scheduler_leaves_a_run_that_resume_finishes(runner, own_cluster)
     (runner.marks / "go").touch()
     runner.repo.ramet("resume", "-y", "--cluster", "local")
     assert_landed_once(runner, "xy")
+
+
+def test_an_item_that_kills_its_workers_is_given_up(runner, own_cluster):
+    own_cluster.start_scheduler()
+    own_cluster.start_workers("a", "b", "c")
+    for name in "abc":
+        (runner.marks / name).write_text(str(own_cluster.process(name).pid))
+    workflow = runner.map_over("x", 'kill -9 $(cat "$MARKS/$WORKER")')
+    run = runner.run(workflow, cluster=own_cluster.address)
+    assert "lost its worker 3 times" in runner.items(run)["x"].error
+
+    with dask.config.set({"ramet.patience": "2s"}):
+        run = runner.resume(run, retry_failed=True)
+    assert "has had no workers for 2s" in run.error
+
+
+def test_a_worker_that_joins_late_is_checked_too(runner, cluster, home):
+    (home / ".config/ramet").mkdir(parents=True)
+    (home / ".config/ramet/config.toml").write_text('agent = "x"\nagents.x = ["only-on-some"]\n')
+    (cluster.bin / "only-on-some").symlink_to("/bin/true")
+    file = runner.file(runner.map_over("xyz", HOLD, {"agent": "Go"}))
+    with runner.started("run", file, "--cluster", cluster.address) as child:
+        runner.wait_for("held", 2)
+        (cluster.bin / "only-on-some").unlink()
+        cluster.start_workers("late")
+        try:
+            assert child.wait(120) == 1
+        finally:
+            cluster.kill("late")
+    assert runner.latest.error.startswith("On the worker late: ")
+    assert "there is no program 'only-on-some'" in runner.latest.error
 
 
 def test_a_timeout_stops_the_step_and_what_it_detached(runner, cluster):
