@@ -13,15 +13,15 @@ from ramet.landing.model import Outcome, Strategy
 from ramet.landing.recovery import open_project
 from ramet.project import Notify, Project
 from ramet.setup.activation import activated
-from ramet.setup.choosing import choose, select
-from ramet.setup.detection import detect
-from ramet.setup.installation import SetupResult, install
+from ramet.setup.choosing import choose, mode_in_force, select
+from ramet.setup.installation import SetupResult
 from ramet.text import parse_duration
 from ramet.worktrees import collection, maintenance, registry, repairing, status
 from ramet.worktrees.collection import Collection
 from ramet.worktrees.creation import create_worktree
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.readying import ecosystems_of, set_up
 from ramet.worktrees.removal import Removal
 from ramet.worktrees.restoring import restore_worktree
 from ramet.worktrees.snapshots import Snapshot, list_snapshots
@@ -60,11 +60,10 @@ class WorktreeManager:
     ) -> Worktree:
         """As `ramet new`. A failed install keeps the worktree, and goes to `notify`."""
         project = self._open()
-        mode = project.settings.setup if setup is None else parse_setup_mode(setup)
+        mode = mode_in_force(project, None if setup is None else parse_setup_mode(setup))
 
-        def set_up(worktree: Worktree) -> None:
-            env = worktree_environment(project, worktree)
-            result = install(project, worktree.path, choose(detect(worktree.path), mode), env)
+        def install(worktree: Worktree) -> None:
+            result = set_up(project, worktree, choose(ecosystems_of(worktree), mode))
             for message in () if result.ok else result.messages:
                 project.notify(message)
 
@@ -80,7 +79,7 @@ class WorktreeManager:
             lock=lock,
             lock_reason=lock_reason,
             carry=carry,
-            install=set_up if mode in ("auto", "all") else None,
+            install=install if mode in ("auto", "all") else None,
         )
 
     @contextmanager
@@ -126,9 +125,8 @@ class WorktreeManager:
     def setup(self, worktree: Handle, *, only: Sequence[str] = ()) -> SetupResult:
         """Install the dependencies of every ecosystem, or `only` of those named."""
         project, found = self._find(worktree)
-        chosen = select(detect(found.path), only) if only else detect(found.path)
-        with registry.lease(project, found):
-            return install(project, found.path, chosen, worktree_environment(project, found))
+        ecosystems = ecosystems_of(found)
+        return set_up(project, found, select(ecosystems, only) if only else ecosystems)
 
     def merge(
         self,

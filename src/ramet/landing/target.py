@@ -4,11 +4,11 @@ from pathlib import Path
 
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
 from ramet.files import read
+from ramet.git.links import tree_of
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.landing.building import Tip
 from ramet.project import Project
 from ramet.text import some
-from ramet.worktrees.admin import tree_of
 from ramet.worktrees.registry import checkouts
 
 _UNFINISHED = {

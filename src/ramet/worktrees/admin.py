@@ -5,13 +5,13 @@ these calls take the registry lock, and a folder leaves by one rename.
 """
 
 import json
-import os
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import GitError, WorktreeConflict
+from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.worktrees.model import Worktree
 
@@ -91,18 +91,6 @@ def point_at_admin(tree: Path, git_dir: Path) -> None:
 
 def point_at_tree(git_dir: Path, tree: Path) -> None:
     files.write_atomically(git_dir / "gitdir", f"{tree}/.git\n")
-
-
-def tree_of(git_dir: Path) -> Path | None:
-    """Where git believes the tree to be."""
-    recorded = files.read(git_dir / "gitdir")
-    return Path(os.path.normpath(git_dir / recorded)).parent if recorded else None
-
-
-def admin_of(tree: Path) -> Path | None:
-    """Where the tree's `.git` file points."""
-    pointer = files.read(tree / ".git") or ""
-    return (tree / pointer[8:]).resolve() if pointer.startswith("gitdir: ") else None
 
 
 def verify_identity(worktree: Worktree) -> None:

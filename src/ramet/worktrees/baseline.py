@@ -7,21 +7,21 @@ was moved into place.
 
 import json
 import os
-import re
 import stat
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ramet import files
-from ramet.errors import RametError
 
 RECORD = "ramet-baseline"
 INDEX = "ramet-baseline-index"
 
 _CLOCK_TOLERANCE_NS = 5_000_000
+_scanning = threading.Lock()
 
 
 class Baseline(NamedTuple):
@@ -35,6 +35,27 @@ class Baseline(NamedTuple):
     caches: list[str]
     provided: list[str]
     """Untracked files that were there already."""
+    inodes: dict[str, int]
+    """Of the top directories."""
+
+    def maybe_moved_in(
+        self, tree: Path, changed: Collection[str], directories: Iterable[str]
+    ) -> set[str]:
+        """The directories at or below a changed one that may have been swapped for another.
+
+        A move touches the parent too. The top is always touched, so there the inodes decide.
+        """
+        now = top_directories(tree)
+        swapped = tuple(
+            f"{it}/"
+            for it in changed
+            if (
+                it.rpartition("/")[0] in changed
+                if "/" in it
+                else now.get(it) != self.inodes.get(it)
+            )
+        )
+        return {it for it in directories if f"{it}/".startswith(swapped)} if swapped else set()
 
     def save(self, folder: Path, index: Path) -> None:
         files.share(index, folder / INDEX)
@@ -70,40 +91,27 @@ def stamp(tree: Path) -> int:
     return first - 1  # A file system with coarse times: count this whole tick as later.
 
 
-def is_touched(path: Path | str, since: int) -> bool:
-    found = files.lstat(path)
-    return found is None or found.st_ctime_ns > since
+def touched(tree: Path, paths: Iterable[str], since: int) -> list[str]:
+    """Those of the paths that changed after the stamp, or are gone."""
+    found, lstat = [], os.lstat
+    # Threads that make thousands of short calls side by side spend their time passing the GIL.
+    with _scanning:
+        root = os.open(tree, os.O_RDONLY)
+        try:
+            for path in paths:
+                try:
+                    if lstat(path or ".", dir_fd=root).st_ctime_ns > since:
+                        found.append(path)
+                except OSError:
+                    found.append(path)
+        finally:
+            os.close(root)
+    return found
 
 
-def touched(tree: Path, since: int, scratch: Path, skip: Iterable[str] = ()) -> list[str]:
-    """The paths changed after the stamp, parents first. `find` is twice as fast as Python here."""
-    from ramet.process.command import run_command
-
-    reference = scratch / f"ramet-stamp-{os.urandom(4).hex()}"
-    reference.touch()
-    os.utime(reference, ns=(since, since))
-    literal = [re.sub(r"([][*?\\])", r"\\\1", f"./{path}") for path in (".git", *skip)]
-    pruned = [part for path in literal for part in ("-path", path, "-prune", "-o")]
-    try:
-        found = run_command(
-            ["find", ".", *pruned, "-cnewer", str(reference), "-print0"],
-            cwd=tree,
-            env={"PATH": f"{os.environ.get('PATH', '')}:{os.defpath}", "LC_ALL": "C"},
-            keep=1 << 40,
-        )
-    finally:
-        reference.unlink(missing_ok=True)
-    if not found.ok:
-        cause = found.stderr.decode(errors="replace").strip()
-        raise RametError(f"Cannot read all of {tree}: {cause}", "Check its permissions.")
-    return [path[2:] for path in os.fsdecode(found.stdout).split("\0") if path[2:]]
-
-
-def maybe_moved_in(touched_directories: Iterable[str], directories: Iterable[str]) -> set[str]:
-    """The directories at or below one that may have been swapped: a move touches its parent too."""
-    changed = {"", *touched_directories}
-    tops = tuple(f"{it}/" for it in changed if it and it.rpartition("/")[0] in changed)
-    return {it for it in directories if f"{it}/".startswith(tops)} if tops else set()
+def top_directories(tree: Path) -> dict[str, int]:
+    with os.scandir(tree) as entries:
+        return {it.name: it.inode() for it in entries if it.is_dir(follow_symlinks=False)}
 
 
 def edits(tree: Path, paths: Iterable[str], since: int) -> list[str]:

@@ -6,11 +6,12 @@ from typing import Any
 
 from ramet import files, telemetry
 from ramet.errors import RametError
+from ramet.git.links import tree_of
 from ramet.project import Project
 from ramet.setup.ports import release_ports
 from ramet.store.events import publish
 from ramet.text import count, format_duration, parse_duration
-from ramet.worktrees import admin, janitor, naming, registry, snapshots, spares
+from ramet.worktrees import janitor, naming, registry, snapshots, spares
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.removal import Removal, remove_worktree
 from ramet.worktrees.snapshots import Snapshot, holds_unique_work
@@ -130,8 +131,8 @@ def _idle_for(worktree: Worktree) -> float:
 def _is_stale(worktree: Worktree, expire: float) -> bool:
     if not registry.is_registered(worktree):
         # Git has dropped it; a worktree that has since taken its place is somebody else's.
-        return not worktree.path.exists() or admin.tree_of(worktree.git_dir) == worktree.path
-    path = admin.tree_of(worktree.git_dir) or worktree.path
+        return not worktree.path.exists() or tree_of(worktree.git_dir) == worktree.path
+    path = tree_of(worktree.git_dir) or worktree.path
     locked = (worktree.git_dir / "locked").exists()
     return not (path.exists() or locked) and _idle_for(worktree) >= expire
 

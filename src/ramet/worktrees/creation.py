@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
+from ramet.git.links import admin_of
 from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
@@ -251,7 +252,7 @@ def _mention_changes_left_behind(project: Project, kind: Kind) -> None:
     if checkout is None:
         return
     advice = " Pass --carry to copy them." if kind == "user" else ""
-    index = files.lstat((admin.admin_of(checkout) or checkout / ".git") / "index")
+    index = files.lstat((admin_of(checkout) or checkout / ".git") / "index")
     if index and index.st_size > janitor.LARGE_INDEX_BYTES:
         # Looking would take as long as all the rest of `new`.
         project.notify(f"Any uncommitted changes stay behind in {checkout}.{advice}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from ramet.errors import RametError
+from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.text import count, format_size, some
 from ramet.worktrees import admin, naming, registry, snapshots, spares
@@ -91,7 +92,7 @@ def _worktrees(project: Project) -> Iterator[Finding]:
 def _worktree(project: Project, worktree: Worktree) -> Iterator[Finding]:
     registry.require_present(worktree)
     admin.verify_identity(worktree)
-    if admin.admin_of(worktree.path) != worktree.git_dir:
+    if admin_of(worktree.path) != worktree.git_dir:
         yield Finding(
             "problem", f"'{worktree.name}' has lost its link to git.", "Run: ramet repair"
         )

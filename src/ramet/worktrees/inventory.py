@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ramet import files
+from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.threads import Pending
 from ramet.worktrees import baseline, caches
@@ -155,11 +156,11 @@ def _suspect_directories(
     )  # fmt: skip
     if not moved.ok:
         return None
-    touched = [it for it in index.directories if baseline.is_touched(f"{root}/{it}", fresh.stamp)]
+    touched = set(baseline.touched(root, index.directories, fresh.stamp))
     return {
         "",
         *touched,
-        *baseline.maybe_moved_in(touched, index.directories),
+        *fresh.maybe_moved_in(root, touched, index.directories),
         *(
             parent
             for path in (*moved.fields, *fresh.caches, *fresh.provided)
@@ -201,8 +202,6 @@ def _inspect_submodule(
     root: Path, path: str, cache_names: tuple[str, ...], found: Inventory
 ) -> list[str]:
     """Note the submodule's state. Returns its content where it is no repository."""
-    from ramet.worktrees.admin import admin_of
-
     if not _is_plain_directory(root, path):
         return []
     embedded = (root / path / ".git").is_dir()

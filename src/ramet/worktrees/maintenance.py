@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.errors import RametError, WorktreeConflict, WorktreeForbidden
+from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.store.events import publish
 from ramet.worktrees import admin, naming, policy, registry, submodules
@@ -82,7 +83,7 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
 
 def finish_move(project: Project, worktree: Worktree, destination: Path) -> None:
     """Reconnect a tree that is at the destination now; one that never left stays as it is."""
-    if admin.admin_of(destination) == worktree.git_dir or not worktree.path.exists():
+    if admin_of(destination) == worktree.git_dir or not worktree.path.exists():
         reconnect(project, worktree._replace(path=destination))
     else:
         registry.mark_ready(project, worktree)

@@ -12,6 +12,7 @@ from typing import Any
 
 from ramet import files
 from ramet.errors import RametError, WorktreeConflict
+from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.worktrees import admin, baseline, naming, policy, registry, spares
@@ -199,7 +200,7 @@ def uproot(project: Project, worktree: Worktree, intent: dict[str, Any], *, unse
     from ramet.worktrees.saving import save_snapshot
 
     files.delete(Path(intent["staging"]))
-    if admin.admin_of(worktree.path) != worktree.git_dir:
+    if admin_of(worktree.path) != worktree.git_dir:
         admin.unregister(project, worktree.git_dir)
         retiring.drop_branch(project, worktree.own_branch, intent["new_tip"])
         with suppress(OSError):

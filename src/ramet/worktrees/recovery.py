@@ -8,16 +8,8 @@ from pathlib import Path
 
 from ramet.errors import RametError
 from ramet.process.environment import PROCESS_TAG
-from ramet.project import Notify, Project
+from ramet.project import Project
 from ramet.worktrees import registry
-
-
-def open_project(path: Path | str = ".", notify: Notify | None = None) -> Project:
-    """How every front end opens a repository."""
-    project = Project(path, notify)
-    if project.state_dir.exists():
-        recover(project)
-    return project
 
 
 def recover(project: Project) -> None:

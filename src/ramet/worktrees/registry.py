@@ -11,6 +11,7 @@ from typing import Any
 
 from ramet import telemetry
 from ramet.errors import WorktreeConflict, WorktreeNotFound
+from ramet.git.links import admin_of, tree_of
 from ramet.process.environment import PROCESS_TAG
 from ramet.project import Project
 from ramet.store.locks import FileLock
@@ -110,7 +111,7 @@ def _current(project: Project, all: bool) -> list[Worktree]:
     found = []
     for worktree in ready:
         # Git's path counts, since the user may have run `git worktree move`.
-        path = admin.tree_of(worktree.git_dir) if is_registered(worktree) else None
+        path = tree_of(worktree.git_dir) if is_registered(worktree) else None
         if path in live:
             found.append(_with_checkout(worktree, live.pop(path)))
         elif worktree.path.exists() and worktree.path not in live:
@@ -118,7 +119,7 @@ def _current(project: Project, all: bool) -> list[Worktree]:
     if not all:
         return [worktree for worktree in found if worktree.kind != "worker"]
     unfinished = set(everything) - set(ready)
-    busy = {admin.tree_of(worktree.git_dir) for worktree in unfinished}
+    busy = {tree_of(worktree.git_dir) for worktree in unfinished}
     others = [it for it in live.values() if not it.bare and it.path not in busy]
     return [*(_foreign(project, checkout) for checkout in others), *found]
 
@@ -136,7 +137,7 @@ def _with_checkout(worktree: Worktree, checkout: Checkout) -> Worktree:
 
 
 def _foreign(project: Project, checkout: Checkout) -> Worktree:
-    git_dir = admin.admin_of(checkout.path) or project.repo.common_dir
+    git_dir = admin_of(checkout.path) or project.repo.common_dir
     blank = Worktree(
         "", checkout.path.name, "", "foreign", checkout.path, git_dir, None, "", "", None
     )

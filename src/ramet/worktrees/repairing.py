@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.errors import RametError, WorktreeNotFound
+from ramet.git.links import admin_of, tree_of
 from ramet.project import Project
 from ramet.store.events import publish
 from ramet.worktrees import admin, naming, registry, snapshots
@@ -28,7 +29,7 @@ def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
                 _repair_foreign(project, path)
                 done.append(f"Reconnected {path}.")
         for worktree in worktrees:
-            known = [admin.tree_of(worktree.git_dir) or worktree.path, worktree.path]
+            known = [tree_of(worktree.git_dir) or worktree.path, worktree.path]
             places = [it for it in (*known, *given, *nearby) if _belongs(project, it, worktree)]
             with registry.lease_lock(project, worktree).held(timeout=0) as idle:
                 if places and idle:
@@ -81,7 +82,7 @@ def _find_lost_records(project: Project) -> Iterator[str]:
 
 def _revive_record(project: Project, path: Path) -> None:
     """The folder was moved by hand, and its worktree then removed as missing."""
-    pointer = admin.admin_of(path)
+    pointer = admin_of(path)
     known = {worktree.uid for worktree in registry.recorded(project, ready_only=False)}
     for snapshot in snapshots.list_snapshots(project):
         worktree = registry.from_record(project, snapshot.header["worktree"])
@@ -94,7 +95,7 @@ def _revive_record(project: Project, path: Path) -> None:
 
 
 def _belongs(project: Project, path: Path, worktree: Worktree) -> bool:
-    pointer = admin.admin_of(path)
+    pointer = admin_of(path)
     if pointer is None:
         return path == worktree.path and path.is_dir() and not (path / ".git").exists()
     # A pointer to nowhere means that the repository itself has moved, or git pruned the entry.
@@ -112,8 +113,8 @@ def _repair_own(project: Project, worktree: Worktree, path: Path) -> Iterator[st
             f"Registered '{worktree.name}' with git again, on {worktree.own_branch or 'its base'}."
             " What was staged is now unstaged."
         )
-    elif not path == worktree.path == admin.tree_of(worktree.git_dir) or (
-        admin.admin_of(path) != worktree.git_dir
+    elif not path == worktree.path == tree_of(worktree.git_dir) or (
+        admin_of(path) != worktree.git_dir
     ):
         reconnect(project, moved)
         yield f"Reconnected '{worktree.name}' at {path}."
@@ -132,7 +133,7 @@ def _register_again(project: Project, worktree: Worktree) -> None:
 
 
 def _repair_foreign(project: Project, path: Path) -> None:
-    pointer = admin.admin_of(path)
+    pointer = admin_of(path)
     if pointer is None or pointer.parent != admin.admin_root(project) or not pointer.exists():
         raise WorktreeNotFound(
             f"{path} is not a worktree of this repository.", "Name the folder that was moved."

@@ -17,11 +17,12 @@ from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import RametError
+from ramet.process.threads import Pending
 from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees import baseline, naming
-from ramet.worktrees.index import Index
+from ramet.worktrees.index import PLAIN_INDEX, Index
 from ramet.worktrees.switching import Files, UnfitTree, fingerprint
 
 _PATIENCE_SECONDS = 60
@@ -156,7 +157,12 @@ def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
         # Until it is marked fresh again, a kill leaves a spare that nobody will hand out.
         baseline.forget(spare.slot)
         changes = planned
-        if not tree.write(planned):
+        check = Pending(tree.not_as_checked_out)
+        try:
+            tree.write(planned)
+        finally:
+            differing = check.result()
+        if set(differing) - planned.keys():
             raise UnfitTree("a file was edited")
         return tree.surviving_caches(fresh.caches, commit)
     except (UnfitTree, RametError, OSError):
@@ -168,10 +174,8 @@ def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
 
 
 def _has_new_entries(spare: Spare, watch: Watch) -> bool:
-    return sorted(os.listdir(spare.tree)) != watch.top or any(
-        baseline.is_touched(f"{spare.tree}/{directory}", watch.since)
-        for directory in watch.directories
-    )
+    changed = baseline.touched(spare.tree, watch.directories, watch.since)
+    return bool(changed) or sorted(os.listdir(spare.tree)) != watch.top
 
 
 def clean(project: Project, spare: Spare) -> Spare:
@@ -181,18 +185,20 @@ def clean(project: Project, spare: Spare) -> Spare:
     if not (fresh and watch and usable) or occupants(spare.tree, open_files=True):
         return set_state(project, spare, "unwanted")
     with suppress(UnfitTree, RametError, OSError):
-        touched = baseline.touched(spare.tree, fresh.stamp, spare.slot, watch.caches)
-        if not baseline.edits(spare.tree, touched, watch.since):
+        survey = tree.survey(fresh, watch.caches)
+        if not baseline.edits(spare.tree, set(survey.touched) - {"", *watch.caches}, watch.since):
             # From here on the changes are our own, and not worth saving after a kill.
             spare = set_state(project, spare, "trash")
-            if tree.reset(fresh, fresh.commit, touched, watch.caches):
-                return _mark_ready(project, spare, fresh.commit, watch.caches)
+            tree.reset(fresh, survey, fresh.commit, watch.caches)
+            return _mark_ready(project, spare, fresh.commit, watch.caches)
     return spare if spare.state == "trash" else set_state(project, spare, "unwanted")
 
 
 def _mark_ready(project: Project, spare: Spare, commit: str, caches: list[str]) -> Spare:
     tree = spare.files(project)
     caches = tree.surviving_caches(caches, commit)
+    # Git's own proof that all is as checked out, after which it need not reread recent files.
+    tree.git.run("update-index", "--ignore-submodules", "--refresh", config=PLAIN_INDEX)
     index = Index(tree.git)
     directories = sorted({*index.directories, *index.gitlinks} - {""})
     fresh = tree.mark_fresh(commit, caches)
@@ -223,7 +229,11 @@ def rescue(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
     watch = Watch.load(spare.slot)
     if not watch or not spare.tree.is_dir():
         return
-    touched = baseline.touched(spare.tree, watch.since, spare.slot, watch.caches)
+    tops = (name for name in os.listdir(spare.tree) if name != ".git")
+    everything = (
+        it for top in tops for it in files.walk(spare.tree, top, watch.caches.__contains__)
+    )
+    touched = [path for path in everything if path not in watch.caches]
     found = Inventory(project.repo.resolve(spare.head) or project.repo.resolve("HEAD"))
     found.untracked = [
         path for path in baseline.edits(spare.tree, touched, watch.since) if path not in ours

@@ -9,9 +9,10 @@ import stat
 import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from ramet import files
-from ramet.git.runner import Git
+from ramet.git.runner import Git, nul_joined
 from ramet.project import Project
 from ramet.worktrees import baseline
 from ramet.worktrees.baseline import Baseline
@@ -20,7 +21,6 @@ from ramet.worktrees.inventory import ignored_among
 
 # Below this size, starting workers costs more than they save.
 _PARALLEL_FROM_FILES = 2000
-_MOST_INLINE_ENTRIES = 200
 _SHAPING_SETTINGS = (
     "core.autocrlf",
     "core.eol",
@@ -31,6 +31,13 @@ _SHAPING_SETTINGS = (
 )
 _UMASK = os.umask(0o022)
 os.umask(_UMASK)
+
+
+class Survey(NamedTuple):
+    index: Index
+    """As at the baseline."""
+    touched: list[str]
+    """Every path that may differ from the baseline, parents first."""
 
 
 class Files:
@@ -44,6 +51,7 @@ class Files:
         self.index_file = folder / "index"
         variables = {"GIT_DIR": git_dir, "GIT_WORK_TREE": root, "GIT_INDEX_FILE": self.index_file}
         self.git = Git(root, {name: str(path) for name, path in variables.items()})
+        self._at_baseline = self.git.with_env(GIT_INDEX_FILE=str(folder / baseline.INDEX))
 
     def check_out(self, commit: str) -> None:
         """Fill an empty directory."""
@@ -63,6 +71,7 @@ class Files:
             fingerprint(self.project),
             list(caches),
             list(provided),
+            baseline.top_directories(self.root),
         )
         fresh.save(self.folder, self.index_file)
         return fresh
@@ -89,8 +98,8 @@ class Files:
             return {it: index.entry(it) for it in index.paths if it.startswith(scopes)} | changes
         return changes
 
-    def write(self, changes: dict[str, Entry]) -> bool:
-        """Apply the changes to disk and index, and say whether the two then match throughout."""
+    def write(self, changes: dict[str, Entry]) -> None:
+        """Apply the changes to the disk and the index."""
         written = [entry for entry in changes.values() if entry.mode != "0"]
         removed = [entry for entry in changes.values() if entry.mode == "0"]
         for path in changes:
@@ -98,69 +107,58 @@ class Files:
                 files.delete(self.root / path)
         for entry in removed:
             files.remove_empty_parents(self.root, entry.path)
-        if written:
-            # From an index of their own, so that the big one is read and written only once.
-            partial = self.folder / "ramet-partial-index"
-            partial.unlink(missing_ok=True)
-            git = self.git.with_env(GIT_INDEX_FILE=str(partial))
-            write_entries(git, written)
-            git.run("checkout-index", "--all", "--force", config=self._checkout_config())
-            partial.unlink()
-        inline = []
-        if len(changes) > _MOST_INLINE_ENTRIES:
+        if changes:
             write_entries(self.git, [*removed, *written])
-        else:
-            inline = ["--force-remove", *(f"./{entry.path}" for entry in removed)]
-            for entry in written:
-                inline += ["--cacheinfo", f"{entry.mode},{entry.oid},{entry.path}"]
-        return self.git.run(
-            "update-index", "--add", "--replace", *inline, "--ignore-submodules", "--refresh",
-            ok=(0, 1), config=PLAIN_INDEX,
-        ).ok  # fmt: skip
+        if written:
+            self.git.run(
+                "checkout-index", "--force", "--index", "-z", "--stdin",
+                stdin=nul_joined(entry.path for entry in written), config=self._checkout_config(),
+            )  # fmt: skip
 
-    def reset(
-        self, fresh: Baseline, commit: str, touched: list[str], keep: Collection[str]
-    ) -> bool:
+    def not_as_checked_out(self) -> list[str]:
+        """The files that git no longer recognises by the baseline's index."""
+        changed = ("diff-files", "-z", "--name-only", "--ignore-submodules")
+        return self._at_baseline.run(*changed, config=PLAIN_INDEX).fields
+
+    def survey(self, fresh: Baseline, keep: Collection[str]) -> Survey:
+        index = Index(self._at_baseline)
+        directories = {"", *baseline.touched(self.root, index.directories, fresh.stamp)}
+        changed = baseline.touched(self.root, index.paths, fresh.stamp)
+        if moved := fresh.maybe_moved_in(self.root, directories, index.directories):
+            # Their content may be old and yet not ours; its inodes give it away.
+            changed += self.not_as_checked_out()
+        directories |= moved
+        given = (it for it in (*fresh.provided, *fresh.caches) if it not in index.directories)
+        tops = (*changed, *index.gitlinks, *index.strangers(self.root, directories), *given)
+        inside = (
+            path
+            for top in tops
+            if files.has_real_parents(self.root, top)
+            for path in files.walk(self.root, top, keep.__contains__)
+        )
+        return Survey(index, sorted({*directories, *changed, *inside}))
+
+    def reset(self, fresh: Baseline, survey: Survey, commit: str, keep: Collection[str]) -> None:
         """Undo all that happened since the baseline, apart from `keep`, and go to the commit.
 
-        The caller has saved what is worth saving. Returns whether the tree is now fresh.
+        The caller has saved what is worth saving.
         """
         baseline.forget(self.folder)
         files.share(self.folder / baseline.INDEX, self.index_file)
-        index = Index(self.git)
+        index, rewrite = survey.index, {}
         holders = {parent for path in keep for parent in files.parents(path)}
-        rewrite: dict[str, Entry] = {}
-        self.root.chmod(fresh.directory_mode)
-        moved = baseline.maybe_moved_in(index.directories.intersection(touched), index.directories)
-        if moved:  # Their content may be old, and yet not ours; its inodes give it away.
-            other = self.git.run("diff-files", "-z", "--name-only", config=PLAIN_INDEX).fields
-            rewrite = {path: index.entry(path) for path in other}
-            touched = [*touched, *sorted(moved), *index.strangers(self.root, moved)]
-        for path in (*touched, *fresh.provided, *fresh.caches):
+        for path in survey.touched:
             place = self.root / path
-            if not files.has_real_parents(self.root, path):
+            if path in index.paths:
+                rewrite[path] = index.entry(path)
+            elif path in keep or not files.has_real_parents(self.root, path):
                 continue
-            if (path in index.directories or path in holders) and files.is_real_directory(place):
+            elif (path in index.directories or path in holders) and files.is_real_directory(place):
                 if stat.S_IMODE(place.stat().st_mode) != fresh.directory_mode:
                     place.chmod(fresh.directory_mode)
-            elif path in index.paths:
-                rewrite[path] = index.entry(path)
-            elif path not in keep:
+            else:
                 files.delete(place)
-        # Submodules go back to empty directories.
-        rewrite |= {path: index.entry(path) for path in index.gitlinks}
-        return self.write(rewrite | self.differences(fresh.commit, commit)) or self._mend(
-            {*keep, *holders}
-        )
-
-    def _mend(self, keep: set[str]) -> bool:
-        """Bring back deleted files, after a look at everything."""
-        index = Index(self.git)
-        for path in list(index.strangers(self.root)):
-            if path not in keep:
-                files.delete(self.root / path)
-        wrong = self.git.run("diff-files", "-z", "--name-only", config=PLAIN_INDEX).fields
-        return self.write({path: index.entry(path) for path in wrong})
+        self.write(rewrite | self.differences(fresh.commit, commit))
 
     def surviving_caches(self, caches: list[str], commit: str) -> list[str]:
         """Delete the caches for which a checkout of the commit has no place or no ignore rule."""

@@ -37,10 +37,8 @@ def with_odd_modes(worktree: Worktree, found: Inventory) -> list[str]:
     known = set(found.leftovers)
     return [
         path
-        for path in baseline.touched(worktree.path, fresh.stamp, worktree.git_dir, found.caches)
-        if path not in known
-        and path in index.paths
-        and (status := files.lstat(worktree.path / path))
+        for path in baseline.touched(worktree.path, index.paths - known, fresh.stamp)
+        if (status := files.lstat(worktree.path / path))
         and stat.S_ISREG(status.st_mode)
         and stat.S_IMODE(status.st_mode) != usual.get(index.entry(path).mode)
     ]

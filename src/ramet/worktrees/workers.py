@@ -10,6 +10,7 @@ from typing import Self
 
 from ramet import files
 from ramet.errors import RametError
+from ramet.git.links import admin_of
 from ramet.process.environment import with_git_config
 from ramet.process.tracking import occupants
 from ramet.project import Project
@@ -72,7 +73,8 @@ class Worker:
         self.close()
 
     def head(self) -> str:
-        return self.worktree.git.text("rev-parse", "--verify", "HEAD")
+        seen = self._saved[0].head if self._saved else None
+        return seen or self.worktree.git.text("rev-parse", "--verify", "HEAD")
 
     def environment(self) -> dict[str, str]:
         self._saved = None
@@ -200,10 +202,8 @@ class Worker:
             }
 
     def _unchanged(self) -> set[str]:
-        root = self.worktree.path
-        return {
-            it for it, stamp in self._provided.items() if not baseline.is_touched(root / it, stamp)
-        }
+        found = ((path, files.lstat(self.worktree.path / path)) for path in self._provided)
+        return {path for path, it in found if it and it.st_ctime_ns <= self._provided[path]}
 
     def _reset(self, commit: str) -> bool:
         """Reuse the git directory too, if the job left nothing unusual in it."""
@@ -215,19 +215,18 @@ class Worker:
             or found.branch != worktree.branch
             or not all(is_routine(git_dir, it) and it != "locked" for it in os.listdir(git_dir))
             or any(git_dir.glob("refs/*/*"))
-            or admin.admin_of(worktree.path) != git_dir
+            or admin_of(worktree.path) != git_dir
             or occupants(worktree.path)
         ):
             return False
         tree, kept = Files(project, worktree.path, git_dir, git_dir), self._unchanged()
         with suppress(UnfitTree, RametError, OSError):
-            touched = baseline.touched(worktree.path, fresh.stamp, git_dir, found.caches)
-            if baseline.edits(worktree.path, touched, inspected_at):
-                self._saved = None
-                return False
+            keep = {*found.caches, *kept}
+            survey = tree.survey(fresh, keep)
+            if baseline.edits(worktree.path, set(survey.touched) - {"", *keep}, inspected_at):
+                raise UnfitTree("it was edited after it was saved")
             # After a kill from here on, the tree is saved once more for nothing, which is safe.
-            if not tree.reset(fresh, commit, touched, {*found.caches, *kept}):
-                return False
+            tree.reset(fresh, survey, commit, keep)
             worktree.git.run("update-ref", "HEAD", commit, found.head or "")
             for trace in _TRACES:
                 files.delete(git_dir / trace)
