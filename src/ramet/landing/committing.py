@@ -1,23 +1,36 @@
 """The one auto-commit."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ramet.errors import GitError, WorktreeDirty
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.landing.changes import LINK, RAW, SUBMODULE, parse_changes
+from ramet.process.environment import with_git_config
 from ramet.text import some
 
+Confined = Callable[[list[str], bytes], str | None]
+"""Runs a command with its input in a sandbox, at the checkout's top. Returns why it failed."""
+
+NO_HOOKS = {"core.hooksPath": os.devnull}
+_COMMIT = ("commit", "--quiet", "--cleanup=whitespace")
 _OUTPUT_SHOWN = 4000
 
 
-def commit_all(git: Git, message: str, *, env: Mapping[str, str] | None = None) -> str | None:
+def commit_all(
+    git: Git,
+    message: str,
+    *,
+    env: Mapping[str, str] | None = None,
+    confined: Confined | None = None,
+) -> str | None:
     """Commit every change in the checkout at `git`'s top, with the user's hooks and signing.
 
     Returns None when there is nothing to commit. A failure leaves all files as they are.
+    With `confined`, the hooks run in there and nowhere else.
     """
-    git = git.with_env(**(env or {}))
+    git = git.with_env(**(with_git_config(env or {}, NO_HOOKS) if confined else env or {}))
     if unmerged := unmerged_paths(git):
         raise WorktreeDirty(
             f"Cannot commit in {git.cwd}: conflicts are unresolved in {some(unmerged)}.",
@@ -25,19 +38,31 @@ def commit_all(git: Git, message: str, *, env: Mapping[str, str] | None = None) 
         )
     if not stage_all(git):
         return None
-    done = git.run(
-        "commit", "--quiet", "--cleanup=whitespace", "--file=-",
-        stdin=os.fsencode(message.replace("\0", "").strip() or "Commit work in progress"),
-        ok=ANY_EXIT,
-        finish=True,
-    )  # fmt: skip
-    if not done.ok:
-        cause = (done.stderr or done.text)[-_OUTPUT_SHOWN:] or "a hook refused it."
+    text = os.fsencode(message.replace("\0", "").strip() or "Commit work in progress")
+    if confined:
+        refusal = confined(["git", *_COMMIT, "--no-gpg-sign", "--file=-"], text)
+        # A signing program needs its key's agent and directory, which a sandbox withholds.
+        if (
+            refusal is None
+            and git.run("config", "--bool", "commit.gpgsign", ok=(0, 1)).text == "true"
+        ):
+            refusal = _commit(git, "--amend", "--no-edit", "--allow-empty")
+            if refusal is not None:
+                git.run("reset", "--soft", "HEAD^", finish=True)
+    else:
+        refusal = _commit(git, "--file=-", stdin=text)
+    if refusal is not None:
+        cause = refusal[-_OUTPUT_SHOWN:] or "a hook refused it."
         raise GitError(
             f"The commit in {git.cwd} failed: {cause}",
             "The changes are still there. Fix what the hook or the signing program reports.",
         )
     return git.text("rev-parse", "HEAD")
+
+
+def _commit(git: Git, *options: str, stdin: bytes | None = None) -> str | None:
+    done = git.run(*_COMMIT, *options, stdin=stdin, ok=ANY_EXIT, finish=True)
+    return None if done.ok else done.stderr or done.text
 
 
 def stage_all(git: Git) -> bool:

@@ -12,6 +12,7 @@ from ramet.errors import GitError
 from ramet.files import parents
 from ramet.git.runner import nul_joined
 from ramet.landing.changes import changes_between
+from ramet.landing.committing import NO_HOOKS
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.queue import land
@@ -129,12 +130,14 @@ class Integration:
 
     def _fast_forward(self, head: str, tip: str) -> None:
         git = self._worktree.git
+        # A post-merge hook could call a script that a sandboxed item wrote.
+        config = NO_HOOKS if self._session.sandbox else None
         move = ("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore")
         try:
-            git.run(*move, "--no-verify-signatures", tip, finish=True)
+            git.run(*move, "--no-verify-signatures", tip, config=config, finish=True)
         except GitError:
             self._clear_the_way(head, tip)
-            git.run(*move, "--no-verify-signatures", tip, finish=True)
+            git.run(*move, "--no-verify-signatures", tip, config=config, finish=True)
 
     def _clear_the_way(self, head: str, tip: str) -> None:
         """Items changed files that setup left uncommitted, or a killed checkout wrote some."""

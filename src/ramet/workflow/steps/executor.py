@@ -23,6 +23,7 @@ from ramet.workflow.steps.context import StepContext, StepResult
 from ramet.workflow.steps.frame import Frame, Outcome
 from ramet.workflow.steps.log import StepLog
 from ramet.workflow.steps.retrying import with_retries
+from ramet.workflow.steps.shell import run_program
 from ramet.workflow.steps.validation import Validator, run_fix
 
 _SKIPPED = Outcome()
@@ -79,7 +80,8 @@ def _run(step: Step, frame: Frame, execution: "_Execution") -> Outcome:
         raise
     except (RametError, OSError) as failure:
         error = failure if isinstance(failure, RametError) else from_os_error(failure)
-        outcome = Outcome(f"{error.message} {error.hint or ''}".strip())
+        stop = "." * bool(error.hint and error.message[-1:].isalnum())
+        outcome = Outcome(f"{error.message}{stop} {error.hint or ''}".strip())
     if outcome.ok or not step.continue_on_error or frame.halts(outcome):
         return outcome
     frame.log.warn(f"Going on after '{step.label}' failed: {outcome.error}")
@@ -229,7 +231,14 @@ class _Execution:
         step, context = self._step, frame.context
         if not step.commits_by_itself:
             return
-        action = step.name or step.shell or step.claude or step.agent or step.label
+        action = step.name or step.shell or step.claude or step.agent
+        action = action or step.label.removeprefix("argv: ")
         subject = printable(context.mask(frame.prose_quietly(action)).strip().split("\n")[0][:72])
+
+        def in_sandbox(argv: list[str], stdin: bytes) -> str | None:
+            done = run_program(argv, replace(frame, cwd=context.tree), stdin=stdin)
+            return None if done.ok else done.output.strip() or done.error
+
+        confined = in_sandbox if context.sandbox else None
         with frame.committing:
-            commit_all(context.git, subject, env=frame.process_env)
+            commit_all(context.git, subject, env=frame.process_env, confined=confined)
