@@ -3,7 +3,8 @@ import threading
 import pytest
 
 from ramet.errors import InvalidInput
-from ramet.landing.queue import Candidate, land
+from ramet.landing.model import Candidate
+from ramet.landing.queue import land
 from ramet.landing.recovery import queue_lock
 from ramet.project import Project
 from support.landing import (

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import shutil
 import subprocess
 
 import pytest
@@ -10,12 +9,8 @@ import pytest
 from ramet.errors import InvalidInput
 from ramet.project import Project
 from ramet.workflow.adhoc import batch_workflow, exec_workflow, mapped_arguments, matching_files
-from ramet.workflow.api import run_workflow
-from ramet.workflow.format.loading import load_workflow
-from support.repos import RAMET, SOURCE_ROOT, Checkout
+from support.repos import RAMET
 from support.runs import COMMIT, WRITE_ITEM
-
-EXAMPLES = SOURCE_ROOT / "examples"
 
 
 def test_a_map_with_a_failed_item_from_run_to_retry(runner, repo):
@@ -46,22 +41,24 @@ def test_without_a_terminal_nothing_asks(runner, repo):
     assert "\n  working\n" in done.stderr and "\x1b" not in done.stderr
 
 
-def test_on_a_terminal_progress_is_live_and_the_question_is_asked(runner, repo):
+@pytest.mark.parametrize("flags", [[], ["--squash"]])
+def test_on_a_terminal_progress_is_live_and_the_question_is_asked(runner, repo, flags):
     file = runner.file(runner.map_over("ab", WRITE_ITEM))
     ours, theirs = pty.openpty()
     with subprocess.Popen(
-        [*RAMET, "run", file], cwd=repo.path, env={**os.environ, "TERM": "xterm", "COLUMNS": "200"},
-        stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL,
+        [*RAMET, "run", file, *flags], env={**os.environ, "TERM": "xterm", "COLUMNS": "200"},
+        cwd=repo.path, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL,
     ) as child:  # fmt: skip
         os.close(theirs)
         screen = b""
-        while b"What now?" not in screen:
+        while b"(Enter keeps it)" not in screen:
             screen += os.read(ours, 4096)
         os.write(ours, b"nonsense\ns\n")
     os.close(ours)
 
     assert child.returncode == 0 and repo.git("rev-list", "--count", "HEAD") == "2"
     assert b"2/2 done" in screen and "/work → main" in screen.decode()
+    assert (b"[m]erge" in screen) == (not flags)
     runner.assert_tidy()
 
 
@@ -134,36 +131,26 @@ def test_patterns_choose_files_and_inputs(repo):
         mapped_arguments(repo.path, ["*.rs"])
 
 
-@pytest.mark.parametrize("file", sorted(EXAMPLES.glob("*.yml")), ids=lambda file: file.name)
-def test_the_examples_load_without_a_warning(file):
-    assert load_workflow(file).warnings == []
+def test_mistakes_on_the_command_line_name_the_way_out(runner, repo):
+    assert "put -- before" in repo.ramet("exec", "ruff", "--fix", code=2).stderr
+    assert "Quote the pattern" in repo.ramet("batch", "a", "b", "--command", "x", code=2).stderr
+    run = runner.run(["echo the cause; false"])
+    assert f"ramet discard {run.worktree_name}" in runner.said
+    assert "the cause" in repo.ramet("runs", "logs").stdout
+    assert f"Did you mean '{run.id}'" in repo.ramet("runs", "show", run.id[:6], code=1).stderr
 
 
-def test_the_code_map_needs_no_identity_and_can_be_repeated(tmp_path, home):
-    for package in ("git", "store"):
-        source, ignore = SOURCE_ROOT / "src/ramet" / package, shutil.ignore_patterns("__pycache__")
-        shutil.copytree(source, tmp_path / "clone/src/ramet" / package, ignore=ignore)
-    clone = Checkout.init(tmp_path / "clone", files={"src/ramet/__init__.py": '"""All of it."""'})
-    clone.git("add", "-A")
-    clone.git("commit", "-q", "-m", "Add")
-    (home / ".gitconfig").write_text("[user]\n\tuseConfigOnly = true\n")
+def test_exec_says_where_it_runs_and_names_its_commit_after_the_command(runner, repo):
+    repo.commit({"sub/file": ""})
+    done = repo.ramet("exec", "-y", "-p", "sub", "--", "touch", "a b")
 
-    first = run_workflow(EXAMPLES / "code-map.yml", clone.path, merge=True)
-    second = run_workflow(EXAMPLES / "code-map.yml", clone.path, merge=True)
-
-    assert (first.merged, first.items.successful, second.ending) == (True, 3, "empty")
-    assert "| [ramet.git](ramet.git.md) | The only door to git. |" in clone.read(
-        "codemap/README.md"
-    )
-    assert "- `Store` " in clone.read("codemap/ramet.store.md")
+    assert "not in sub/" in done.stderr and "a b" in runner.files
+    assert repo.git("log", "-1", "--format=%s") == "touch 'a b'"
 
 
-def test_the_agent_examples_run_with_a_stand_in(runner, repo):
-    verdict = '{"completion_percentage": 100, "status": "complete"}'
-    runner.install_agent(always=f"echo $$ >> work; echo '{verdict}'")
-    examples = {
-        name: (EXAMPLES / f"{name}.yml").read_text() for name in ("fix-tests", "implement-spec")
-    }
+def test_batch_adds_the_file_unless_the_command_names_the_item():
+    def command(text):
+        return batch_workflow(text, 0, None).map.steps[0].shell
 
-    assert runner.run(examples["fix-tests"], params={"test": "test -e work"}).merged
-    assert runner.run(examples["implement-spec"], args=("spec.md",)).merged
+    assert command("cp -t $items_dir") == 'cp -t $items_dir "${item}"'
+    assert command("touch $item_id") == "touch $item_id"

@@ -1,5 +1,6 @@
 """Writing workflows, running them, and checking that a run leaves nothing behind."""
 
+import gc
 import json
 import os
 import subprocess
@@ -9,9 +10,12 @@ from pathlib import Path
 
 import psutil
 
+from ramet.landing.recovery import open_project
 from ramet.project import Project
 from ramet.workflow.api import resume_run, run_workflow
+from ramet.workflow.engine import driver
 from ramet.workflow.engine.options import RunOptions
+from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.runs import list_runs, run_items
 from support.repos import RAMET, wait_until
 
@@ -56,10 +60,15 @@ class Runner:
         return {"name": "test", "mode": "mapreduce", **phases, "error_policy": policy or {}}
 
     def run(self, workflow, *, merge=True, observer=None, cancel=None, **options):
+        file, options, notify = self.file(workflow), RunOptions(**options), self.messages.append
+        if observer:
+            return driver.start(
+                open_project(self.repo.path, notify), load_workflow(file), options, source=file,
+                accept=merge, observer=observer, cancel=cancel,
+            )  # fmt: skip
         return run_workflow(
-            self.file(workflow), self.repo.path, RunOptions(**options), merge=merge,
-            notify=self.messages.append, observer=observer, cancel=cancel,
-        )  # fmt: skip
+            file, self.repo.path, options, merge=merge, notify=notify, cancel=cancel
+        )
 
     def resume(self, run=None, *, merge=True, **options):
         return resume_run(
@@ -135,6 +144,7 @@ def until(name):
 
 
 def files_under(directory):
+    gc.collect()  # A database that is closed later would take its journal files with it.
     return [path for path in Path(directory).rglob("*") if path.is_file()]
 
 

@@ -92,7 +92,7 @@ def merge(
 
 
 def _explain(failed: "list[Outcome]") -> None:
-    from ramet.landing.scratch import log_tail
+    from ramet.landing.scratch import gate_excerpt
 
     for outcome, following in zip(failed, [*failed[1:], None], strict=False):
         named = outcome.message.startswith((f"{outcome.name} ", f"{outcome.name}:"))
@@ -100,10 +100,7 @@ def _explain(failed: "list[Outcome]") -> None:
         if following and (following.log, following.hint) == (outcome.log, outcome.hint):
             continue
         if outcome.log:
-            # An agent's transcript is JSON for programs; the gate's output is for people.
-            for line in log_tail(outcome.log).splitlines() if outcome.status != "conflict" else ():
-                say(f"  | {printable(click.unstyle(line).expandtabs())}")
-            say(f"  Output: {outcome.log}")
+            say("\n".join([*gate_excerpt(outcome), f"  Output: {outcome.log}"]))
         if outcome.hint:
             say(f"  Hint: {outcome.hint}")
 

@@ -108,16 +108,25 @@ class RunDisplay(Observer):
         choices: list[Choice] = ["keep", "discard"]
         if proposal.target:
             choices[:0] = ["merge"] if proposal.custom_merge else ["merge", "squash"]
+        if proposal.target and proposal.squash:
+            choices.remove("merge")
         if proposal.custom_merge:
             self._print("To merge is to run the workflow's own `merge:` steps.")
         answers = {word: choice for choice in choices for word in (choice, choice[0])}
         answers |= dict.fromkeys(("", "n", "no"), "keep")
         answers |= dict.fromkeys(("y", "yes"), choices[0])
+        answers |= dict.fromkeys(("m", "merge") if proposal.target else (), choices[0])
         offered = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
         while True:
             sys.stderr.write(f"What now? {offered} (Enter keeps it): ")
             sys.stderr.flush()
-            if (answer := sys.stdin.readline().strip().lower()) in answers:
+            line = ""
+            try:
+                line = sys.stdin.readline()
+            finally:
+                if not line.endswith("\n"):  # Ctrl-C or Ctrl-D left the cursor behind the question.
+                    self._print("")
+            if (answer := line.strip().lower()) in answers:
                 return answers[answer]
 
     def _flush(self, item: str | None) -> None:
@@ -172,7 +181,10 @@ class RunDisplay(Observer):
         if items.total:
             filled = 20 * items.done // items.total
             status.append("━" * filled, "green").append("─" * (20 - filled), "dim")
-            status.append(f" {items.done}/{items.total} done, {items.running} running, ")
+            working = min(len(doing), items.running)
+            status.append(f" {items.done}/{items.total} done, {working} running, ")
+            if items.running > working:
+                status.append(f"{items.running - working} waiting, ")
             status.append(f"{items.failed} failed", "red" if items.failed else "").append("  ")
             if left := self._seconds_left(now):
                 facts.append(f"about {_clock(left)} left")

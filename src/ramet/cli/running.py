@@ -12,7 +12,7 @@ from click import option
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.run_flags import command_flags, dry_run_flag, input_flags, map_flags, run_flags
 from ramet.errors import InvalidInput
-from ramet.text import count, some
+from ramet.text import count, printable, some
 
 if TYPE_CHECKING:
     from ramet.workflow.format.models import Workflow
@@ -77,7 +77,13 @@ def run(
 class _NoticingDashes(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_DASHES] = "--" in args
-        return super().parse_args(ctx, args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            raise InvalidInput(
+                error.format_message(),
+                "If it is your program's, put -- before the program: ramet exec -- ls -l",
+            ) from None
 
 
 @command(
@@ -101,15 +107,19 @@ def exec_command(
 
     prefixed = words[0].startswith(("shell:", "claude:", "agent:"))
     is_text = prefixed or (len(words) == 1 and not click.get_current_context().meta[_DASHES])
-    return _start(
-        call, exec_workflow(" ".join(words) if is_text else words, retry, timeout), **flags
-    )
+    workflow = exec_workflow(" ".join(words) if is_text else words, retry, timeout)
+    if not flags["dry_run"] and (
+        below := call.project.repo.here.text("rev-parse", "--show-prefix")
+    ):
+        say(f"The command runs at the top of the worktree, not in {printable(below)}")
+    return _start(call, workflow, **flags)
 
 
 @command(
     "batch",
     "ramet batch '*.py' --command 'claude: Add type hints to ${item}'",
     "ramet batch 'docs/**/*.png' --command 'optipng ${item}' --parallel 8",
+    context_settings={"allow_extra_args": True},
 )
 @click.argument("pattern", metavar="GLOB")
 @option(
@@ -127,6 +137,11 @@ def batch(
     from ramet.project import Project
     from ramet.workflow.adhoc import batch_workflow, matching_files
 
+    if extra := click.get_current_context().args:
+        raise InvalidInput(
+            f"batch takes one pattern, but also got {some(extra)}.",
+            "Quote the pattern and the command, so that the shell leaves them alone: '*.py'",
+        )
     workflow = batch_workflow(text, retry, timeout)
     return _start(call, workflow, items=matching_files(Project(call.path), pattern), **flags)
 
@@ -142,7 +157,7 @@ def batch(
 def resume(
     call: Invocation, reference: str | None, from_checkpoint: str | None, **flags: Any
 ) -> int:
-    """Go on with a run that was interrupted or failed; by default the latest.
+    """Go on with a run; by default the latest that was interrupted or failed.
 
     Finished steps and items do not run again. The run keeps its flags, unless you give others.
     """
@@ -214,9 +229,8 @@ def _follow(
         run = drive(project, *arguments, observer=display, **options)
     ending = {"merged": f", merged into {run.target}", "empty": ", nothing to merge", None: ""}
     told = ending.get(run.ending, f", {run.ending}")
-    call.result(
-        run.to_dict(), f"Run {run.id} {run.status.replace('partial', 'completed in part')}{told}."
-    )
+    status = run.status.replace("partial", f"ended with {count(run.items.failed, 'failed item')}")
+    call.result(run.to_dict(), f"Run {run.id} {status}{told}.")
     return run.exit_code
 
 

@@ -48,14 +48,17 @@ def list_command(call: Invocation) -> None:
 
 
 @command("show", "ramet runs show 3fa85f64", group=runs)
-@click.argument("reference", metavar="RUN")
-def show(call: Invocation, reference: str) -> None:
-    """Show a run's steps and items, with their times, costs and errors."""
-    from ramet.workflow.runs import find_run, log_directory, run_items, run_steps
+@click.argument("reference", metavar="[RUN]", required=False)
+def show(call: Invocation, reference: str | None) -> None:
+    """Show a run's steps and items, with their times, costs and errors.
+
+    Without RUN, it shows the latest.
+    """
+    from ramet.workflow.runs import log_directory, run_items, run_steps
     from ramet.workflow.summary import summary
 
     project = call.project
-    run = find_run(project, reference)
+    run = _named_or_latest(call, reference)
     steps, items = run_steps(project, run), run_items(project, run)
     facts = {
         "Run": f"{run.id} ({run.name})",
@@ -83,17 +86,19 @@ def show(call: Invocation, reference: str) -> None:
 
 
 @command("logs", "ramet runs logs 3fa85f64 -f", "ramet runs logs 3fa85f64 item_7", group=runs)
-@click.argument("reference", metavar="RUN")
+@click.argument("reference", metavar="[RUN]", required=False)
 @click.argument("part", metavar="[LOG]", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Go on printing until the run ends.")
-def logs(call: Invocation, reference: str, part: str | None, follow: bool) -> None:
-    """Print a run's logs, or just those of one item or step."""
+def logs(call: Invocation, reference: str | None, part: str | None, follow: bool) -> None:
+    """Print a run's logs, or just those of one item or step.
+
+    Without RUN, it prints those of the latest.
+    """
     from ramet.workflow.following import LogReader
-    from ramet.workflow.runs import find_run
 
     if follow and call.as_json:
         raise InvalidInput("--follow prints text, not JSON.", "Leave one of them out.")
-    reader = LogReader(call.project, find_run(call.project, reference), part)
+    reader = LogReader(call.project, _named_or_latest(call, reference), part)
     if not (files := reader.files()) and not follow:
         raise NotFound(f"The run has no log '{printable(part or '')}'.", "Leave the name out.")
     if call.as_json:
@@ -223,6 +228,12 @@ def _list(call: Invocation) -> None:
         say("There are no runs yet. Start one with: ramet run FILE")
     header = ("RUN", "WORKFLOW", "STATUS", "RESULT", "ITEMS", "COST", "STARTED")
     call.result([run.to_dict() for run in found], table(header, rows, _COLOURS) if rows else None)
+
+
+def _named_or_latest(call: Invocation, reference: str | None) -> "Run":
+    from ramet.workflow.runs import find_run, latest_run
+
+    return latest_run(call.project) if reference is None else find_run(call.project, reference)
 
 
 def _dead_letters(call: Invocation, reference: str | None) -> "list[tuple[Run, Item]]":

@@ -7,6 +7,7 @@ the same command goes on to the removal.
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import cache
 from typing import NamedTuple
 
 from ramet.config.settings import OnConflict, SetupMode
@@ -19,6 +20,7 @@ from ramet.landing.queue import land
 from ramet.landing.readiness import has_work_to_commit, head_to_land, require_committed, target_of
 from ramet.landing.recovery import recover_landings
 from ramet.landing.resolving import Resolver
+from ramet.landing.run_terms import run_terms
 from ramet.landing.target import Target
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
@@ -56,10 +58,12 @@ def merge_worktrees(
     resolver: Resolver | None = None,
     cancel: threading.Event | None = None,
 ) -> list[Outcome]:
-    """Land each worktree on its target, or on `into`. The gate defaults to the config's.
+    """Land each worktree on its target, or on `into`.
+
+    The gate defaults to that of the worktree's run, and then to the config's.
 
     A worktree that is not ready, such as a dirty one, raises before anything has changed; with
-    `skip_unready` it is blocked instead, and the others land.
+    `skip_unready` it is blocked instead, and the others land; unfinished runs are then left out.
     """
     if pull_request and strategy != "merge":
         raise InvalidInput(
@@ -70,33 +74,45 @@ def merge_worktrees(
     message = (message or "").strip() or None
     recover_landings(project)
     unique = {worktree.uid: worktree for worktree in worktrees}
+    usual = gate if isinstance(gate, Gate) else configured_gate(project, gate)
     outcomes: dict[str, Outcome] = {}
     with ExitStack() as stack:
-        if not isinstance(gate, Gate) and (command := configured_gate(project, gate)) is not None:
-            gate = Gate(project, command, setup=setup, ecosystems=ecosystems, cancel=cancel)
-            stack.enter_context(gate)
-        judge = gate if isinstance(gate, Gate) else None
 
+        @cache
+        def opened(wanted: str | Gate | None, sandbox: bool) -> Gate | None:
+            if not isinstance(wanted, str):
+                return wanted
+            made = Gate(
+                project, wanted, setup=setup, ecosystems=ecosystems, cancel=cancel, sandbox=sandbox
+            )
+            return stack.enter_context(made)
+
+        opened(usual, False)  # An empty command is refused even if there is nothing to land.
         ready = []
         for worktree in unique.values():
+            terms = run_terms(project, worktree)
+            if skip_unready and terms.unfinished:
+                project.notify(f"Leaving out {worktree.name}, whose run has not finished.")
+                continue
+            judge = opened(terms.gate if terms.gate and gate is None else usual, terms.sandbox)
             try:
                 stack.enter_context(lease(project, worktree))
                 current = refreshed(project, worktree)
-                ready.append((current, _check(project, current, into, commit)))
+                ready.append((current, _check(project, current, into, commit), judge))
             except RametError as error:
                 if not skip_unready:
                     raise
                 outcomes[worktree.uid] = Outcome.of_error(worktree.name, error)
 
-        queues: dict[str, list[_Job]] = {}
-        for worktree, target in ready:
+        queues: dict[tuple[str, Gate | None], list[_Job]] = {}
+        for worktree, target, judge in ready:
             prepared = _prepare(project, worktree, target, commit, message)
             if isinstance(prepared, Outcome):
                 outcomes[worktree.uid] = prepared._replace(target=target.branch)
             else:
-                queues.setdefault(target.ref, []).append(_Job(worktree, target, prepared))
+                queues.setdefault((target.ref, judge), []).append(_Job(worktree, target, prepared))
 
-        for target_ref, jobs in queues.items():
+        for (target_ref, judge), jobs in queues.items():
             if pull_request:
                 results = [propose(project, it.candidate, it.target, judge) for it in jobs]
             else:
@@ -112,7 +128,7 @@ def merge_worktrees(
                 )
             for job, outcome in zip(jobs, results, strict=True):
                 outcomes[job.worktree.uid] = _conclude(project, job, outcome, keep)
-    return [outcomes[uid] for uid in unique]
+    return [outcomes[uid] for uid in unique if uid in outcomes]
 
 
 def _check(project: Project, worktree: Worktree, into: str | None, commit: bool) -> Target:

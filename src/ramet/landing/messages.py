@@ -50,6 +50,14 @@ def merge_message(candidate: Candidate, target_ref: str) -> str:
     return f"Merge {source}\n" if branch == target_ref else f"Merge {source} into {branch}\n"
 
 
+def _subject(commits: list[Commit]) -> str:
+    """The first commit's. In a series, such as a map makes, that alone would mislead."""
+    subjects = [commit.message.strip().partition("\n")[0] for commit in commits]
+    openings = {subject.partition(" ")[0] for subject in subjects}
+    is_series = len(set(subjects)) > 2 and len(openings) == 1
+    return f"{subjects[0]} (and {len(subjects) - 1} more)" if is_series else subjects[0]
+
+
 def summary(candidate: Candidate, commits: list[Commit]) -> str:
     """One message for all the commits, which keeps each of theirs and names further authors."""
     own = [commit for commit in commits if not commit.is_merge]
@@ -59,7 +67,7 @@ def summary(candidate: Candidate, commits: list[Commit]) -> str:
         text = own[0].message
     else:
         source = candidate.branch or candidate.name
-        subject = own[0].message.strip().partition("\n")[0] if own else f"Land {source}"
+        subject = _subject(own) if own else f"Land {source}"
         listed = ["*" + indent(commit.message.strip(), "  ")[1:] for commit in own]
         text = "\n\n".join([subject, f"The commits of {source}:", *listed] if own else [subject])
     authors = list(dict.fromkeys(f"{commit.author} <{commit.email}>" for commit in own))

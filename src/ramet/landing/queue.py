@@ -26,8 +26,6 @@ from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.merged import record_landing
 
-__all__ = ["Candidate", "Outcome", "land"]
-
 MOST_REBUILDS = 20
 MOST_RESOLUTIONS = 3
 

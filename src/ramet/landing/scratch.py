@@ -1,12 +1,17 @@
 """What the gate and the resolving agent share: a throwaway worktree's variables, and their logs."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ramet.landing.model import Outcome
 from ramet.project import Project
+from ramet.text import printable
+
+_COLOUR = re.compile(r"\x1b\[[;?0-9]*[a-zA-Z]")
 
 
 def with_variables(base: Mapping[str, str], extra: Mapping[str, str] | None) -> dict[str, str]:
@@ -26,7 +31,15 @@ def new_log(project: Project, kind: str, commit: str) -> Path:
     return directory / f"{kind}-{commit[:10]}-{os.urandom(3).hex()}.log"
 
 
-def log_tail(log: Path, lines: int = 15) -> str:
+def gate_excerpt(outcome: Outcome) -> list[str]:
+    """The end of the gate's output, for a terminal. An agent's transcript is not for people."""
+    if not outcome.log or outcome.status == "conflict":
+        return []
+    lines = _COLOUR.sub("", _tail(outcome.log)).splitlines()
+    return [f"  | {printable(line.expandtabs())}" for line in lines]
+
+
+def _tail(log: Path, lines: int = 15) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - 4096))

@@ -25,7 +25,7 @@ def exec_workflow(command: str | Sequence[str], retries: int, timeout: float | N
 def batch_workflow(command: str, retries: int, timeout: float | None) -> Workflow:
     """A command that does not mention `${item}` gets it as its last word."""
     [(kind, text)] = _action(command).items()
-    if not re.search(r"\$\{?item", text):
+    if not re.search(r"\$\{?item(_id|_index|_json)?\b", text):
         text += ' "${item}"' if kind == "shell" else " ${item}"
     spec = {
         "input": "the files that match",

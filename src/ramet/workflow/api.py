@@ -7,7 +7,6 @@ from pathlib import Path
 from ramet.landing.recovery import open_project
 from ramet.project import Notify
 from ramet.workflow.engine import driver
-from ramet.workflow.engine.observer import Observer
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.engine.saving import as_pairs
 from ramet.workflow.format.loading import load_workflow
@@ -22,7 +21,6 @@ def run_workflow(
     *,
     merge: bool = False,
     notify: Notify | None = None,
-    observer: Observer | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
     """Run a workflow file to its end, as `ramet run` does; `merge` is its `-y`.
@@ -41,15 +39,7 @@ def run_workflow(
         params=checked
         | {name: value for name, value in options.params.items() if not isinstance(value, str)},
     )
-    run = driver.start(
-        project,
-        workflow,
-        options,
-        source=Path(file),
-        accept=merge,
-        observer=observer,
-        cancel=cancel,
-    )
+    run = driver.start(project, workflow, options, source=Path(file), accept=merge, cancel=cancel)
     return _unless_interrupted(run)
 
 
@@ -61,7 +51,6 @@ def resume_run(
     max_cost: float | None = None,
     merge: bool = False,
     notify: Notify | None = None,
-    observer: Observer | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
     """Go on with a run, by default the latest unfinished one, as `ramet resume` does."""
@@ -71,7 +60,6 @@ def resume_run(
         retry_failed=retry_failed,
         changes={} if max_cost is None else {"max_cost": max_cost},
         accept=merge,
-        observer=observer,
         cancel=cancel,
     )
     return _unless_interrupted(run)

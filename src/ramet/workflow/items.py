@@ -113,9 +113,12 @@ def _input_file(source: str, frame: Frame) -> Path | None:
     only_a_value = (whole := reference_at(source, 0)) and whole.source == source
     if _DATA_FILE.fullmatch(source) or (only_a_value and _DATA_FILE.fullmatch(path.name)):
         name = os.path.relpath(path, frame.cwd)
-        hint = "Commit it, or make it in a setup step."
+        hint = "Commit it and start a new run, or make it in a setup step."
         if os.path.isfile(frame.context.project.home / name):
-            hint = "It is in your checkout, but a run sees only what is committed. Commit it."
+            hint = (
+                "It is in your checkout, but a run sees only what was committed when it began. "
+                "Commit it and start a new run."
+            )
         shown = name if path.is_relative_to(frame.cwd) else str(path)
         raise InvalidInput(f"The input file {printable(shown)} does not exist.", hint)
     return None

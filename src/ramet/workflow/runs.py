@@ -11,7 +11,7 @@ from ramet.agents.results import Usage
 from ramet.errors import NotFound, RametError
 from ramet.project import Project
 from ramet.store.locks import FileLock
-from ramet.text import printable
+from ramet.text import nearest, printable
 
 RunStatus = Literal[
     "running",
@@ -176,8 +176,16 @@ def find_run(project: Project, reference: str) -> Run:
         (printable(reference).removeprefix(WORKTREE_PREFIX), printable(reference)),
     )
     if not rows:
-        raise NotFound(f"There is no run '{printable(reference)}'.", "List them with: ramet runs")
+        guess = nearest(reference, (row[0] for row in project.store.query("SELECT id FROM runs")))
+        hint = f"Did you mean '{guess}'?" if guess else "List them with: ramet runs"
+        raise NotFound(f"There is no run '{printable(reference)}'.", hint)
     return _run(project, rows[0])
+
+
+def latest_run(project: Project) -> Run:
+    for run in list_runs(project, 1):
+        return run
+    raise NotFound("There are no runs yet.", "Start one with: ramet run FILE")
 
 
 def run_items(project: Project, run: Run) -> list[Item]:

@@ -34,6 +34,7 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
         lines.append(f"Hint: {run.hint}")
     if run.error and run.worktree and run.worktree.exists():
         lines.append(f"The worktree is kept at {run.worktree}")
+        lines.append(f"To drop it: ramet discard {run.worktree_name}")
         if run.phase != "merge" and run.tip not in (None, run.base):
             lines.append(f"To land what it has so far: ramet merge {run.worktree_name}")
     if run.error or run.status == "interrupted":

@@ -39,6 +39,7 @@ from ramet.workflow.runs import (
 from ramet.workflow.steps.masking import Masker
 from ramet.workflow.summary import summary
 from ramet.worktrees.recovery import recover
+from ramet.worktrees.registry import require_present
 
 _CANCEL_POLL_SECONDS = 0.1
 
@@ -113,7 +114,9 @@ def resume(
                 journal.update("run.end", **_success(run), finished_at=time.time())
             project.notify(f"Run {run.id} has already finished.")
             return find_run(project, run.id)
-        if run.ending == "discarded" and not find_workspace(project, run):
+        if workspace := find_workspace(project, run):
+            require_present(workspace)
+        elif run.ending == "discarded":
             raise RametError(
                 f"The worktree of run {run.id} has been removed.",
                 f"Bring it back first: ramet restore {run.worktree_name}",
@@ -170,6 +173,8 @@ def _drive(session: Session, run: Run, accept: bool, cancel: threading.Event | N
     }
     with telemetry.continue_trace(notes.trace), telemetry.span("ramet.run", about) as span:
         notes.trace = notes.trace or telemetry.current_trace()
+        if session.options.gate:
+            notes.gate = session.journal.mask(session.options.gate)
         result: dict[str, Any] = {"status": "interrupted", "error": "It was interrupted."}
         try:
             session.journal.update("run.start", name=run.name, notes=vars(notes))

@@ -1,22 +1,20 @@
 """The end of a run: show what it made, ask, and then merge, keep or discard it."""
 
-import shlex
 from typing import Any
 
 from ramet.errors import RametError
 from ramet.landing.changes import changes_between
 from ramet.landing.gate import configured_gate
 from ramet.landing.merging import merge_worktrees
-from ramet.project import Project
+from ramet.landing.scratch import gate_excerpt
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
 from ramet.workflow.engine.observer import Choice, Proposal
-from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.engine.phases import run_phase
 from ramet.workflow.engine.provisions import drop_provisions, keep_provisions
 from ramet.workflow.engine.session import RunStopped, Session
 from ramet.workflow.engine.workspace import Workspace
-from ramet.workflow.format.models import Phase, Workflow
+from ramet.workflow.format.models import Phase
 from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.inventory import uncommitted
@@ -30,12 +28,6 @@ CUSTOM_MERGE_WARNING = (
 )
 _COMMITS_SHOWN = 10
 _FILES_SHOWN = 15
-
-
-def final_gate(project: Project, workflow: Workflow, options: RunOptions) -> str | None:
-    """`map.gate` stands in, since reduce and the target may both add to what it has passed."""
-    given = options.gate or project.settings.gate
-    return workflow.map.gate if given is None and workflow.map else given
 
 
 def conclude(session: Session, workspace: Workspace, accept: bool) -> Ending:
@@ -84,7 +76,10 @@ class _Conclusion:
                 return "kept"
             raise RunStopped("failed", "It began on a detached HEAD, so it has no target.", hint)
         if choice == "keep":
-            session.say(f"Kept. To land it: {self._merge_command()}")
+            # Only the run itself can give its gate all of the workflow's env.
+            needs_env = session.notes.gate and self._workspace.context.environment.values
+            command = f"ramet resume {run.id} -y" if needs_env else self._merge_command()
+            session.say(f"Kept. To land it: {command}")
             if session.workflow.merge:
                 session.say(f"Or, by the workflow's own merge steps: ramet resume {run.id} -y")
             return "kept"
@@ -112,7 +107,8 @@ class _Conclusion:
         )  # fmt: skip
         diffstat = "\n".join(f" {printable(line)}" for line in stat.lines)
         branch, custom = self._worktree.branch or "HEAD", self._session.workflow.merge is not None
-        return Proposal(branch, run.target, total, commits, diffstat, custom)
+        squash = self._session.options.squash
+        return Proposal(branch, run.target, total, commits, diffstat, custom, squash)
 
     def _without_commits(self) -> Ending:
         session, name = self._session, self._worktree.name
@@ -132,8 +128,8 @@ class _Conclusion:
 
     def _merge(self, squash: bool) -> None:
         session, workspace = self._session, self._workspace
-        configured_gate(self._project, session.options.gate)  # An untrusted one refuses.
-        command = final_gate(self._project, session.workflow, session.options)
+        # `map.gate` stands in, since reduce and the target may both add to what it has passed.
+        command = configured_gate(self._project, session.options.gate) or workspace.map_gate
         [outcome] = merge_worktrees(
             self._project,
             [self._worktree],
@@ -147,6 +143,8 @@ class _Conclusion:
         if not outcome.ok:
             if session.cancel.is_set():
                 raise session.stopped()
+            if lines := gate_excerpt(outcome):
+                session.say("\n".join(lines))
             log = f" Output: {outcome.log}" if outcome.log else ""
             raise RunStopped("failed", outcome.message + log, outcome.hint)
         session.say(outcome.message)
@@ -200,11 +198,7 @@ class _Conclusion:
         }
 
     def _merge_command(self) -> str:
-        session = self._session
-        gate = final_gate(self._project, session.workflow, session.options)
-        configured = gate is None or gate == self._project.settings.gate
-        own_gate = "" if configured else f" --gate {shlex.quote(str(gate))}"
-        return f"ramet merge {self._worktree.name}{own_gate}" + " --squash" * session.options.squash
+        return f"ramet merge {self._worktree.name}" + " --squash" * self._session.options.squash
 
     def _remove(self) -> bool:
         """Remove a worktree that has nothing left to land."""

@@ -102,6 +102,8 @@ def run_item(
         verdict = run_sequence(job.steps, context, reporter, bookmark or Bookmark())
     except AgentUnavailable as error:
         verdict, fatal = Verdict("stopped"), error
+    if verdict.status == "ok" and not (tree.path / ".git").exists():
+        verdict = Verdict("failed", "It deleted its own worktree.", verdict.output)
     cause = verdict.error
     if cause and job.timeout and context.out_of_time:
         cause = f"It took more than its {format_duration(job.timeout)}. {cause}"

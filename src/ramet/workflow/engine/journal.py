@@ -35,6 +35,8 @@ class Notes:
     items_loaded: bool = False
     provided: list[str] | None = None
     """The untracked files that setup made."""
+    gate: str | None = None
+    """Its own final gate, masked. `landing/run_terms.py` reads it."""
 
 
 class Journal:

@@ -23,6 +23,8 @@ class Proposal(NamedTuple):
     diffstat: str
     custom_merge: bool
     """Merging means running the workflow's own `merge:` steps."""
+    squash: bool
+    """The run was asked to land as one commit."""
 
 
 class Observer:

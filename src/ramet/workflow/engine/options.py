@@ -6,7 +6,7 @@ from typing import Any
 from ramet.config.settings import OnConflict, SetupMode
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunOptions:
     """The flags of `ramet run`. None leaves a choice to the workflow and the settings."""
 

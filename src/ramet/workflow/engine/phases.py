@@ -114,7 +114,10 @@ def _map(session: Session, workspace: Workspace, spec: MapSpec) -> list[Item]:
         notes.items_loaded = True
         mask = workspace.context.mask
         session.journal.add_items(((item_label(mask.data(it)), it) for it in values), notes)
-    gate = workspace.gate(spec.gate) if spec.gate else None
+    gate = workspace.gate(workspace.map_gate) if workspace.map_gate else None
+    if gate and not (session.options.gate or session.project.settings.gate):
+        notes.gate = workspace.context.mask(gate.command)
+        session.journal.save_notes(notes)
     integration = Integration(session, workspace.worktree, gate, workspace.resolver)
     if integration.catch_up(current := items()):
         workspace.install()

@@ -8,7 +8,7 @@ from ramet.agents.catalogue import check_agent, find_agent
 from ramet.agents.sandbox import require_sandbox
 from ramet.errors import InvalidInput, missing_extra
 from ramet.project import Project
-from ramet.workflow.engine.ending import CUSTOM_MERGE_WARNING, final_gate
+from ramet.workflow.engine.ending import CUSTOM_MERGE_WARNING
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.models import MAX_PARALLEL, Workflow
 from ramet.workflow.steps.environment import check_environment
@@ -40,13 +40,14 @@ def preflight(project: Project, workflow: Workflow, options: RunOptions) -> None
     check_environment(workflow, options.profile)
     if options.cluster is not None and not find_spec("distributed"):
         raise missing_extra("cluster", "--cluster")
-    sandbox, gate = options.sandbox or settings.sandbox, final_gate(project, workflow, options)
+    sandbox = options.sandbox or settings.sandbox
     untrusted = settings.untrusted & ({"pre_merge"} if options.gate else {"pre_merge", "gate"})
     for name in sorted(untrusted):
         project.notify(f"Warning: .ramet.toml sets '{name}', so nothing lands until: ramet trust")
     if workflow.merge:
-        gate = gate or ("gate" if "gate" in untrusted else None)
-        clashes = {"a gate": gate, "the sandbox": sandbox, "--squash": options.squash}
+        gates = (options.gate, settings.gate, workflow.map and workflow.map.gate)
+        gated = any(gates) or "gate" in untrusted
+        clashes = {"a gate": gated, "the sandbox": sandbox, "--squash": options.squash}
         if clash := next((name for name, given in clashes.items() if given), None):
             raise InvalidInput(
                 f"The workflow's own `merge:` steps cannot be combined with {clash}.",

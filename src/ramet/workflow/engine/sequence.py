@@ -12,6 +12,7 @@ from ramet.workflow.engine.bookmarks import Bookmark, Position
 from ramet.workflow.format.step import Step
 from ramet.workflow.steps.context import StepContext, StepResult
 from ramet.workflow.steps.executor import run_step
+from ramet.workflow.steps.frame import Frame
 
 _KEPT_OUTPUT = 4000
 _COSTLY_SECONDS = 5
@@ -80,7 +81,7 @@ def run_sequence(
     for number, step in enumerate(steps[position.finished :], position.finished + 1):
         if context.cancel.is_set() or (not position.command and _unaffordable(step, reporter)):
             return Verdict("stopped")
-        label, started = context.mask(step.label), time.time()
+        label, started = _label(step, context), time.time()
         reporter.step_started(number, len(steps), label)
         try:
             result = run_step(step, context, f"{log_name}-{number}", done=position.command)
@@ -119,6 +120,14 @@ def run_sequence(
 def calls_agent(steps: Sequence[Step]) -> bool:
     """Whether the steps are sure to call an agent; a handler only may."""
     return any(step.kind in ("claude", "agent") for step in steps)
+
+
+def _label(step: Step, context: StepContext) -> str:
+    """A name shows its values; a command stays as it was written."""
+    if step.name and "$" in step.name:
+        name = context.mask(Frame.at_top(context).prose_quietly(step.name))
+        return step.model_copy(update={"name": name}).label
+    return context.mask(step.label)
 
 
 def _unaffordable(step: Step, reporter: Reporter) -> bool:

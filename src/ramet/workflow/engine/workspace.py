@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from ramet.errors import WorktreeNotFound
@@ -13,6 +14,8 @@ from ramet.setup.detection import detect
 from ramet.workflow.engine.provisions import bring_back_provisions, keep_provisions
 from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.engine.session import Session
+from ramet.workflow.language.shell import render_script
+from ramet.workflow.language.variables import Scope
 from ramet.workflow.runs import Run, find_run, run_refs
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
@@ -62,6 +65,22 @@ class Workspace:
         environment = resolve_environment(session.workflow, context, session.options.profile)
         self.context = replace(context, environment=environment)
         session.journal.mask = environment.mask
+
+    @cached_property
+    def map_gate(self) -> str | None:
+        """`map.gate`, with the values that there are when the map begins.
+
+        Secrets reach it through its environment alone, so that it can be stored.
+        """
+        spec, environment = self._session.workflow.map, self.context.environment
+        if not spec or not spec.gate:
+            return None
+        plain = {k: v for k, v in environment.values.items() if k not in environment.secret_names}
+        scope = Scope(
+            self.context.variables, plain, declared=environment.declared,
+            literal=environment.literal_names,
+        )  # fmt: skip
+        return render_script(spec.gate, scope)
 
     def gate(self, command: str) -> Gate:
         """The same command gets the same Gate, which remembers what it has judged."""

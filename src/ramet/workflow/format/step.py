@@ -1,6 +1,7 @@
 """A step and its options."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -281,7 +282,7 @@ class Step(Model):
     @property
     def label(self) -> str:
         """One short line for progress: the name, or else the action as written."""
-        text = self.shell or self.claude or self.agent or " ".join(self.argv or ())
+        text = self.shell or self.claude or self.agent or shlex.join(self.argv or ())
         if self.write_file:
             text = self.write_file.path
         elif self.foreach:

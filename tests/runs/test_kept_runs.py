@@ -1,0 +1,56 @@
+"""What holds for a run's worktree once the run has left it behind."""
+
+import shutil
+
+import pytest
+
+from ramet.errors import WorktreeConflict
+from support.runs import COMMIT, WRITE_ITEM
+
+ADD = f"echo new > new.txt && {COMMIT} Add"
+
+
+def test_its_gate_holds_for_a_later_merge(runner, repo):
+    run = runner.run([ADD], gate="echo too new; test ! -e new.txt")
+    assert run.status == "failed" and "  | too new" in runner.said
+
+    assert repo.ramet_json("merge", "--all", code=1)[0]["status"] == "rejected"
+    assert runner.files == set()
+    repo.ramet("merge", run.worktree_name, "--gate", "true")
+    assert runner.files == {"new.txt"}
+
+
+def test_a_maps_gate_gets_its_values_as_text_also_in_a_later_merge(runner, repo):
+    workflow = runner.map_over(["it's", "b"], WRITE_ITEM, gate='test ! -e "${banned}${SUFFIX}"')
+    workflow["env"] = {"SUFFIX": ".txt"}
+    run = runner.run(workflow, merge=False, params={"banned": "it's"})
+    assert runner.statuses(run) == {"it's": "rejected", "b": "landed"}
+    assert f"To land it: ramet resume {run.id} -y" in runner.said
+
+    (run.worktree / "it's.txt").touch()
+    assert (
+        repo.ramet_json("merge", run.worktree_name, "--commit", code=1)[0]["status"] == "rejected"
+    )
+
+
+def test_merging_all_leaves_out_a_run_that_stopped_halfway(runner, repo):
+    run = runner.run([ADD, "false"])
+
+    assert "has not finished" in repo.ramet("merge", "--all").stderr
+    assert runner.files == set()
+    repo.ramet("merge", run.worktree_name)
+    assert runner.files == {"new.txt"}
+
+
+@pytest.mark.parametrize("steps", [[ADD], []], ids=["with a commit", "without"])
+def test_a_worktree_deleted_by_hand_can_be_brought_back_and_resumed(runner, repo, steps):
+    run = runner.run([*steps, 'test -e "$MARKS/go"', f"touch last && {COMMIT} Last"])
+    shutil.rmtree(run.worktree)
+    (runner.marks / "go").touch()
+    with pytest.raises(WorktreeConflict, match="folder is missing"):
+        runner.resume(run)
+
+    repo.ramet("rm", run.worktree_name)
+    repo.ramet("restore", run.worktree_name)
+    assert runner.resume(run).merged and len(runner.files) == len(steps) + 1
+    runner.assert_tidy()
