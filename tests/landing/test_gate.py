@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from ramet.errors import InvalidInput
+from ramet.landing.building import Builder
 from ramet.landing.gate import Gate, Verdict
 from ramet.landing.queue import land
 from ramet.worktrees.registry import list_worktrees
@@ -50,7 +51,7 @@ def test_one_bad_branch_among_32_costs_at_most_12_runs(repo, project, tmp_path):
     assert runs == len((tmp_path / "runs").read_text()) <= 12
 
 
-def test_that_holds_at_every_position(repo, project):
+def test_that_holds_at_every_position(repo, project, monkeypatch):
     class ReadsTheCommit(Gate):
         """Spares 256 checkouts."""
 
@@ -58,6 +59,15 @@ def test_that_holds_at_every_position(repo, project):
             self.runs += 1
             return Verdict("it is bad" if repo.git("ls-tree", commit, "bad") else None)
 
+    build, built = Builder.build, {}
+
+    def build_once(builder, top, entry):
+        """The stacks share most of their merges."""
+        if (top, entry.source) not in built:
+            built[top, entry.source] = build(builder, top, entry)
+        return built[top, entry.source]
+
+    monkeypatch.setattr(Builder, "build", build_once)
     *good, bad = adding(repo, *GOOD[:31], "bad")
     for position in range(32):
         target, gate = f"refs/ramet/test/{position}", ReadsTheCommit(project, "unused")
