@@ -1,3 +1,29 @@
-from ramet.cli.main import main
+"""The process behind the `ramet` command. Most commands live for a tenth of a second, so this
+spares them the garbage collection of their imports and the interpreter's teardown."""
 
-main()
+import atexit
+import gc
+import os
+import sys
+import threading
+
+
+def main() -> None:
+    gc.set_threshold(50_000)
+    # A thread that scans files gives up the GIL at every call, and should get it back soon.
+    sys.setswitchinterval(0.0005)
+    from ramet.cli.main import main as run
+
+    code = run()
+    if all(thread.daemon for thread in threading.enumerate()[1:]):
+        atexit._run_exitfuncs()
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(code)
+    sys.exit(code)
+
+
+if __name__ == "__main__":
+    main()

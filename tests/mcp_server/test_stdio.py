@@ -124,6 +124,6 @@ def test_a_server_outlives_the_worktree_that_it_started_in(repo, call):
 
 
 def test_a_missing_extra_is_named():
-    script = "import sys; sys.modules['mcp'] = None; from ramet.cli.main import main; main()"
+    script = "import sys; sys.modules['mcp'] = None; from ramet.__main__ import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "mcp"], capture_output=True, text=True)
     assert done.returncode == 1 and '".[mcp]"' in done.stderr

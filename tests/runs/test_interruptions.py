@@ -148,7 +148,7 @@ def test_prodigys_sequential_workflow_resumes(runner):
 # Kills itself just before or after the first git call whose arguments include some words.
 _DOOMED = """\
 import os, signal, sys
-from ramet.cli.main import main
+from ramet.__main__ import main
 from ramet.git.runner import Git
 
 when, *words = sys.argv.pop(1).split()

@@ -85,9 +85,7 @@ class ForkedRepo(Checkout):
             sys.argv = ["ramet", *args]
             if point:
                 _call_at_every_point(point)
-            main()
-        except SystemExit as ending:
-            code = ending.code or 0
+            code = main()
         except BaseException:
             traceback.print_exc()
         finally:

@@ -8,13 +8,15 @@ from ramet.errors import RametError, WorktreeConflict, WorktreeDirty, WorktreeFo
 from ramet.process.command import run_command
 from ramet.process.tracking import tagged
 from ramet.project import Project
-from ramet.worktrees import janitor
+from ramet.worktrees import baseline, janitor
 from ramet.worktrees.environment import process_tag, worktree_environment
+from ramet.worktrees.inventory import take_inventory
 from ramet.worktrees.maintenance import lock_worktree
 from ramet.worktrees.registry import find_worktree, list_worktrees
 from ramet.worktrees.removal import remove_worktree
 from ramet.worktrees.restoring import restore_worktree
 from ramet.worktrees.snapshots import holds_unique_work, list_snapshots
+from ramet.worktrees.workers import Worker
 from support.repos import RAMET, Checkout, require
 from support.trees import assert_healthy, collect_garbage, state
 
@@ -76,6 +78,7 @@ COMMITTED = {
     "committed repository": "git init -q in; git -C in commit -qm x --allow-empty; git add in;"
     "git commit -qm x",
 }
+INDEX_ONLY = ["git reset -q HEAD~", "git update-index --chmod=+x c.txt; git commit -qm x"]
 
 
 @pytest.mark.parametrize("case", UNCOMMITTED)
@@ -91,6 +94,18 @@ def test_rm_refuses_and_discard_gives_back_every_byte(repo, project, new, case):
     collect_garbage(repo)
     assert state(restore_worktree(project, "a").path) == before
     assert_healthy(repo)
+
+
+@pytest.mark.parametrize("script", [*UNCOMMITTED.values(), *COMMITTED.values(), *INDEX_ONLY])
+def test_a_workers_shortcut_finds_what_a_full_look_finds(repo, project, script):
+    with Worker(project, "w", repo.head, disposable=True) as worker:
+        tree = worker.worktree
+        shell(tree, script.replace("sleep 1;", ""))
+        quick = take_inventory(tree, (), worker._survey())
+        baseline.forget(tree.git_dir)
+        full = take_inventory(tree)
+        assert (quick.uncommitted, quick.staged) == (full.uncommitted, full.staged)
+        assert sorted(quick.precious) == sorted(full.precious)
 
 
 @pytest.mark.parametrize("case", COMMITTED)

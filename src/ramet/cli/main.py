@@ -3,7 +3,6 @@
 import os
 import sys
 from importlib import import_module
-from typing import NoReturn
 
 import click
 
@@ -105,7 +104,7 @@ def cli() -> None:
     """Run coding agents in parallel, each in its own git worktree, and land their work."""
 
 
-def main() -> NoReturn:
+def main() -> int:
     arguments = sys.argv[1:]
     try:
         code = cli.main(arguments, prog_name="ramet", standalone_mode=False)
@@ -126,7 +125,7 @@ def main() -> NoReturn:
         code = 1
     except OSError as error:
         code = _report(from_os_error(error), arguments)
-    sys.exit(code)
+    return int(code)
 
 
 def _report(error: RametError, arguments: list[str]) -> int:

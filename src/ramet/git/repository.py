@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ramet.errors import RametError
 from ramet.git.runner import ANY_EXIT, Git
+from ramet.process.threads import Pending
 
 MINIMUM_GIT = (2, 38)
 
@@ -38,14 +39,15 @@ class Repository:
                 "The current directory no longer exists.", "Change to the repository first."
             ) from None
         git = Git(start)
-        version = git.text("version")
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_GIT:
-            raise RametError(f"{version} is too old.", "Install git 2.38 or newer.")
+        asking = Pending(lambda: git.text("version"))
         # Outside a checkout this prints the first path and then fails.
         found = git.run(
             "rev-parse", "--path-format=absolute", "--git-common-dir", "--show-toplevel",
             ok=ANY_EXIT,
         )  # fmt: skip
+        version = asking.result()
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < MINIMUM_GIT:
+            raise RametError(f"{version} is too old.", "Install git 2.38 or newer.")
         if not found.lines:
             if "not a git repository (or any" not in found.stderr:
                 raise RametError(

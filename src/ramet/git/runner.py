@@ -127,5 +127,16 @@ class Git:
 
 # These run hooks, whose own pathspecs must keep their meaning. check-ignore refuses the variable.
 _RUNS_USER_SCRIPTS = frozenset(
-    {"am", "check-ignore", "checkout", "cherry-pick", "commit", "hook", "merge", "push", "rebase", "switch"}
+    {
+        "am",
+        "check-ignore",
+        "checkout",
+        "cherry-pick",
+        "commit",
+        "hook",
+        "merge",
+        "push",
+        "rebase",
+        "switch",
+    }
 )

@@ -16,9 +16,10 @@ from ramet.landing.model import Cancelled, Outcome
 from ramet.landing.scratch import new_log, with_variables
 from ramet.process.command import run_command
 from ramet.project import Project
-from ramet.setup.choosing import chosen_again
+from ramet.setup.activation import activated
+from ramet.setup.choosing import choose, chosen_again
 from ramet.setup.detection import detect
-from ramet.setup.installation import activated, choose, install
+from ramet.setup.installation import install
 from ramet.text import format_duration, some
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.model import Worktree

@@ -12,14 +12,10 @@ from ramet.errors import RametError, from_os_error
 from ramet.process.environment import with_tag
 from ramet.process.tracking import stop_tagged
 from ramet.project import Project
-from ramet.setup.activation import activated
-from ramet.setup.choosing import choose, select
 from ramet.setup.detection import Ecosystem
 from ramet.setup.installer import Installer
 from ramet.setup.tidiness import changed_paths, tidy_up
 from ramet.text import printable, some
-
-__all__ = ["Progress", "SetupResult", "activated", "choose", "install", "select"]
 
 _MOST_AT_ONCE = 4
 

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,11 @@ class Entry(NamedTuple):
         return cls("0", "0" * len(like), "0", path)
 
 
+def without_index(git: Git) -> Git:
+    """For comparing two commits, where git would read the whole index and not use it."""
+    return git.with_env(GIT_INDEX_FILE="/nonexistent/index")
+
+
 def write_entries(git: Git, entries: Iterable[Entry]) -> None:
     lines = (f"{it.mode} {it.oid} {it.stage}\t{it.path}" for it in entries)
     git.run("update-index", "-z", "--index-info", stdin=nul_joined(lines), config=PLAIN_INDEX)
@@ -55,13 +60,9 @@ class Index:
         return _parse(self._line_of[path])
 
     @cached_property
-    def directories(self) -> set[str]:
+    def directories(self) -> frozenset[str]:
         """Those that hold tracked files; the top is ""."""
-        found, level = {""}, {path.rpartition("/")[0] for path in self.paths}
-        while level := level - found:
-            found |= level
-            level = {path.rpartition("/")[0] for path in level}
-        return found
+        return _with_parents(frozenset({path.rpartition("/")[0] for path in self.paths}))
 
     @property
     def gitlinks(self) -> list[str]:
@@ -110,6 +111,15 @@ class Index:
     @cached_property
     def _by_folded(self) -> dict[str, str]:
         return {_folded(path): path for path in (*self.paths, *self.directories)}
+
+
+@lru_cache(maxsize=4)  # A map's items mostly see the same directories.
+def _with_parents(directories: frozenset[str]) -> frozenset[str]:
+    found, level = {""}, set(directories)
+    while level := level - found:
+        found |= level
+        level = {path.rpartition("/")[0] for path in level}
+    return frozenset(found)
 
 
 def _parse(line: str) -> Entry:

@@ -13,9 +13,11 @@ from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.threads import Pending
 from ramet.worktrees import baseline, caches
-from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, write_entries
+from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, without_index, write_entries
 from ramet.worktrees.model import Worktree, anchored_git
 
+_MOST_NAMED_FILES = 100
+_NO_FILE = ".git"  # Without any path, git would look at all.
 _OPERATIONS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
@@ -76,9 +78,12 @@ def uncommitted(worktree: Worktree) -> list[str]:
     return take_inventory(worktree).uncommitted
 
 
-def take_inventory(worktree: Worktree, cache_names: tuple[str, ...] = ()) -> Inventory:
+def take_inventory(
+    worktree: Worktree, cache_names: tuple[str, ...] = (), touched: list[str] | None = None
+) -> Inventory:
+    """A caller that knows every path touched since the baseline spares git a look at the rest."""
     if worktree.path.is_dir():
-        return _inspect(worktree.path, worktree.git_dir, cache_names, worktree.no_checkout)
+        return _inspect(worktree.path, worktree.git_dir, cache_names, worktree.no_checkout, touched)
     import tempfile
 
     # The folder was deleted by hand; HEAD and the staged files survive in the git directory.
@@ -89,15 +94,23 @@ def take_inventory(worktree: Worktree, cache_names: tuple[str, ...] = ()) -> Inv
 
 
 def _inspect(
-    root: Path, git_dir: Path, cache_names: tuple[str, ...], no_checkout: bool = False
+    root: Path,
+    git_dir: Path,
+    cache_names: tuple[str, ...],
+    no_checkout: bool = False,
+    touched: list[str] | None = None,
 ) -> Inventory:
     git = anchored_git(root, git_dir)
-    status = Pending(lambda: _read_status(git))
+    status = Pending(lambda: _read_status(git)) if touched is None else None
     index = Index(git)
     fresh = baseline.load(git_dir)
-    suspects = _suspect_directories(git, root, index, fresh) if fresh else None
+    committed = _committed_since(git, fresh)
+    suspects = scope = None
+    if fresh and committed is not None:
+        suspects = _suspect_directories(root, index, fresh, committed, touched)
+        scope = None if touched is None else _suspect_files(git, index, [*committed, *touched])
     strangers = list(index.strangers(root, suspects))
-    found = status.result()
+    found = status.result() if status else _read_status(git, scope)
     if no_checkout and not index.paths:
         found.staged, found.unpopulated = [], True
     _find_hidden_edits(git, root, index, found)
@@ -114,11 +127,11 @@ def _inspect(
     return found
 
 
-def _read_status(git: Git) -> Inventory:
+def _read_status(git: Git, scope: list[str] | None = None) -> Inventory:
     found = Inventory()
     status = git.run(
         "status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames",
-        "--untracked-files=no", "--ignore-submodules=dirty",
+        "--untracked-files=no", "--ignore-submodules=dirty", "--", *(scope or ()),
         config=PLAIN_INDEX,
     )  # fmt: skip
     for line in status.fields:
@@ -143,30 +156,39 @@ def _read_status(git: Git) -> Inventory:
     return found
 
 
-def _suspect_directories(
-    git: Git, root: Path, index: Index, fresh: baseline.Baseline
-) -> set[str] | None:
-    """The only directories that can hold a stranger, or None for all.
-
-    Those whose entries changed since the baseline, hold a cache, or gained or lost tracked files.
-    """
-    moved = git.run(
-        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=AD", fresh.commit, "HEAD",
+def _committed_since(git: Git, fresh: baseline.Baseline | None) -> list[str] | None:
+    """The paths in which HEAD differs from the baseline; None if that is unknown."""
+    if fresh is None:
+        return None
+    found = without_index(git).run(
+        "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", fresh.commit, "HEAD",
         ok=ANY_EXIT,
     )  # fmt: skip
-    if not moved.ok:
-        return None
-    touched = set(baseline.touched(root, index.directories, fresh.stamp))
-    return {
-        "",
-        *touched,
-        *fresh.maybe_moved_in(root, touched, index.directories),
-        *(
-            parent
-            for path in (*moved.fields, *fresh.caches, *fresh.provided)
-            for parent in files.parents(path)
-        ),
-    }
+    return found.fields if found.ok else None
+
+
+def _suspect_directories(
+    root: Path,
+    index: Index,
+    fresh: baseline.Baseline,
+    committed: list[str],
+    touched: list[str] | None,
+) -> set[str]:
+    """Only a directory that changed, holds a cache, or may have lost a file has strangers."""
+    if touched is None:
+        changed = set(baseline.touched(root, index.directories, fresh.stamp))
+        touched = [*changed, *fresh.maybe_moved_in(root, changed, index.directories)]
+    known = (*committed, *fresh.caches, *fresh.provided)
+    return {"", *touched, *(parent for path in known for parent in files.parents(path))}
+
+
+def _suspect_files(git: Git, index: Index, paths: list[str]) -> list[str] | None:
+    """In any other file, the disk, the index and HEAD all equal the baseline. None for all."""
+    staged = git.run(
+        "diff-index", "--cached", "-z", "--name-only", "HEAD", "--", config=PLAIN_INDEX
+    )
+    suspects = {*staged.fields, *index.gitlinks, *(path for path in paths if path in index.paths)}
+    return [_NO_FILE, *suspects] if len(suspects) <= _MOST_NAMED_FILES else None
 
 
 @contextmanager

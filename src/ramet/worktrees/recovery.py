@@ -33,7 +33,7 @@ def recover(project: Project) -> None:
 def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -> None:
     """The caller holds the lease."""
     from ramet.process.tracking import wait_for_tagged
-    from ramet.worktrees import janitor, maintenance, planting, retiring, workers
+    from ramet.worktrees import janitor, maintenance, planting, releasing, retiring
 
     # One step can uncover the next: a removal undone may leave a creation to take back.
     while rows := project.store.query("SELECT * FROM worktrees WHERE uid = ?", (uid,)):
@@ -48,7 +48,7 @@ def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -
             case "moving":
                 maintenance.finish_move(project, worktree, Path(intent["destination"]))
             case _ if worktree.kind == "worker":
-                workers.release(project, worktree)
+                releasing.release(project, worktree)
             case _:
                 break
     janitor.tidy_soon(project)

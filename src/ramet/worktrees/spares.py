@@ -150,19 +150,18 @@ def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
     try:
         if not (fresh and watch and fresh.fingerprint == fingerprint(project)):
             raise UnfitTree("other settings shaped it")
+        if occupants(spare.tree):
+            raise UnfitTree("a process sits in it")
+        check = Pending(tree.not_as_checked_out)  # The longest part, so it starts first.
         planned = tree.differences(fresh.commit, commit)
         edited = baseline.edits(spare.tree, planned, watch.since)
-        if edited or _has_new_entries(spare, watch) or occupants(spare.tree):
+        if edited or _has_new_entries(spare, watch):
             raise UnfitTree("somebody has been in it")
         # Until it is marked fresh again, a kill leaves a spare that nobody will hand out.
         baseline.forget(spare.slot)
         changes = planned
-        check = Pending(tree.not_as_checked_out)
-        try:
-            tree.write(planned)
-        finally:
-            differing = check.result()
-        if set(differing) - planned.keys():
+        tree.write(planned)
+        if set(check.result()) - planned.keys():
             raise UnfitTree("a file was edited")
         return tree.surviving_caches(fresh.caches, commit)
     except (UnfitTree, RametError, OSError):

@@ -16,7 +16,7 @@ from ramet.git.runner import Git, nul_joined
 from ramet.project import Project
 from ramet.worktrees import baseline
 from ramet.worktrees.baseline import Baseline
-from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, write_entries
+from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, without_index, write_entries
 from ramet.worktrees.inventory import ignored_among
 
 # Below this size, starting workers costs more than they save.
@@ -34,7 +34,7 @@ os.umask(_UMASK)
 
 
 class Survey(NamedTuple):
-    index: Index
+    tracked: Index
     """As at the baseline."""
     touched: list[str]
     """Every path that may differ from the baseline, parents first."""
@@ -80,9 +80,11 @@ class Files:
         """The entries to write or remove."""
         if old == new:
             return {}
-        fields = self.git.run(
-            "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new
-        ).fields
+        fields = (
+            without_index(self.git)
+            .run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
+            .fields
+        )
         changes = {}
         for details, path in zip(fields[::2], fields[1::2], strict=True):
             _, mode, _, oid, _ = details.split(" ")
@@ -145,7 +147,7 @@ class Files:
         """
         baseline.forget(self.folder)
         files.share(self.folder / baseline.INDEX, self.index_file)
-        index, rewrite = survey.index, {}
+        index, rewrite = survey.tracked, {}
         holders = {parent for path in keep for parent in files.parents(path)}
         for path in survey.touched:
             place = self.root / path

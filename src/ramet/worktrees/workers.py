@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,25 +16,22 @@ from ramet.process.environment import with_git_config
 from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
-from ramet.text import printable
-from ramet.worktrees import admin, baseline, janitor, registry, retiring
+from ramet.worktrees import baseline, janitor, registry
 from ramet.worktrees.applying import apply_manifest, read_manifest
 from ramet.worktrees.creation import plan, provision
-from ramet.worktrees.environment import stop_processes, worktree_environment
+from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.inventory import Inventory, take_inventory
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.planting import Stage, plant, run_post_checkout
-from ramet.worktrees.removal import run_pre_remove
-from ramet.worktrees.saving import hidden_commits, is_routine, save_snapshot
+from ramet.worktrees.releasing import DISPOSABLE, JOB, job_name, release, save_leftovers
+from ramet.worktrees.saving import is_routine
 from ramet.worktrees.snapshots import Snapshot
 from ramet.worktrees.starting_point import Start
-from ramet.worktrees.submodules import hold_work, keep_submodule_commits
-from ramet.worktrees.switching import Files, UnfitTree
+from ramet.worktrees.switching import Files, Survey, UnfitTree
 
 _EXCLUDES = "ramet-excludes"
 _TRACES = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "logs/HEAD", "ramet-sandbox")
-_JOB = "ramet-job"
-_DISPOSABLE = "scratch"
+_SURVEY_SECONDS = 0.5
 
 
 class Worker:
@@ -58,11 +56,12 @@ class Worker:
         """
         self._install = install
         self._project = project
-        self._task = _DISPOSABLE if disposable else "work"
+        self._task = DISPOSABLE if disposable else "work"
         self._sources = dict.fromkeys(local_files[1], local_files[0]) if local_files else {}
         self._provided: dict[str, int] = {}
         """The ctime of each file that came with the tree, and is no leftover while it has it."""
         self._saved: tuple[Inventory, int] | None = None
+        self._surveyed: tuple[Survey, set[str], float] | None = None
         self._open = False
         self._plant(name, commit, run, detach, None)
 
@@ -93,15 +92,16 @@ class Worker:
 
         Without `keep_commits`, the caller looks after the commits up to HEAD.
         """
-        found, inspected_at, snapshot = _save(
-            self._project, self.worktree, name, self._unchanged(), keep_commits
+        self._surveyed = None
+        found, inspected_at, snapshot = save_leftovers(
+            self._project, self.worktree, name, self._unchanged(), keep_commits, self._survey
         )
         self._saved = found, inspected_at
         return snapshot
 
     def start_job(self, name: str) -> None:
         """Name the snapshot that recovery makes if this process is killed during the job."""
-        files.write_atomically(self.worktree.git_dir / _JOB, name)
+        files.write_atomically(self.worktree.git_dir / JOB, name)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go on where an earlier job stopped: its HEAD, staged changes and files."""
@@ -112,8 +112,8 @@ class Worker:
     def switch(self, commit: str) -> None:
         """Become equal to a fresh checkout of the commit; caches and provided files stay."""
         if not self._saved:
-            self.save(_job_name(self.worktree), keep_commits=True)
-        (self.worktree.git_dir / _JOB).unlink(missing_ok=True)
+            self.save(job_name(self.worktree), keep_commits=True)
+        (self.worktree.git_dir / JOB).unlink(missing_ok=True)
         if not self._reset(commit):
             former = self.worktree
             self.close()
@@ -205,6 +205,19 @@ class Worker:
         found = ((path, files.lstat(self.worktree.path / path)) for path in self._provided)
         return {path for path, it in found if it and it.st_ctime_ns <= self._provided[path]}
 
+    def _survey(self) -> list[str] | None:
+        """What the job touched. One scan serves both the saving and the switch that follows."""
+        git_dir, fresh = self.worktree.git_dir, baseline.load(self.worktree.git_dir)
+        with suppress(RametError, OSError):
+            if fresh:
+                keep = {*fresh.caches, *self._unchanged()}
+                survey = Files(self._project, self.worktree.path, git_dir, git_dir).survey(
+                    fresh, keep
+                )
+                self._surveyed = survey, keep, time.monotonic()
+                return survey.touched
+        return None
+
     def _reset(self, commit: str) -> bool:
         """Reuse the git directory too, if the job left nothing unusual in it."""
         assert self._saved
@@ -222,7 +235,9 @@ class Worker:
         tree, kept = Files(project, worktree.path, git_dir, git_dir), self._unchanged()
         with suppress(UnfitTree, RametError, OSError):
             keep = {*found.caches, *kept}
-            survey = tree.survey(fresh, keep)
+            survey, spared, surveyed_at = self._surveyed or (None, None, 0)
+            if not survey or spared != keep or time.monotonic() - surveyed_at > _SURVEY_SECONDS:
+                survey = tree.survey(fresh, keep)
             if baseline.edits(worktree.path, set(survey.touched) - {"", *keep}, inspected_at):
                 raise UnfitTree("it was edited after it was saved")
             # After a kill from here on, the tree is saved once more for nothing, which is safe.
@@ -242,54 +257,3 @@ class Worker:
     def _provision_again(self, kept: Collection[str]) -> None:
         self._provision()
         self._note_provided(list(kept))
-
-
-def release(
-    project: Project,
-    worktree: Worktree,
-    provided: Collection[str] = (),
-    saved: tuple[Inventory, int] | None = None,
-) -> None:
-    """Save and remove a worker's tree. The caller holds its lease."""
-    if project.settings.pre_remove and worktree.path.is_dir():
-        run_pre_remove(project, worktree, may_fail=True)
-        saved = None
-    if worktree.git_dir.is_dir():
-        found, inspected_at = (
-            saved or _save(project, worktree, _job_name(worktree), provided, True)[:2]
-        )
-    else:
-        found, inspected_at = Inventory(), 0
-    tip = project.repo.branch_tip(worktree.own_branch) if worktree.own_branch else None
-    retiring.retire(project, worktree, found, inspected_at, tip)
-
-
-def _job_name(worktree: Worktree) -> str:
-    return printable(files.read(worktree.git_dir / _JOB) or worktree.name)[:200]
-
-
-def _save(
-    project: Project, worktree: Worktree, name: str, provided: Collection[str], keep_commits: bool
-) -> tuple[Inventory, int, Snapshot | None]:
-    stop_processes(worktree)
-    present = worktree.path.is_dir()
-    if present:
-        admin.verify_identity(worktree)
-    inspected_at = baseline.stamp(worktree.path) if present else 0
-    found = take_inventory(worktree, project.settings.caches)
-    found.drop(provided)
-    fresh = baseline.load(worktree.git_dir)
-    start = fresh.commit if fresh else worktree.base_sha
-    worktree = worktree._replace(head=found.head, base_sha=start)
-    if found.submodules:
-        keep_submodule_commits(project, worktree)
-    if worktree.task != _DISPOSABLE and (
-        found.leftovers
-        or found.operation
-        or found.branch != worktree.own_branch
-        or (keep_commits and found.head != start)
-        or hidden_commits(project, worktree)
-        or (found.submodules and hold_work(worktree, found))
-    ):
-        return found, inspected_at, save_snapshot(project, worktree, found, "left over", name=name)
-    return found, inspected_at, None

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ramet.errors import RametError
 from ramet.project import Project
+from ramet.setup.activation import activated
 from ramet.setup.choosing import chosen_again
-from ramet.setup.installation import OnProgress, activated, install
+from ramet.setup.installation import OnProgress, install
 from ramet.text import some
 
 
