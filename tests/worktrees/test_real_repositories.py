@@ -72,8 +72,9 @@ def test_a_sparse_worktree(repo):
 
 def test_awkward_paths_and_settings(tmp_path):
     repo = Checkout.init(tmp_path / "my 'dépôt' {x} [1] 日本語", files=FILES)
-    for key in ("core.splitIndex", "core.untrackedCache", "feature.manyFiles", "commit.gpgSign"):
+    for key in ("core.splitIndex", "core.untrackedCache", "commit.gpgSign"):
         repo.git("config", key, "true")
+    repo.git("config", "index.version", "4")
     repo.git("config", "gpg.format", "ssh")
     require("ssh-keygen")
     subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
