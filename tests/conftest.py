@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 _FOREIGN_PREFIXES = (
     *("GIT_", "RAMET_", "MAGSAG_", "PRODIGY_", "XDG_", "OTEL_", "LANGFUSE_", "GH_", "GITHUB_"),
     *("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", "GEMINI_", "DASK_", "VIRTUAL_ENV", "SSH_"),
-    "PYTHONDONTWRITEBYTECODE",
+    *("PYTHONDONTWRITEBYTECODE", "PYTEST_ADDOPTS"),
 )
 _GIT_CONFIG = """\
 [user]

@@ -125,7 +125,7 @@ def main() -> int:
         code = 1
     except OSError as error:
         code = _report(from_os_error(error), arguments)
-    return int(code)
+    return int(code or 0)
 
 
 def _report(error: RametError, arguments: list[str]) -> int:
