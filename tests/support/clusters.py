@@ -3,6 +3,7 @@
 Each worker has its own HOME, and a mount namespace that hides every test's repository.
 """
 
+import gc
 import json
 import os
 import shutil
@@ -72,6 +73,7 @@ class DaskCluster:
 
     @contextmanager
     def client(self):
+        gc.collect()  # As the product does, and for the same reason.
         with distributed.Client(self.address, set_as_default=False) as client:
             yield client
 

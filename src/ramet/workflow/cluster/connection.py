@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import gc
 import os
 import pkgutil
 import queue
@@ -131,6 +132,8 @@ class Cluster:
         return bool(self.workers)
 
     def _connect(self, address: Any) -> Any:
+        # An earlier Client, if collected while this one starts, deadlocks on Dask's loop lock.
+        gc.collect()
         try:
             with warnings.catch_warnings(action="ignore"):  # Of versions, which we check ourselves.
                 return distributed.Client(  # type: ignore[no-untyped-call]
