@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks.harness import Bench, Result, faster
 
-_WORK = 'echo "$n" > "item-$n.txt" && git add "item-$n.txt" && git commit -qm "Item $n"'
+_WORK = 'echo "$n" > "item-$n.txt" && git add -f "item-$n.txt" && git commit -qm "Item $n"'
 _SCRIPT = f"""\
 set -e
 n=$1
@@ -41,14 +41,17 @@ def measure(bench: Bench) -> Iterator[Result]:
     work = "A step that prints 1 GB: peak memory"
     yield Result(work, large, small, "1 MB printed", "flat", large < small + 10, "MB")
 
+    yield _warm_and_large(bench, few)
+
+
+def _warm_and_large(bench: Bench, few: int) -> Result:
     repo = bench.clone("large", "map")
     script = _script(bench, repo, few)
     bench.run(["git", "reset", "-q", "--hard", "origin/main"], repo)
     bench.run([*bench.ramet, "pool", "fill", "5"], repo)
     bench.settle(repo)
     warm, _ = _ramet(bench, repo, few)
-    yield faster(f"Map, {few} items, 4 at a time, large, warm", warm, script, "the script", 15)
-    bench.run([*bench.ramet, "pool", "drain"], repo)
+    return faster(f"Map, {few} items, 4 at a time, large, warm", warm, script, "the script", 15)
 
 
 def _script(bench: Bench, repo: Path, items: int) -> float:
