@@ -1,8 +1,8 @@
 """The client's connection to Dask. No call waits for ever, whatever has died."""
 
 import asyncio
-import logging
 import gc
+import logging
 import os
 import pkgutil
 import queue
