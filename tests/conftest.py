@@ -1,6 +1,7 @@
 """Every test runs in its own scratch folder, with a sealed HOME and no inherited settings."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -59,6 +60,14 @@ def sealed_session(tmp_path_factory):
         monkeypatch.setenv("PATH", os.pathsep.join([*map(str, programs), os.environ["PATH"]]))
         _seal(monkeypatch, tmp_path_factory.mktemp("session"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def signals_reach_children():
+    """`nohup` and a shell's `&` ignore these, and children would inherit that."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -204,7 +204,7 @@ def test_eight_processes_at_once_all_land(repo, project):
         subprocess.Popen([*RAMET, "merge", name, *option], cwd=repo.path, stdout=subprocess.DEVNULL)
         for name, option in zip(names, [[], ["--squash"], ["--rebase"]] * 3, strict=False)
     ]
-    assert [process.wait() for process in processes] == [0] * 8
+    assert [process.wait(120) for process in processes] == [0] * 8
     assert (files_of(repo), repo.branches) == ({"README.md", *names}, ["main"])
     assert repo.git("status", "--porcelain") == "A  staged"
 

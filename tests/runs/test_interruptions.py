@@ -27,7 +27,7 @@ def test_a_signal_stops_the_step_and_the_run_resumes(runner, repo, number):
     with runner.started("run", runner.file(STEPS), "-y") as child:
         pids = runner.wait_for("pids", 2)
         child.send_signal(number)
-        assert child.wait() == 130
+        assert child.wait(120) == 130
 
     assert not any(map(is_alive, pids))
     assert runner.latest.status == "interrupted" and (runner.latest.worktree / "file").exists()
@@ -101,7 +101,7 @@ def test_a_run_can_be_followed_and_cancelled_from_another_process(runner, repo):
         with runner.started("runs", "logs", runner.latest.id, "-f") as follower:
             wait_until(lambda: "==> step-1.log" in (runner.scratch / "output").read_text())
             assert repo.ramet_json("runs", "cancel", runner.latest.id)["status"] == "cancelled"
-            assert (child.wait(), follower.wait()) == (130, 0)
+            assert (child.wait(120), follower.wait(120)) == (130, 0)
 
     assert not any(map(is_alive, pids))
 
@@ -121,7 +121,7 @@ def test_two_runs_at_once_both_land(runner):
     first = runner.file(runner.map_over([], meet, WRITE_ITEM, input="echo a; echo b"), "1.yml")
     second = runner.file(runner.map_over([], meet, WRITE_ITEM, input="echo c; echo d"), "2.yml")
     with runner.started("run", first, "-y") as one, runner.started("run", second, "-y") as other:
-        assert (one.wait(), other.wait()) == (0, 0)
+        assert (one.wait(120), other.wait(120)) == (0, 0)
 
     assert runner.files == {"a.txt", "b.txt", "c.txt", "d.txt"}
     runner.assert_tidy()
@@ -137,7 +137,7 @@ def test_prodigys_sequential_workflow_resumes(runner):
     with runner.started("run", file) as child:
         wait_until((runner.marks / "asleep").exists)
         child.send_signal(signal.SIGINT)
-        assert child.wait() == 130
+        assert child.wait(120) == 130
 
     (runner.marks / "go").touch()
     output = runner.repo.ramet("run", "--resume", runner.latest.id, "-y").stderr

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from ramet.errors import InvalidInput
 from ramet.git.runner import nul_joined
-from ramet.setup import detection
 from ramet.setup.choosing import choose, chosen_again, select
 from ramet.setup.detection import detect
+from ramet.setup.markers import markers_among, markers_at, markers_in
 from ramet.setup.rules import RULES
 
 PIP = "python3 -m venv .venv && .venv/bin/python -m pip install"
@@ -285,7 +285,21 @@ _PARTS = st.sampled_from(["go.mod", "ago.mod", "go.mode", "a.sln", "sln", "é", 
 @given(st.lists(st.lists(_PARTS, min_size=1, max_size=3).map("/".join)))
 def test_the_quick_search_finds_exactly_the_marker_files(paths):
     expected = [it for it in paths if it.rpartition("/")[2] in ("go.mod", "a.sln", "Gemfile")]
-    assert sorted(detection._marker_files(nul_joined(paths))) == sorted(expected)
+    assert sorted(markers_among(nul_joined(paths))) == sorted(expected)
+
+
+def test_remembered_markers_follow_every_commit(repo, project):
+    first = repo.commit({"a/go.mod": "", "b/Gemfile": "", "é/package.json": "{}"})
+    repo.git("mv", "a", "moved")
+    repo.git("rm", "-q", "b/Gemfile")
+    second = repo.commit({"é/package.json": "{ }", "b/Gemfile/Cargo.toml": ""})
+    for commit in (first, second, second, first):
+        repo.git("checkout", "-q", commit)
+        assert markers_at(project, commit) == sorted(markers_in(repo.path)) != []
+    memory = project.state_dir / "markers.json"
+    for damaged in (memory.read_text().replace(first, "1" * 40), "[1,", "7"):
+        memory.write_text(damaged)
+        assert markers_at(project, first) == ["a/go.mod", "b/Gemfile", "é/package.json"]
 
 
 class TestChoosing:

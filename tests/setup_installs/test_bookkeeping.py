@@ -129,7 +129,7 @@ def test_an_interrupted_install_never_counts(project, tree, tool, home, sent):
     wait_until((home / "pid").exists)
 
     child.send_signal(sent)
-    child.wait()
+    child.wait(120)
 
     assert has_ended(home / "pid") == (sent == signal.SIGINT)
     assert installed(project, tree) == ["Node.js"]

@@ -60,6 +60,7 @@ DIRT = [
 NEXT_COMMITS = [
     "true",
     "echo new >c.txt; echo n >a/new; git rm -rq b",
+    "echo new >c.txt; chmod +x a/sub/one.py; ln -s a link; mkdir d; :>'d/[*]'",
     "git rm -rq a c.txt; echo file >a; mkdir c.txt; :>c.txt/in; ln -s a link",
     "echo '*.py eol=crlf' >>.gitattributes; chmod +x c.txt",
     "mkdir many; for n in $(seq 210); do echo $n >many/$n; done",
@@ -223,6 +224,29 @@ def test_a_large_tree_is_cleaned_in_the_background(repo, project, new, monkeypat
     remove_worktree(project, worktree, discard=True)
     (ready,) = wait_until(lambda: [it for it in all_spares(project) if it.state == "ready"])
     assert not (ready.tree / "stray").exists()
+
+
+def test_a_worker_stays_fresh_over_many_jobs(repo, project):
+    commits = [repo.commit(FILES)]
+    for script in NEXT_COMMITS:
+        shell(repo.path, f"{script}; git add -A; git commit -qm Next --allow-empty")
+        commits.append(repo.head)
+    with Worker(project, "w", commits[0]) as worker:
+        for commit in (*commits, *commits[::-2]):
+            shell(worker.worktree.path, "for f in $(git ls-files); do echo x >>$f; done; :>d/new")
+            worker.switch(commit)
+            repo.git("worktree", "add", "-q", "--detach", "../fresh", commit)
+            assert state(worker.worktree.path) == state(repo.path.parent / "fresh")
+            repo.git("worktree", "remove", "--force", "../fresh")
+
+
+def test_a_spare_runs_the_post_checkout_hook_once(repo, spare, new, tmp_path):
+    repo.commit({"c.txt": "newer\n"})
+    hook = repo.path / ".git/hooks/post-checkout"
+    hook.write_text(f'#!/bin/sh\npwd >>"{tmp_path}/calls"\n')
+    hook.chmod(0o755)
+    worktree, _ = new()
+    assert (tmp_path / "calls").read_text() == f"{worktree.path}\n"
 
 
 def test_provided_files_are_no_leftovers_and_come_back_when_changed(repo, project, tmp_path):

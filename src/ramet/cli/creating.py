@@ -32,7 +32,9 @@ def new(call: Invocation, name: str, setup: "SetupMode | None", **options: Any) 
     worktree = create_worktree(
         call.project,
         name,
-        install=lambda created: results.append(set_up(call, created, setup)),
+        install=lambda created: results.append(
+            set_up(call, created, setup, carried=options["carry"])
+        ),
         **options,
     )
     installed = next((result.to_dict() for result in results if result), None)

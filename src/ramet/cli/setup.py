@@ -106,18 +106,31 @@ def setup(
 
 
 def choose_for(
-    call: Invocation, tree: Path, mode: SetupMode | None, later: str = "add --setup all"
+    call: Invocation,
+    tree: Path,
+    mode: SetupMode | None,
+    later: str = "add --setup all",
+    commit: str | None = None,
 ) -> "list[Ecosystem]":
-    """Apply the flag or else the setting. `later` says how to install when nobody can be asked."""
-    from ramet.setup import choosing, detection
+    """Apply the flag or else the setting. `later` says how to install when nobody can be asked.
+
+    `commit` says that the tree is a fresh checkout of it.
+    """
+    from ramet.setup import choosing, detection, markers
 
     mode = choosing.mode_in_force(call.project, mode)
-    return [] if mode == "none" else _choose(call, detection.detect(tree), mode, later)
+    if mode == "none":
+        return []
+    known = markers.markers_at(call.project, commit) if commit else None
+    return _choose(call, detection.detect(tree, known), mode, later)
 
 
-def set_up(call: Invocation, worktree: "Worktree", mode: SetupMode | None) -> "SetupResult | None":
+def set_up(
+    call: Invocation, worktree: "Worktree", mode: SetupMode | None, *, carried: bool
+) -> "SetupResult | None":
     """Choose and install for a new worktree. None when nothing was chosen."""
-    chosen = choose_for(call, worktree.path, mode, f"ramet setup {shlex.quote(worktree.name)}")
+    later = f"ramet setup {shlex.quote(worktree.name)}"
+    chosen = choose_for(call, worktree.path, mode, later, None if carried else worktree.head)
     return _install(call, worktree, chosen) if chosen else None
 
 

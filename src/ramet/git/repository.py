@@ -107,6 +107,10 @@ class Repository:
     def is_true(self, key: str) -> bool:
         return self.config.get(key, "").lower() in ("true", "yes", "on", "1")
 
+    def may_have_hook(self, name: str) -> bool:
+        configured = any(key.startswith(("hook.", "core.hookspath")) for key in self.config)
+        return configured or (self.common_dir / "hooks" / name).exists()
+
     def resolve(self, revision: str, git: Git | None = None) -> str | None:
         """The commit that a revision names. Pass branches as `refs/heads/...`: tags shadow them."""
         found = (git or self.git).run(

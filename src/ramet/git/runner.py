@@ -68,6 +68,10 @@ class Git:
     def with_env(self, **variables: str) -> "Git":
         return Git(self.cwd, {**self._env, **variables})
 
+    def without_index(self) -> "Git":
+        """For comparing two commits, where git would read the whole index and not use it."""
+        return self.with_env(GIT_INDEX_FILE="/nonexistent/index")
+
     def run(
         self,
         *args: str | Path,

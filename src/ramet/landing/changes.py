@@ -30,4 +30,4 @@ def parse_changes(fields: Sequence[str]) -> list[Change]:
 
 
 def changes_between(git: Git, old: str, new: str) -> list[Change]:
-    return parse_changes(git.run("diff-tree", *RAW, old, new, "--").fields)
+    return parse_changes(git.without_index().run("diff-tree", *RAW, old, new, "--").fields)

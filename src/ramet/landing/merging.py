@@ -27,10 +27,9 @@ from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.store.events import publish
 from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.inventory import uncommitted
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import in_use, lease, recorded, refreshed
-from ramet.worktrees.removal import remove_worktree
+from ramet.worktrees.removal import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 
 
@@ -187,8 +186,10 @@ def _conclude(project: Project, job: _Job, outcome: Outcome, keep: bool) -> Outc
         return outcome
     try:
         if not (reason := _reason_to_keep(project, job)):
-            leftovers = uncommitted(worktree) if worktree.kind == "run" else []
-            removal = remove_worktree(project, worktree, discard=bool(leftovers))
+            if worktree.kind == "run":
+                removal, leftovers = remove_despite_leftovers(project, worktree)
+            else:
+                removal, leftovers = remove_worktree(project, worktree), []
             if leftovers:
                 project.notify(
                     f"{worktree.name} left {some(leftovers)} uncommitted. "

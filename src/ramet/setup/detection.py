@@ -1,29 +1,21 @@
 """Finding every project in a checkout, from git's file list."""
 
-import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from ramet.errors import InvalidInput
 from ramet.files import parents
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
+from ramet.setup.markers import NOT_PROJECTS, markers_among, markers_in
 from ramet.setup.recipe import Folder, Recipe
 from ramet.setup.rules import RULES, Rule, is_flutter
 
-_NOT_PROJECTS = re.compile(
-    r"(?i)(?:^|/)(?:\.[^/]+|node_modules|bower_components|site-packages|venv|pods|carthage"
-    r"|_?vendor(?:ed)?|(?:third|3rd)[-_]?party|extern(?:als?)?|_?deps"
-    r"|(?:[^/]*[-_])?(?:fixture|example)s?_*|samples?|demos?|templates?|\{\{[^/]*"
-    r"|_*tests?_*|test[-_]?(?:data|cases|projects))(?:/|$)"
-)
 _MEMBERS_OUTSIDE = re.compile(r"""(?:workspaces"|members)\s*[:=]\s*\[[^\]]*["']\.\./""")
 _FLUTTER_PLATFORMS = ("android", "ios", "linux", "macos", "web", "windows")
-_MOST_FILES_WITHOUT_GIT = 500_000
 
 
 class Ecosystem(NamedTuple):
@@ -53,15 +45,19 @@ class Ecosystem(NamedTuple):
         return {field: getattr(self, field) for field in fields}
 
 
-def detect(tree: Path) -> list[Ecosystem]:
-    """Every install that the directory needs: the shallowest first, then in the rules' order."""
+def detect(tree: Path, markers: Sequence[str] | None = None) -> list[Ecosystem]:
+    """Every install that the directory needs: the shallowest first, then in the rules' order.
+
+    `markers` are its tracked marker files, if those are known.
+    """
     if not tree.is_dir():
         raise InvalidInput(f"{tree} is not a directory.", "Check the path.")
     tree = tree.resolve()
     top = Folder(tree, ".")
     folders = {".": top}
     marked: dict[str, set[str]] = {}
-    for file in _marker_files(nul_joined(top.names) + _file_list(tree)):
+    tracked = markers_in(tree) if markers is None else markers
+    for file in (*markers_among(nul_joined(top.names)), *tracked):
         directory, name = posixpath.split(file)
         folder = folders.setdefault(directory or ".", Folder(tree, directory or "."))
         if folder.has(name):  # Not if it was deleted, or is outside a sparse checkout.
@@ -119,43 +115,9 @@ def _depth(directory: str) -> int:
     return 0 if directory == "." else directory.count("/") + 1
 
 
-def _file_list(tree: Path) -> bytes:
-    listed = Git(tree).run("ls-files", "-z", ok=ANY_EXIT).stdout
-    if listed:
-        return listed
-    files: list[str] = []
-    for directory, children, names in os.walk(tree):
-        children[:] = (child for child in children if not _NOT_PROJECTS.search(child))
-        prefix = f"{os.path.relpath(directory, tree)}/".removeprefix("./")
-        files += (prefix + name for name in names)
-        if len(files) > _MOST_FILES_WITHOUT_GIT:
-            raise InvalidInput(
-                f"{tree} has more than {_MOST_FILES_WITHOUT_GIT:,} files, and git tracks none.",
-                "Name a project's directory.",
-            )
-    return nul_joined(files)
-
-
-def _marker_files(listing: bytes) -> list[str]:
-    """Searched backwards, where a name starts at a NUL: most files fail on their first byte."""
-    found = _reversed_markers().findall(listing[::-1])
-    return [os.fsdecode(path[::-1]) for path in found]
-
-
-@cache
-def _reversed_markers() -> re.Pattern[bytes]:
-    markers = sorted({marker.encode() for rule in RULES for marker in rule.markers.split()})
-    endings = [
-        re.escape(marker[:0:-1]) if marker[:1] == b"*" else re.escape(marker[::-1]) + rb"(?![^/\0])"
-        for marker in markers
-    ]
-    last_bytes = bytes({marker[-1] for marker in markers})
-    return re.compile(rb"\0(?=[%b])((?:%b)[^\0]*)" % (last_bytes, b"|".join(endings)))
-
-
 def _foreign_directories(tree: Path, folders: dict[str, Folder]) -> set[str]:
     """Fixtures, examples, other people's code, and the platform halves of Flutter apps."""
-    foreign = {it for it in folders if it != "." and _NOT_PROJECTS.search(it)}
+    foreign = {it for it in folders if it != "." and NOT_PROJECTS.search(it)}
     platforms = {
         folder.resolve(platform)
         for folder in folders.values()

@@ -29,7 +29,7 @@ def apply_manifest(worktree: Worktree, manifest: dict[str, Any]) -> None:
         _delete_file(worktree.path, path)
     # Entries written anew have no size, so git compares the content through its filters.
     index = Index(git)
-    rewritten = (index.entry(it["path"]) for it in manifest["files"] if it["path"] in index.paths)
+    rewritten = (index.entry(it["path"]) for it in manifest["files"] if it["path"] in index)
     write_entries(git, [*rewritten, *staged])
     write_files(git, worktree.path, manifest["files"])
     # Staged files are on disk already, unless the worktree's folder had been deleted by hand.

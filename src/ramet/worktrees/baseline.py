@@ -91,7 +91,7 @@ def stamp(tree: Path) -> int:
     return first - 1  # A file system with coarse times: count this whole tick as later.
 
 
-def touched(tree: Path, paths: Iterable[str], since: int) -> list[str]:
+def touched(tree: Path, paths: Iterable[str | bytes], since: int) -> list[str]:
     """Those of the paths that changed after the stamp, or are gone."""
     found, lstat = [], os.lstat
     # Threads that make thousands of short calls side by side spend their time passing the GIL.
@@ -106,7 +106,7 @@ def touched(tree: Path, paths: Iterable[str], since: int) -> list[str]:
                     found.append(path)
         finally:
             os.close(root)
-    return found
+    return list(map(os.fsdecode, found))
 
 
 def top_directories(tree: Path) -> dict[str, int]:

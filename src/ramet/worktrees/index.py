@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from ramet import files
 from ramet.git.runner import Git, nul_joined
 
 GITLINK = "160000"
+
+# Past this, putting all paths in a set costs less than a search for each name.
+_MOST_SEARCHED_DIRECTORIES = 100
 
 # No setting may make git trust a cache instead of the disk, or spread an index over two files.
 PLAIN_INDEX = {
@@ -36,55 +40,85 @@ class Entry(NamedTuple):
         return cls("0", "0" * len(like), "0", path)
 
 
-def without_index(git: Git) -> Git:
-    """For comparing two commits, where git would read the whole index and not use it."""
-    return git.with_env(GIT_INDEX_FILE="/nonexistent/index")
-
-
 def write_entries(git: Git, entries: Iterable[Entry]) -> None:
     lines = (f"{it.mode} {it.oid} {it.stage}\t{it.path}" for it in entries)
     git.run("update-index", "-z", "--index-info", stdin=nul_joined(lines), config=PLAIN_INDEX)
 
 
 class Index:
-    """The tracked paths. Lines stay unparsed until needed, as there may be 100,000."""
+    """The tracked paths. There may be 100,000, so git's sorted listing is searched, not parsed."""
 
     def __init__(self, git: Git) -> None:
-        self._lines = git.run("ls-files", "-z", "-v", "--stage", config=PLAIN_INDEX).fields
-        start = self._lines[0].index("\t") + 1 if self._lines else 0
-        self._line_of = {line[start:]: line for line in self._lines}
-        self.paths = self._line_of.keys()
-        self._unusual = [line for line in self._lines if not line.startswith("H 10")]
+        listing = git.run("ls-files", "-z", "-v", "--stage", config=PLAIN_INDEX).stdout
+        self._lines = listing.split(b"\0")[:-1]
+
+    def __contains__(self, path: str) -> bool:
+        return bool(self._lines[self._span(path)])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(os.fsdecode, self.raw_paths())
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def raw_paths(self) -> list[bytes]:
+        start = self._lines[0].index(b"\t") + 1 if self._lines else 0
+        return [line[start:] for line in self._lines]
 
     def entry(self, path: str) -> Entry:
-        return _parse(self._line_of[path])
+        return _parse(self._lines[self._span(path)][-1])
+
+    def has_directory(self, path: str) -> bool:
+        """Whether it holds tracked files; the top is ""."""
+        prefix = os.fsencode(f"{path}/")
+        position = bisect_left(self._lines, prefix, key=_path_of)
+        following = self._lines[position : position + 1]
+        return not path or any(_path_of(line).startswith(prefix) for line in following)
 
     @cached_property
-    def directories(self) -> frozenset[str]:
-        """Those that hold tracked files; the top is ""."""
-        return _with_parents(frozenset({path.rpartition("/")[0] for path in self.paths}))
+    def directories(self) -> set[str]:
+        found = {""}
+        level = set(map(os.fsdecode, {path.rpartition(b"/")[0] for path in self.raw_paths()}))
+        while level := level - found:
+            found |= level
+            level = {path.rpartition("/")[0] for path in level}
+        return found
 
     @property
     def gitlinks(self) -> list[str]:
-        return [_parse(line).path for line in self._unusual if line.startswith(GITLINK, 2)]
+        return [_parse(line).path for line in self._unusual if line[2:8] == GITLINK.encode()]
 
     @property
     def assume_unchanged(self) -> list[str]:
-        return [_parse(line).path for line in self._unusual if line[0].islower()]
+        return [_parse(line).path for line in self._unusual if line[:1].islower()]
 
     @property
     def skip_worktree(self) -> list[str]:
-        return [_parse(line).path for line in self._unusual if line[0] in "Ss"]
+        return [_parse(line).path for line in self._unusual if line[:1] in b"Ss"]
+
+    def follow(self, entries: Collection[Entry]) -> None:
+        """Take on what `write_entries` did to the file, which spares reading that again."""
+        for it in entries:
+            line = os.fsencode(f"H {it.mode} {it.oid} {it.stage}\t{it.path}")
+            self._lines[self._span(it.path)] = [] if it.mode == "0" else [line]
+        above = {parent for it in entries for parent in files.parents(it.path)}
+        self.directories.difference_update(above)
+        self.directories.update(filter(self.has_directory, above))
+        for outdated in ("_unusual", "_by_folded"):
+            vars(self).pop(outdated, None)
 
     def strangers(self, root: Path, within: Iterable[str] | None = None) -> Iterator[str]:
         """The topmost paths on disk that the index lacks, in all directories or `within` some.
 
         Unlike `git status` this heeds no setting, and sees a nested `.git`.
         """
+        directories = self.directories if within is None else {*filter(self.has_directory, within)}
+        many = len(directories) > _MOST_SEARCHED_DIRECTORIES
+        tracked = set(self) if many else self
         gone: set[str] = set()
-        for directory in sorted(self.directories if within is None else within):
+        for directory in sorted(directories):
             place = f"{root}/{directory}".removesuffix("/")
-            if directory not in self.directories or not gone.isdisjoint(files.parents(directory)):
+            if not gone.isdisjoint(files.parents(directory)):
                 continue
             found = files.lstat(place)
             if found is None or not stat.S_ISDIR(found.st_mode):
@@ -94,9 +128,20 @@ class Index:
             prefix = f"{directory}/" if directory else ""
             for name in os.listdir(place):
                 path = prefix + name
-                known = path in self.paths or path in self.directories or path == ".git"
+                known = path in tracked or path == ".git" or self.has_directory(path)
                 if not known and not self._is_respelled(root, path):
                     yield path
+
+    def _span(self, path: str) -> slice:
+        """The lines of a path: none, one, or one for each stage of a conflict."""
+        raw = os.fsencode(path)
+        start = bisect_left(self._lines, raw, key=_path_of)
+        stop = min(start + 3, len(self._lines))
+        return slice(start, bisect_right(self._lines, raw, start, stop, key=_path_of))
+
+    @cached_property
+    def _unusual(self) -> list[bytes]:
+        return [line for line in self._lines if not line.startswith(b"H 10")]
 
     def _is_respelled(self, root: Path, path: str) -> bool:
         """Whether a file system that ignores case or accents' form lists a tracked path anew."""
@@ -110,20 +155,15 @@ class Index:
 
     @cached_property
     def _by_folded(self) -> dict[str, str]:
-        return {_folded(path): path for path in (*self.paths, *self.directories)}
+        return {_folded(path): path for path in (*self, *self.directories)}
 
 
-@lru_cache(maxsize=4)  # A map's items mostly see the same directories.
-def _with_parents(directories: frozenset[str]) -> frozenset[str]:
-    found, level = {""}, set(directories)
-    while level := level - found:
-        found |= level
-        level = {path.rpartition("/")[0] for path in level}
-    return frozenset(found)
+def _path_of(line: bytes) -> bytes:
+    return line.partition(b"\t")[2]
 
 
-def _parse(line: str) -> Entry:
-    details, _, path = line.partition("\t")
+def _parse(line: bytes) -> Entry:
+    details, _, path = os.fsdecode(line).partition("\t")
     _, mode, oid, stage = details.split(" ")
     return Entry(mode, oid, stage, path)
 

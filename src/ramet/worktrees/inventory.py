@@ -13,7 +13,7 @@ from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.threads import Pending
 from ramet.worktrees import baseline, caches
-from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, without_index, write_entries
+from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.model import Worktree, anchored_git
 
 _MOST_NAMED_FILES = 100
@@ -111,7 +111,7 @@ def _inspect(
         scope = None if touched is None else _suspect_files(git, index, [*committed, *touched])
     strangers = list(index.strangers(root, suspects))
     found = status.result() if status else _read_status(git, scope)
-    if no_checkout and not index.paths:
+    if no_checkout and not index:
         found.staged, found.unpopulated = [], True
     _find_hidden_edits(git, root, index, found)
     if suspects is not None and (found.deleted or found.staged):
@@ -160,7 +160,7 @@ def _committed_since(git: Git, fresh: baseline.Baseline | None) -> list[str] | N
     """The paths in which HEAD differs from the baseline; None if that is unknown."""
     if fresh is None:
         return None
-    found = without_index(git).run(
+    found = git.without_index().run(
         "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", fresh.commit, "HEAD",
         ok=ANY_EXIT,
     )  # fmt: skip
@@ -187,7 +187,7 @@ def _suspect_files(git: Git, index: Index, paths: list[str]) -> list[str] | None
     staged = git.run(
         "diff-index", "--cached", "-z", "--name-only", "HEAD", "--", config=PLAIN_INDEX
     )
-    suspects = {*staged.fields, *index.gitlinks, *(path for path in paths if path in index.paths)}
+    suspects = {*staged.fields, *index.gitlinks, *(path for path in paths if path in index)}
     return [_NO_FILE, *suspects] if len(suspects) <= _MOST_NAMED_FILES else None
 
 

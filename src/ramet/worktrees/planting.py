@@ -179,10 +179,7 @@ def _take_spare(project: Project, worktree: Worktree) -> list[str] | None:
 
 def run_post_checkout(project: Project, worktree: Worktree) -> None:
     """As `git worktree add` would. Like git, keep the worktree if the hook fails."""
-    hooks = os.path.expanduser(project.repo.config.get("core.hookspath", ""))
-    folder = worktree.path / hooks if hooks else project.repo.common_dir / "hooks"
-    configured = any(key.startswith("hook.") for key in project.repo.config)
-    if not worktree.head or not (configured or (folder / "post-checkout").exists()):
+    if not worktree.head or not project.repo.may_have_hook("post-checkout"):
         return
     hook = worktree.git.run(
         "hook", "run", "--ignore-missing", "post-checkout",

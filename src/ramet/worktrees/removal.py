@@ -11,7 +11,7 @@ from ramet.store.events import publish
 from ramet.text import some
 from ramet.worktrees import admin, baseline, janitor, policy, registry, retiring
 from ramet.worktrees.environment import process_tag, stop_processes, worktree_environment
-from ramet.worktrees.inventory import Inventory, take_inventory
+from ramet.worktrees.inventory import Inventory, take_inventory, uncommitted
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.saving import save_snapshot
@@ -72,6 +72,15 @@ def remove_worktree(
     telemetry.add("worktrees_active", -1)
     janitor.tidy_soon(project)
     return Removal(worktree, snapshot, dropped)
+
+
+def remove_despite_leftovers(project: Project, worktree: Worktree) -> tuple[Removal, list[str]]:
+    """For a run's worktree, whose uncommitted files are saved and named but do not keep it."""
+    try:
+        return remove_worktree(project, worktree), []
+    except WorktreeDirty:
+        leftovers = uncommitted(worktree)
+        return remove_worktree(project, worktree, discard=True), leftovers
 
 
 def snapshot_worktree(

@@ -160,7 +160,7 @@ def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
         # Until it is marked fresh again, a kill leaves a spare that nobody will hand out.
         baseline.forget(spare.slot)
         changes = planned
-        tree.write(planned)
+        tree.write(planned, commit)
         if set(check.result()) - planned.keys():
             raise UnfitTree("a file was edited")
         return tree.surviving_caches(fresh.caches, commit)

@@ -16,11 +16,13 @@ from ramet.git.runner import Git, nul_joined
 from ramet.project import Project
 from ramet.worktrees import baseline
 from ramet.worktrees.baseline import Baseline
-from ramet.worktrees.index import PLAIN_INDEX, Entry, Index, without_index, write_entries
+from ramet.worktrees.index import GITLINK, PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.inventory import ignored_among
 
 # Below this size, starting workers costs more than they save.
 _PARALLEL_FROM_FILES = 2000
+# Git compares every path that it is given with every entry of the index.
+_MOST_RESTORED_FILES = 50
 _SHAPING_SETTINGS = (
     "core.autocrlf",
     "core.eol",
@@ -35,7 +37,7 @@ os.umask(_UMASK)
 
 class Survey(NamedTuple):
     tracked: Index
-    """As at the baseline."""
+    """As at the baseline; `reset` brings it to the new one."""
     touched: list[str]
     """Every path that may differ from the baseline, parents first."""
 
@@ -81,7 +83,7 @@ class Files:
         if old == new:
             return {}
         fields = (
-            without_index(self.git)
+            self.git.without_index()
             .run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
             .fields
         )
@@ -97,11 +99,11 @@ class Files:
         )
         if scopes:
             index = Index(self.git)
-            return {it: index.entry(it) for it in index.paths if it.startswith(scopes)} | changes
+            return {it: index.entry(it) for it in index if it.startswith(scopes)} | changes
         return changes
 
-    def write(self, changes: dict[str, Entry]) -> None:
-        """Apply the changes to the disk and the index."""
+    def write(self, changes: dict[str, Entry], commit: str) -> None:
+        """Apply the changes, which lead to the commit, to the disk and the index."""
         written = [entry for entry in changes.values() if entry.mode != "0"]
         removed = [entry for entry in changes.values() if entry.mode == "0"]
         for path in changes:
@@ -109,6 +111,13 @@ class Files:
                 files.delete(self.root / path)
         for entry in removed:
             files.remove_empty_parents(self.root, entry.path)
+        if self._can_restore(changes):  # That writes the index once, and the way below twice.
+            self.git.run(
+                "restore", f"--source={commit}", "--staged", "--worktree", "--pathspec-file-nul",
+                "--pathspec-from-file=-", "--no-recurse-submodules",
+                stdin=nul_joined(changes), config=PLAIN_INDEX | {"core.preloadIndex": "false"},
+            )  # fmt: skip
+            return
         if changes:
             write_entries(self.git, [*removed, *written])
         if written:
@@ -122,10 +131,11 @@ class Files:
         changed = ("diff-files", "-z", "--name-only", "--ignore-submodules")
         return self._at_baseline.run(*changed, config=PLAIN_INDEX).fields
 
-    def survey(self, fresh: Baseline, keep: Collection[str]) -> Survey:
-        index = Index(self._at_baseline)
+    def survey(self, fresh: Baseline, keep: Collection[str], known: Index | None = None) -> Survey:
+        """`known` is the baseline's index, if the caller still has it."""
+        index = known or Index(self._at_baseline)
         directories = {"", *baseline.touched(self.root, index.directories, fresh.stamp)}
-        changed = baseline.touched(self.root, index.paths, fresh.stamp)
+        changed = baseline.touched(self.root, index.raw_paths(), fresh.stamp)
         if moved := fresh.maybe_moved_in(self.root, directories, index.directories):
             # Their content may be old and yet not ours; its inodes give it away.
             changed += self.not_as_checked_out()
@@ -151,7 +161,7 @@ class Files:
         holders = {parent for path in keep for parent in files.parents(path)}
         for path in survey.touched:
             place = self.root / path
-            if path in index.paths:
+            if path in index:
                 rewrite[path] = index.entry(path)
             elif path in keep or not files.has_real_parents(self.root, path):
                 continue
@@ -160,7 +170,9 @@ class Files:
                     place.chmod(fresh.directory_mode)
             else:
                 files.delete(place)
-        self.write(rewrite | self.differences(fresh.commit, commit))
+        changes = rewrite | self.differences(fresh.commit, commit)
+        self.write(changes, commit)
+        index.follow(changes.values())
 
     def surviving_caches(self, caches: list[str], commit: str) -> list[str]:
         """Delete the caches for which a checkout of the commit has no place or no ignore rule."""
@@ -183,6 +195,14 @@ class Files:
                 files.delete(self.root / path)
                 files.remove_empty_parents(self.root, path)
         return kept
+
+    def _can_restore(self, changes: dict[str, Entry]) -> bool:
+        """`git restore` would run the hook, and mistake a rename of case for two files."""
+        return (
+            0 < len(changes) <= _MOST_RESTORED_FILES
+            and not any(entry.mode in ("0", GITLINK) for entry in changes.values())
+            and not self.project.repo.may_have_hook("post-checkout")
+        )
 
     def _checkout_config(self) -> dict[str, str]:
         if "checkout.workers" in self.project.repo.config:

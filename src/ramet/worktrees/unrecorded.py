@@ -21,7 +21,7 @@ def stripped_by_filters(project: Project, worktree: Worktree, found: Inventory) 
     if not drivers:
         return []
     git, fresh = anchored_git(worktree.path, worktree.git_dir), baseline.load(worktree.git_dir)
-    paths = nul_joined(Index(git).paths - set(found.leftovers))
+    paths = nul_joined(set(Index(git)) - set(found.leftovers))
     answer = git.run("check-attr", "-z", "--stdin", "filter", stdin=paths).fields
     filtered = [path for path, it in zip(answer[::3], answer[2::3], strict=True) if it in drivers]
     return baseline.edits(worktree.path, filtered, fresh.stamp if fresh else 0)
@@ -37,7 +37,7 @@ def with_odd_modes(worktree: Worktree, found: Inventory) -> list[str]:
     known = set(found.leftovers)
     return [
         path
-        for path in baseline.touched(worktree.path, index.paths - known, fresh.stamp)
+        for path in baseline.touched(worktree.path, set(index) - known, fresh.stamp)
         if (status := files.lstat(worktree.path / path))
         and stat.S_ISREG(status.st_mode)
         and stat.S_IMODE(status.st_mode) != usual.get(index.entry(path).mode)

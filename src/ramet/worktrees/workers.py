@@ -20,6 +20,7 @@ from ramet.worktrees import baseline, janitor, registry
 from ramet.worktrees.applying import apply_manifest, read_manifest
 from ramet.worktrees.creation import plan, provision
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.index import Index
 from ramet.worktrees.inventory import Inventory, take_inventory
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.planting import Stage, plant, run_post_checkout
@@ -62,6 +63,8 @@ class Worker:
         """The ctime of each file that came with the tree, and is no leftover while it has it."""
         self._saved: tuple[Inventory, int] | None = None
         self._surveyed: tuple[Survey, set[str], float] | None = None
+        self._tracked: dict[int, Index] = {}
+        """The index at the baseline, under that baseline's stamp."""
         self._open = False
         self._plant(name, commit, run, detach, None)
 
@@ -120,12 +123,14 @@ class Worker:
             self._plant(former.name, commit, former.run, former.detached, former.path)
         self._saved = None
 
-    def close(self) -> None:
+    def close(self, *, tidy: bool = True) -> None:
+        """Without `tidy`, the caller sees to it that the spare gets cleaned."""
         if self._open:
             self._open = False
             try:
                 release(self._project, self.worktree, self._unchanged(), self._saved)
-                janitor.tidy_soon(self._project)
+                if tidy:
+                    janitor.tidy_soon(self._project)
             finally:
                 self._lease.release()
 
@@ -211,9 +216,9 @@ class Worker:
         with suppress(RametError, OSError):
             if fresh:
                 keep = {*fresh.caches, *self._unchanged()}
-                survey = Files(self._project, self.worktree.path, git_dir, git_dir).survey(
-                    fresh, keep
-                )
+                tree = Files(self._project, self.worktree.path, git_dir, git_dir)
+                survey = tree.survey(fresh, keep, self._tracked.get(fresh.stamp))
+                self._tracked = {fresh.stamp: survey.tracked}
                 self._surveyed = survey, keep, time.monotonic()
                 return survey.touched
         return None
@@ -237,7 +242,7 @@ class Worker:
             keep = {*found.caches, *kept}
             survey, spared, surveyed_at = self._surveyed or (None, None, 0)
             if not survey or spared != keep or time.monotonic() - surveyed_at > _SURVEY_SECONDS:
-                survey = tree.survey(fresh, keep)
+                survey = tree.survey(fresh, keep, self._tracked.get(fresh.stamp))
             if baseline.edits(worktree.path, set(survey.touched) - {"", *keep}, inspected_at):
                 raise UnfitTree("it was edited after it was saved")
             # After a kill from here on, the tree is saved once more for nothing, which is safe.
@@ -245,7 +250,8 @@ class Worker:
             worktree.git.run("update-ref", "HEAD", commit, found.head or "")
             for trace in _TRACES:
                 files.delete(git_dir / trace)
-            tree.mark_fresh(commit, tree.surviving_caches(found.caches, commit), kept)
+            fresh = tree.mark_fresh(commit, tree.surviving_caches(found.caches, commit), kept)
+            self._tracked = {fresh.stamp: survey.tracked}
             self.worktree = worktree._replace(head=commit, base_sha=commit)
             run_post_checkout(project, self.worktree)
             if self._unchanged() != self._provided.keys():

@@ -20,7 +20,7 @@ from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.inventory import uncommitted
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.registry import find_worktree
-from ramet.worktrees.removal import remove_worktree
+from ramet.worktrees.removal import remove_despite_leftovers, remove_worktree
 
 CUSTOM_MERGE_WARNING = (
     "Warning: this workflow has its own `merge:` steps. They replace Ramet's merge and its "
@@ -202,10 +202,10 @@ class _Conclusion:
 
     def _remove(self) -> bool:
         """Remove a worktree that has nothing left to land."""
-        name, leftovers = self._worktree.name, uncommitted(self._worktree)
+        name = self._worktree.name
         stop_processes(self._worktree)
         try:
-            remove_worktree(self._project, self._worktree, discard=bool(leftovers))
+            _, leftovers = remove_despite_leftovers(self._project, self._worktree)
         except RametError as error:
             self._session.say(f"Its worktree stays. {error.message}")
             return False

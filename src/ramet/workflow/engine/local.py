@@ -54,7 +54,7 @@ class LocalExecutor:
 
     def _close(self, worker: Worker) -> None:
         try:
-            worker.close()
+            worker.close(tidy=False)
         except RametError as error:
             self._session.say(f"Warning: {worker.worktree.path} stays. {error.message}")
 

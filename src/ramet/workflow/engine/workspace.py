@@ -19,6 +19,7 @@ from ramet.workflow.language.variables import Scope
 from ramet.workflow.runs import Run, find_run, run_refs
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
+from ramet.worktrees import janitor
 from ramet.worktrees.creation import create_worktree
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.model import Worktree
@@ -34,6 +35,8 @@ class Workspace:
     def __init__(self, session: Session, run: Run, stack: ExitStack) -> None:
         self._session, self._run, self._stack = session, run, stack
         self._gates: dict[str, Gate] = {}
+        # Cleaning the items' trees any earlier would compete with the reduce and the merge.
+        stack.callback(janitor.tidy_soon, session.project)
         if found := find_workspace(session.project, run):
             self._enter(found)
             return
