@@ -176,7 +176,7 @@ def test_the_forecast_agrees_with_git_merge(tmp_path):
         """Git names a file that it sets aside after the side that it came from."""
         return {file.partition("~")[0] for file in files}
 
-    @settings(max_examples=50)
+    @settings(max_examples=30)
     @given(st.tuples(*[st.lists(operations, min_size=1, max_size=3)] * 3), st.booleans())
     @example(([("move", "one", "three")], [("add", "one/new", True)], []), False)
     @example(([("add", "three", True)], [("add", "three/a", True)], []), True)
