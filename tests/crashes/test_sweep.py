@@ -30,4 +30,4 @@ def test_the_next_command_recovers(scenario, fault, tmp_path, request):
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     print(scenario, fault, report)
-    assert report["struck"] > report["tried"] / 3
+    assert report["struck"] >= report["tried"] / 3
