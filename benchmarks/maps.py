@@ -49,6 +49,7 @@ def _warm_and_large(bench: Bench, few: int) -> Result:
     script = _script(bench, repo, few)
     bench.run(["git", "reset", "-q", "--hard", "origin/main"], repo)
     bench.run([*bench.ramet, "pool", "fill", "5"], repo)
+    bench.run(["du", "-s", repo.parent], repo)  # Some machines evict idle inodes within a minute.
     bench.settle(repo)
     warm, _ = _ramet(bench, repo, few)
     return faster(f"Map, {few} items, 4 at a time, large, warm", warm, script, "the script", 15)

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from ramet.worktrees import remembered_index
 from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.status import statuses, worktree_diff, worktree_status
 from support.repos import require
@@ -31,6 +32,28 @@ def test_looking_never_writes_the_index(project, new):
     assert (status.modified, status.untracked) == (["one"], ["untracked"])
     assert b"+edited" in patch
     assert b"+new" in patch
+
+
+def test_a_remembered_listing_hides_nothing(project, new, monkeypatch):
+    monkeypatch.setattr(remembered_index, "LARGE_INDEX_BYTES", 0)
+    worktree, tree = new()
+    memory = worktree.git_dir / "ramet-listing"
+
+    def look():
+        first = worktree_status(project, worktree)
+        written = memory.stat().st_ino
+        assert worktree_status(project, worktree) == first and memory.stat().st_ino == written
+        return first.modified, first.untracked
+
+    assert look() == ([], [])
+    tree.commit({"é/one": "1\n"})
+    tree.write({"é/two": "2\n"})
+    assert look() == ([], ["é/two"])
+    tree.git("update-index", "--assume-unchanged", "README.md")
+    tree.write({"README.md": "hidden from git\n"})
+    assert look() == (["README.md"], ["é/two"])
+    memory.write_bytes(memory.read_bytes()[:-3])
+    assert look() == (["README.md"], ["é/two"])
 
 
 @pytest.mark.parametrize("landing", ["merge", "squash", "squash, then edit", "cherry-pick"])

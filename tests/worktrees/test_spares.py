@@ -10,6 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from ramet.errors import WorktreeConflict
 from ramet.project import Project
 from ramet.worktrees import janitor
 from ramet.worktrees.creation import create_worktree
@@ -238,6 +239,14 @@ def test_a_worker_stays_fresh_over_many_jobs(repo, project):
             repo.git("worktree", "add", "-q", "--detach", "../fresh", commit)
             assert state(worker.worktree.path) == state(repo.path.parent / "fresh")
             repo.git("worktree", "remove", "--force", "../fresh")
+
+
+def test_a_refused_creation_leaves_the_spare_for_the_next(repo, project, spare, new):
+    repo.git("branch", "wt/taken/work")
+    written = (spare.tree / "untouched").stat().st_mtime_ns
+    with pytest.raises(WorktreeConflict):
+        new("taken")
+    assert (new()[0].path / "untouched").stat().st_mtime_ns == written
 
 
 def test_a_spare_runs_the_post_checkout_hook_once(repo, spare, new, tmp_path):

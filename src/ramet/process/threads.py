@@ -23,8 +23,11 @@ class Pending(Generic[R]):
         except BaseException as error:
             self._error = error
 
-    def result(self) -> R:
+    def wait(self) -> None:
         self._thread.join()
+
+    def result(self) -> R:
+        self.wait()
         if self._error:
             raise self._error
         return self._value

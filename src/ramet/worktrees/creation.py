@@ -17,6 +17,7 @@ from ramet.store.events import publish
 from ramet.text import count, printable, some
 from ramet.worktrees import admin, janitor, naming, policy, registry
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.index import LARGE_INDEX_BYTES
 from ramet.worktrees.model import Kind, Worktree
 from ramet.worktrees.planting import Stage, new_identity, plant
 from ramet.worktrees.starting_point import Start, find_start
@@ -253,7 +254,7 @@ def _mention_changes_left_behind(project: Project, kind: Kind) -> None:
         return
     advice = " Pass --carry to copy them." if kind == "user" else ""
     index = files.lstat((admin_of(checkout) or checkout / ".git") / "index")
-    if index and index.st_size > janitor.LARGE_INDEX_BYTES:
+    if index and index.st_size > LARGE_INDEX_BYTES:
         # Looking would take as long as all the rest of `new`.
         project.notify(f"Any uncommitted changes stay behind in {checkout}.{advice}")
     elif changes := project.repo.here.run("status", "--porcelain", "-z", "--no-renames").fields:

@@ -13,6 +13,8 @@ from ramet.git.runner import Git, nul_joined
 
 GITLINK = "160000"
 
+# An index of this size has some 10,000 files.
+LARGE_INDEX_BYTES = 1 << 20
 # Past this, putting all paths in a set costs less than a search for each name.
 _MOST_SEARCHED_DIRECTORIES = 100
 

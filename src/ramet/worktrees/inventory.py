@@ -4,7 +4,7 @@ No git setting or index flag can hide work from this, and it never writes the tr
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -79,11 +79,16 @@ def uncommitted(worktree: Worktree) -> list[str]:
 
 
 def take_inventory(
-    worktree: Worktree, cache_names: tuple[str, ...] = (), touched: list[str] | None = None
+    worktree: Worktree,
+    cache_names: tuple[str, ...] = (),
+    touched: list[str] | None = None,
+    read_index: Callable[[Git], Index] = Index,
 ) -> Inventory:
     """A caller that knows every path touched since the baseline spares git a look at the rest."""
     if worktree.path.is_dir():
-        return _inspect(worktree.path, worktree.git_dir, cache_names, worktree.no_checkout, touched)
+        return _inspect(
+            worktree.path, worktree.git_dir, cache_names, worktree.no_checkout, touched, read_index
+        )
     import tempfile
 
     # The folder was deleted by hand; HEAD and the staged files survive in the git directory.
@@ -99,10 +104,11 @@ def _inspect(
     cache_names: tuple[str, ...],
     no_checkout: bool = False,
     touched: list[str] | None = None,
+    read_index: Callable[[Git], Index] = Index,
 ) -> Inventory:
     git = anchored_git(root, git_dir)
     status = Pending(lambda: _read_status(git)) if touched is None else None
-    index = Index(git)
+    index = read_index(git)
     fresh = baseline.load(git_dir)
     committed = _committed_since(git, fresh)
     suspects = scope = None

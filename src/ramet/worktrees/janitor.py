@@ -9,10 +9,8 @@ from ramet.errors import RametError
 from ramet.process.detached import start_module
 from ramet.project import Project
 from ramet.worktrees import baseline, spares
+from ramet.worktrees.index import LARGE_INDEX_BYTES
 from ramet.worktrees.spares import Spare, Watch
-
-# An index of this size has some 10,000 files.
-LARGE_INDEX_BYTES = 1 << 20
 
 
 def tidy_soon(project: Project) -> None:

@@ -37,11 +37,18 @@ def plant(
     after_checkout: Stage | None = None,
 ) -> Worktree:
     """Create the worktree at its `head`. With `existing_branch`, its branch may exist."""
+    assert worktree.head
     staging = naming.own_folder(naming.prepare_root(project)) / f"new-{worktree.uid}"
     with registry.lease(project, worktree):
         try:
-            _register(project, worktree, staging, existing_branch)
-            _fill(project, worktree, staging, before_checkout)
+            whole = not before_checkout and not worktree.no_checkout
+            with spares.reserve(project, worktree.head, wanted=whole) as checks:
+                _register(project, worktree, staging, existing_branch)
+                worktree.path.parent.mkdir(parents=True, exist_ok=True)
+                # A sparse main checkout hands its patterns on.
+                whole = whole and not (worktree.git_dir / "info/sparse-checkout").exists()
+                caches = _take_spare(project, worktree, checks) if whole else None
+            _fill(project, worktree, staging, before_checkout, caches, whole)
             if after_checkout:
                 after_checkout(worktree)
             registry.mark_ready(project, worktree)
@@ -136,14 +143,16 @@ def require_free_branch(branch: str, refs: dict[str, Any]) -> None:
 
 
 def _fill(
-    project: Project, worktree: Worktree, staging: Path, before_checkout: Stage | None
+    project: Project,
+    worktree: Worktree,
+    staging: Path,
+    before_checkout: Stage | None,
+    caches: list[str] | None,
+    whole: bool,
 ) -> None:
+    """`caches` are those of the spare that is in place, and None without one."""
     assert worktree.head
-    worktree.path.parent.mkdir(parents=True, exist_ok=True)
     tree = Files(project, worktree.path, worktree.git_dir, worktree.git_dir)
-    # A sparse main checkout hands its patterns on.
-    plain = not before_checkout and not (worktree.git_dir / "info/sparse-checkout").exists()
-    caches = _take_spare(project, worktree) if plain and not worktree.no_checkout else None
     if caches is None:
         worktree.path.mkdir(exist_ok=True)
         admin.point_at_admin(worktree.path, worktree.git_dir)
@@ -159,15 +168,15 @@ def _fill(
         from ramet.setup.relocation import rehome
 
         rehome(project, worktree.path, caches)
-    if plain:
+    if whole:
         tree.mark_fresh(worktree.head, caches or ())
     run_post_checkout(project, worktree)
 
 
-def _take_spare(project: Project, worktree: Worktree) -> list[str] | None:
+def _take_spare(project: Project, worktree: Worktree, checks: spares.Checks) -> list[str] | None:
     """Move a spare into place and return its caches; None if there is no spare."""
     assert worktree.head
-    with spares.take(project, worktree.head, worktree.path) as taken:
+    with spares.take(project, worktree.head, worktree.path, checks) as taken:
         if taken is None:
             return None
         spare, caches = taken

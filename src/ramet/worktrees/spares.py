@@ -27,6 +27,9 @@ from ramet.worktrees.switching import Files, UnfitTree, fingerprint
 
 _PATIENCE_SECONDS = 60
 
+Checks = dict[str, Pending[list[str]]]
+"""The searches for edited files that are under way, by spare."""
+
 
 class Spare(NamedTuple):
     uid: str
@@ -112,18 +115,32 @@ def claimed(project: Project, spare: Spare, patience: float = 0) -> Iterator[Spa
 
 
 @contextmanager
+def reserve(project: Project, commit: str, *, wanted: bool) -> Iterator[Checks]:
+    """Hold a spare for `take`, and begin the longest part of that: the search for edits."""
+    for choice in _best_first(project, commit) if wanted else ():
+        with claimed(project, choice) as spare:
+            if spare and spare.state == "ready":
+                check = Pending(spare.files(project).not_as_checked_out)
+                try:
+                    yield {spare.uid: check}
+                finally:
+                    check.wait()  # Or the next taker would find that git sitting in the tree.
+                return
+    yield {}
+
+
+@contextmanager
 def take(
-    project: Project, commit: str, destination: Path
+    project: Project, commit: str, destination: Path, checks: Checks
 ) -> Iterator[tuple[Spare, list[str]] | None]:
     """A spare switched to the commit, with its caches. The block moves its tree away."""
     device = destination.parent.stat().st_dev
     choices = [
         spare
-        for spare in all_spares(project)
-        if spare.reusable
-        and (files.lstat(spare.slot) or destination.parent.stat()).st_dev == device
+        for spare in _best_first(project, commit)
+        if (files.lstat(spare.slot) or destination.parent.stat()).st_dev == device
     ]
-    choices.sort(key=lambda spare: (spare.state != "ready", spare.head != commit))
+    choices.sort(key=lambda spare: spare.uid not in checks)
     # A busy one is probably being cleaned, which is far quicker than a checkout.
     for patience in (0, _PATIENCE_SECONDS):
         for choice in choices:
@@ -136,7 +153,7 @@ def take(
                     spare = clean(project, spare)
                 if not spare or spare.state != "ready":
                     continue
-                if (caches := _switch(project, spare, commit)) is not None:
+                if (caches := _switch(project, spare, commit, checks)) is not None:
                     yield spare, caches
                     files.delete(spare.slot)
                     forget(project, spare)
@@ -144,15 +161,18 @@ def take(
     yield None
 
 
-def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
+def _best_first(project: Project, commit: str) -> list[Spare]:
+    reusable = (spare for spare in all_spares(project) if spare.reusable)
+    return sorted(reusable, key=lambda spare: (spare.state != "ready", spare.head != commit))
+
+
+def _switch(project: Project, spare: Spare, commit: str, checks: Checks) -> list[str] | None:
     tree, fresh, watch = spare.files(project), baseline.load(spare.slot), Watch.load(spare.slot)
     changes: Collection[str] = ()
     try:
         if not (fresh and watch and fresh.fingerprint == fingerprint(project)):
             raise UnfitTree("other settings shaped it")
-        if occupants(spare.tree):
-            raise UnfitTree("a process sits in it")
-        check = Pending(tree.not_as_checked_out)  # The longest part, so it starts first.
+        check = checks.get(spare.uid) or Pending(tree.not_as_checked_out)
         planned = tree.differences(fresh.commit, commit)
         edited = baseline.edits(spare.tree, planned, watch.since)
         if edited or _has_new_entries(spare, watch):
@@ -163,6 +183,8 @@ def _switch(project: Project, spare: Spare, commit: str) -> list[str] | None:
         tree.write(planned, commit)
         if set(check.result()) - planned.keys():
             raise UnfitTree("a file was edited")
+        if occupants(spare.tree):
+            raise UnfitTree("a process sits in it")
         return tree.surviving_caches(fresh.caches, commit)
     except (UnfitTree, RametError, OSError):
         set_state(project, spare, "unwanted")

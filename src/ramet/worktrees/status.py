@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import RametError
-from ramet.git.runner import ANY_EXIT, nul_joined
+from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.worktrees import registry
-from ramet.worktrees.index import PLAIN_INDEX
+from ramet.worktrees.index import PLAIN_INDEX, Index
 from ramet.worktrees.inventory import Inventory, private_index, take_inventory
 from ramet.worktrees.merged import is_merged, was_landed
 from ramet.worktrees.model import Worktree, anchored_git
+from ramet.worktrees.remembered_index import RememberedIndex
 
 _LARGEST_COUNTED_FILE = 1 << 20
 # The same work then gives the same commit, however often a dashboard looks at it.
@@ -58,7 +59,11 @@ def statuses(project: Project, worktrees: Sequence[Worktree]) -> list[Status]:
 def worktree_status(project: Project, worktree: Worktree) -> Status:
     registry.require_present(worktree)
     repo = project.repo
-    found = take_inventory(worktree, project.settings.caches)
+
+    def read_index(git: Git) -> Index:
+        return Index(git) if worktree.kind == "foreign" else RememberedIndex(git, worktree.git_dir)
+
+    found = take_inventory(worktree, project.settings.caches, read_index=read_index)
     status = Status(
         sorted({entry.path for entry in found.staged}),
         sorted([*found.modified, *found.deleted]),
