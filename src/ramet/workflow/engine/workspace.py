@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ramet.errors import WorktreeNotFound
+from ramet.errors import RametError, WorktreeNotFound
 from ramet.landing.gate import Gate
 from ramet.landing.resolving import Resolver
 from ramet.project import Project
@@ -35,8 +35,7 @@ class Workspace:
     def __init__(self, session: Session, run: Run, stack: ExitStack) -> None:
         self._session, self._run, self._stack = session, run, stack
         self._gates: dict[str, Gate] = {}
-        # Cleaning the items' trees any earlier would compete with the reduce and the merge.
-        stack.callback(janitor.tidy_soon, session.project)
+        stack.callback(self._clean_spares)
         if found := find_workspace(session.project, run):
             self._enter(found)
             return
@@ -142,6 +141,11 @@ class Workspace:
             session.journal.update(tip=session.project.repo.resolve("HEAD", self.worktree.git))
             if (items := find_run(session.project, session.id).items).done < items.total:
                 keep_provisions(session, self.worktree)
+
+    def _clean_spares(self) -> None:
+        """Last, so as not to compete with the reduce and the merge. It cannot fail the run."""
+        with suppress(RametError, OSError):
+            janitor.tidy_soon(self._session.project)
 
     def _choose_ecosystems(self) -> None:
         session, tree = self._session, self.worktree.path
