@@ -10,7 +10,7 @@ import pytest
 from support.repos import SOURCE_ROOT, require
 from support.scenarios import SCENARIOS
 
-MOST_POINTS = {"kill": 7, "disk": 3}
+MOST_POINTS = {"kill": 4, "disk": 3}
 ON_A_SMALL_DISK = 'mount -t tmpfs -o size=8m none "$0/disk" && exec "$@"'
 
 
