@@ -1,10 +1,16 @@
 import json
+import sys
 
 import pytest
 
 from ramet.errors import RametError
 from ramet.workflow.format.models import MapSpec
 from ramet.workflow.items import load_items, max_parallel
+
+# From 3.13 on, Python's parser itself names a trailing comma, at the comma's own line.
+COMMA_LINE, COMMA_CAUSE = (
+    (3, "Illegal trailing comma") if sys.version_info >= (3, 13) else (4, "comma is left over")
+)
 
 
 def spec(source, **options):
@@ -37,8 +43,8 @@ def test_formats(bench, source, content, items):
 @pytest.mark.parametrize(
     ("source", "content", "cause"),
     [
-        ("a.json", '[\n{"a": 1},\n{"a": 2},\n]', "a.json, line [34]: not valid JSON"),
-        ("a.json", "[1, 2,]", "line 1: .* comma"),
+        ("a.json", '[\n{"a": 1},\n{"a": 2},\n]', f"a.json, line {COMMA_LINE}: not valid JSON"),
+        ("a.json", "[1, 2,]", f"line 1: .* {COMMA_CAUSE}"),
         ("a.json", "// note\n[1]", "line 1: .* comment"),
         ("a.json", " ", "is empty"),
         ("a.jsonl", '{"a": 1}\n```', "line 2: .* Markdown fence"),
