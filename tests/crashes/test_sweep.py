@@ -10,7 +10,7 @@ import pytest
 from support.repos import SOURCE_ROOT, require
 from support.scenarios import SCENARIOS
 
-MOST_POINTS = {"kill": 4, "disk": 3}
+MOST_POINTS = {"kill": 4, "disk": 5}
 ON_A_SMALL_DISK = 'mount -t tmpfs -o size=8m none "$0/disk" && exec "$@"'
 
 
@@ -30,4 +30,4 @@ def test_the_next_command_recovers(scenario, fault, tmp_path, request):
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
     print(scenario, fault, report)
-    assert report["struck"] >= report["tried"] / 3
+    assert report["struck"] > report["tried"] / 3
