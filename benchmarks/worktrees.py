@@ -12,7 +12,7 @@ from statistics import median
 
 from benchmarks.harness import Bench, Result, faster
 from ramet.project import Project
-from ramet.worktrees.spares import all_spares
+from ramet.worktrees.pool.spares import all_spares
 
 Samples = dict[str, list[float]]
 

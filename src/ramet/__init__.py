@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from ramet.workflow.api import run_workflow as run_workflow
     from ramet.workflow.engine.options import RunOptions as RunOptions
     from ramet.workflow.runs import Run as Run
-    from ramet.worktrees.collection import Collection as Collection
+    from ramet.worktrees.gc import Collection as Collection
     from ramet.worktrees.model import Worktree as Worktree
-    from ramet.worktrees.removal import Removal as Removal
-    from ramet.worktrees.snapshots import Snapshot as Snapshot
+    from ramet.worktrees.remove import Removal as Removal
+    from ramet.worktrees.snapshots.catalogue import Snapshot as Snapshot
     from ramet.worktrees.status import Status as Status
 
 _NAMES_BY_MODULE = {
@@ -59,10 +59,10 @@ _NAMES_BY_MODULE = {
     "workflow.api": ("resume_run", "run_workflow"),
     "workflow.engine.options": ("RunOptions",),
     "workflow.runs": ("Run",),
-    "worktrees.collection": ("Collection",),
+    "worktrees.gc": ("Collection",),
     "worktrees.model": ("Worktree",),
-    "worktrees.removal": ("Removal",),
-    "worktrees.snapshots": ("Snapshot",),
+    "worktrees.remove": ("Removal",),
+    "worktrees.snapshots.catalogue": ("Snapshot",),
     "worktrees.status": ("Status",),
 }
 

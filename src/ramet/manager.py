@@ -16,15 +16,17 @@ from ramet.setup.activation import activated
 from ramet.setup.choosing import choose, mode_in_force, select
 from ramet.setup.installation import SetupResult
 from ramet.text import parse_duration
-from ramet.worktrees import collection, maintenance, registry, repairing, status
-from ramet.worktrees.collection import Collection
-from ramet.worktrees.creation import create_worktree
+from ramet.worktrees import registry, status
+from ramet.worktrees import repair as repairing
+from ramet.worktrees.create import create_worktree
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.gc import Collection, collect, remove_and_prune
+from ramet.worktrees.install import ecosystems_of, set_up
+from ramet.worktrees.manage import adopt_worktree, lock_worktree, move_worktree, unlock_worktree
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.readying import ecosystems_of, set_up
-from ramet.worktrees.removal import Removal
-from ramet.worktrees.restoring import restore_worktree
-from ramet.worktrees.snapshots import Snapshot, list_snapshots
+from ramet.worktrees.remove import Removal
+from ramet.worktrees.restore import restore_worktree
+from ramet.worktrees.snapshots.catalogue import Snapshot, list_snapshots
 from ramet.worktrees.status import Status
 
 Handle = Worktree | str | Path
@@ -101,7 +103,7 @@ class WorktreeManager:
             if worktree.locked or found.dirty or (found.ahead and not found.merged):
                 project.notify(f"Keeping '{worktree.name}' at {worktree.path}.")
             else:
-                collection.remove_and_prune(project, worktree)
+                remove_and_prune(project, worktree)
 
     def list(self, *, all: bool = False) -> _List[Worktree]:
         """With `all`, also the main checkout and trees that Ramet did not make."""
@@ -148,10 +150,10 @@ class WorktreeManager:
         return forecast(self._open()).collisions
 
     def remove(self, worktree: Handle, *, force: bool = False) -> Removal:
-        return collection.remove_and_prune(*self._find(worktree), force=force)
+        return remove_and_prune(*self._find(worktree), force=force)
 
     def discard(self, worktree: Handle) -> Removal:
-        return collection.remove_and_prune(*self._find(worktree), discard=True)
+        return remove_and_prune(*self._find(worktree), discard=True)
 
     def snapshots(self) -> _List[Snapshot]:
         """What `restore` can bring back, newest first."""
@@ -162,16 +164,16 @@ class WorktreeManager:
         return restore_worktree(self._open(), name)
 
     def lock(self, worktree: Handle, reason: str | None = None) -> Worktree:
-        return maintenance.lock_worktree(*self._find(worktree), reason)
+        return lock_worktree(*self._find(worktree), reason)
 
     def unlock(self, worktree: Handle) -> Worktree:
-        return maintenance.unlock_worktree(*self._find(worktree))
+        return unlock_worktree(*self._find(worktree))
 
     def move(self, worktree: Handle, path: Path | str) -> Worktree:
-        return maintenance.move_worktree(*self._find(worktree), path)
+        return move_worktree(*self._find(worktree), path)
 
     def adopt(self, path: Path | str, *, name: str | None = None) -> Worktree:
-        return maintenance.adopt_worktree(self._open(), path, name=name)
+        return adopt_worktree(self._open(), path, name=name)
 
     def repair(self, *paths: Path | str) -> _List[str]:
         """Returns what was done."""
@@ -187,7 +189,7 @@ class WorktreeManager:
         dry_run: bool = False,
     ) -> Collection:
         """Ages are in seconds, or written like `14d`."""
-        return collection.collect(
+        return collect(
             self._open(),
             expire=None if expire is None else parse_duration(expire),
             merged=merged,

@@ -8,7 +8,7 @@ from ramet.landing.building import Builder
 from ramet.landing.gate import Gate, Verdict
 from ramet.landing.queue import land
 from ramet.worktrees.registry import list_worktrees
-from ramet.worktrees.snapshots import list_snapshots
+from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.landing import (
     MAIN,
     STRATEGIES,

@@ -9,7 +9,7 @@ from ramet.errors import InvalidInput, WorktreeConflict, WorktreeDirty, Worktree
 from ramet.landing.merging import merge_worktrees
 from ramet.project import Project
 from ramet.worktrees.registry import lease, list_worktrees
-from ramet.worktrees.snapshots import list_snapshots
+from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.landing import STRATEGIES, files_of, script, statuses, subjects, worktree
 from support.repos import RAMET, Checkout
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ramet.landing.queue import MOST_RESOLUTIONS, land
-from ramet.worktrees.snapshots import list_snapshots
+from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.landing import (
     MAIN,
     STRATEGIES,

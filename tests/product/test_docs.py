@@ -14,7 +14,7 @@ import ramet
 from ramet.cli.main import cli
 from ramet.config.settings import Settings
 from ramet.workflow.format.schema import workflow_schema
-from ramet.worktrees import caches
+from ramet.worktrees.changes import caches
 from support.repos import SOURCE_ROOT
 
 PAGES = sorted([*SOURCE_ROOT.glob("*.md"), *SOURCE_ROOT.glob("docs/*.md")])

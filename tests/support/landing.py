@@ -5,7 +5,7 @@ import shlex
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate
 from ramet.landing.queue import land
-from ramet.worktrees.creation import create_worktree
+from ramet.worktrees.create import create_worktree
 from support.repos import Checkout
 
 MAIN = "refs/heads/main"

@@ -112,7 +112,7 @@ def test_mcp_and_python(repo):
                 await asyncio.sleep(0.02)
 
     program = (
-        "from ramet.project import Project; from ramet.worktrees.creation import create_worktree;"
+        "from ramet.project import Project; from ramet.worktrees.create import create_worktree;"
         "create_worktree(Project(), 'job')"
     )
     with Collector() as collector:

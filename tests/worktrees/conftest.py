@@ -1,7 +1,7 @@
 import pytest
 
 from ramet.project import Project
-from ramet.worktrees.creation import create_worktree
+from ramet.worktrees.create import create_worktree
 from support.repos import Checkout
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ramet.files import parents
 from ramet.git.runner import Git
-from ramet.worktrees.index import GITLINK, Entry, Index, write_entries
+from ramet.worktrees.changes.index import GITLINK, Entry, Index, write_entries
 
 # Names that sort on either side of "/", and one that is no UTF-8.
 NAMES = st.sampled_from(["a", "a.b", "a0", "a\tb", "é", "\uffff", "\udcf5"])

@@ -10,12 +10,12 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from ramet.errors import WorktreeConflict, WorktreeDirty, WorktreeLimit
 from ramet.project import Project
-from ramet.worktrees.collection import collect
-from ramet.worktrees.creation import create_worktree
-from ramet.worktrees.maintenance import lock_worktree, move_worktree, unlock_worktree
+from ramet.worktrees.create import create_worktree
+from ramet.worktrees.gc import collect
+from ramet.worktrees.manage import lock_worktree, move_worktree, unlock_worktree
 from ramet.worktrees.registry import find_worktree, list_worktrees
-from ramet.worktrees.removal import remove_worktree
-from ramet.worktrees.restoring import restore_worktree
+from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.restore import restore_worktree
 from support.repos import Checkout
 from support.trees import assert_healthy, contents, state
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from ramet.worktrees import remembered_index
+from ramet.worktrees.changes import index
 from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.status import statuses, worktree_diff, worktree_status
 from support.repos import require
@@ -35,7 +35,7 @@ def test_looking_never_writes_the_index(project, new):
 
 
 def test_a_remembered_listing_hides_nothing(project, new, monkeypatch):
-    monkeypatch.setattr(remembered_index, "LARGE_INDEX_BYTES", 0)
+    monkeypatch.setattr(index, "LARGE_INDEX_BYTES", 0)
     worktree, tree = new()
     memory = worktree.git_dir / "ramet-listing"
 

@@ -7,19 +7,20 @@ import time
 import pytest
 
 from ramet.errors import RametError, WorktreeConflict, WorktreeForbidden
-from ramet.worktrees.branches import delete_branch, rename_branch
-from ramet.worktrees.collection import collect, remove_and_prune
-from ramet.worktrees.maintenance import (
+from ramet.worktrees.gc import collect, remove_and_prune
+from ramet.worktrees.manage import (
     adopt_worktree,
+    delete_branch,
     lock_worktree,
     move_worktree,
+    rename_branch,
     unlock_worktree,
 )
 from ramet.worktrees.registry import find_worktree, list_worktrees
-from ramet.worktrees.removal import remove_worktree
-from ramet.worktrees.repairing import repair
-from ramet.worktrees.restoring import restore_worktree
-from ramet.worktrees.snapshots import list_snapshots
+from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.repair import repair
+from ramet.worktrees.restore import restore_worktree
+from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.repos import Checkout
 from support.trees import assert_healthy, state
 

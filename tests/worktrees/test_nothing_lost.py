@@ -8,14 +8,15 @@ from ramet.errors import RametError, WorktreeConflict, WorktreeDirty, WorktreeFo
 from ramet.process.command import run_command
 from ramet.process.tracking import tagged
 from ramet.project import Project
-from ramet.worktrees import baseline, janitor
+from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.environment import process_tag, worktree_environment
-from ramet.worktrees.inventory import take_inventory
-from ramet.worktrees.maintenance import lock_worktree
+from ramet.worktrees.manage import lock_worktree
+from ramet.worktrees.pool import janitor
 from ramet.worktrees.registry import find_worktree, list_worktrees
-from ramet.worktrees.removal import remove_worktree
-from ramet.worktrees.restoring import restore_worktree
-from ramet.worktrees.snapshots import holds_unique_work, list_snapshots
+from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.restore import restore_worktree
+from ramet.worktrees.snapshots.catalogue import holds_unique_work, list_snapshots
 from ramet.worktrees.workers import Worker
 from support.repos import RAMET, Checkout, require
 from support.trees import assert_healthy, collect_garbage, state

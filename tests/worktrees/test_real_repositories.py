@@ -6,11 +6,11 @@ import pytest
 
 from ramet.errors import GitError
 from ramet.project import Project
-from ramet.worktrees.creation import create_worktree
-from ramet.worktrees.maintenance import move_worktree
+from ramet.worktrees.create import create_worktree
+from ramet.worktrees.manage import move_worktree
 from ramet.worktrees.registry import list_worktrees
-from ramet.worktrees.removal import remove_worktree
-from ramet.worktrees.restoring import restore_worktree
+from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.status import worktree_status
 from ramet.worktrees.workers import Worker
 from support.repos import Checkout, require

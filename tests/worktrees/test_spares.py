@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from ramet.errors import WorktreeConflict
 from ramet.project import Project
-from ramet.worktrees import janitor
-from ramet.worktrees.creation import create_worktree
-from ramet.worktrees.removal import remove_worktree
-from ramet.worktrees.restoring import restore_worktree
-from ramet.worktrees.snapshots import list_snapshots
-from ramet.worktrees.spares import all_spares
+from ramet.worktrees.create import create_worktree
+from ramet.worktrees.pool import janitor
+from ramet.worktrees.pool.spares import all_spares
+from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.restore import restore_worktree
+from ramet.worktrees.snapshots.catalogue import list_snapshots
 from ramet.worktrees.workers import Worker
 from support.repos import RAMET, Checkout, wait_until
 from support.trees import state

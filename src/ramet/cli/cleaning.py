@@ -12,7 +12,7 @@ from ramet.cli.table import table
 from ramet.text import count, format_duration, format_size, parse_duration
 
 if TYPE_CHECKING:
-    from ramet.worktrees.collection import Collection
+    from ramet.worktrees.gc import Collection
 
 
 def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
@@ -42,7 +42,7 @@ def gc(
     dry_run: bool,
 ) -> None:
     """Drop stale entries and expired spares, and more on request."""
-    from ramet.worktrees.collection import collect
+    from ramet.worktrees.gc import collect
 
     result = collect(
         call.project,
@@ -73,7 +73,7 @@ def clean(
 ) -> None:
     """Prodigy's spelling of `gc` and `rm`."""
     from ramet.cli import removing
-    from ramet.worktrees.collection import collect
+    from ramet.worktrees.gc import collect
     from ramet.worktrees.registry import find_worktree
 
     if name is None:
@@ -119,7 +119,7 @@ def pool() -> None:
 @click.argument("number", metavar="[N]", type=click.IntRange(min=0), default=1)
 def fill(call: Invocation, number: int) -> None:
     """Check out spares until there are N."""
-    from ramet.worktrees import janitor
+    from ramet.worktrees.pool import janitor
 
     janitor.fill(call.project, number)
     _show_spares(call)
@@ -134,14 +134,14 @@ def status(call: Invocation) -> None:
 @command("drain", "ramet pool drain", group=pool)
 def drain(call: Invocation) -> None:
     """Delete every spare."""
-    from ramet.worktrees import janitor
+    from ramet.worktrees.pool import janitor
 
     freed = janitor.tidy(call.project, drain=True, patience=600)
     call.result({"freed_bytes": freed}, f"Freed {format_size(freed)}.")
 
 
 def _show_spares(call: Invocation) -> None:
-    from ramet.worktrees.spares import all_spares
+    from ramet.worktrees.pool.spares import all_spares
 
     records = [spare.to_dict() for spare in all_spares(call.project)]
     rows = [

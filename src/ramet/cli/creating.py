@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @setup_option
 def new(call: Invocation, name: str, setup: "SetupMode | None", **options: Any) -> None:
     """Create a worktree and print its path."""
-    from ramet.worktrees.creation import create_worktree
+    from ramet.worktrees.create import create_worktree
 
     results: list[SetupResult | None] = []
     worktree = create_worktree(

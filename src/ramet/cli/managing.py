@@ -13,7 +13,7 @@ from ramet.cli.naming import name_argument
 @click.option("--name", help="Call it this instead of by its folder.")
 def adopt(call: Invocation, folder: str, name: str | None) -> None:
     """Manage a worktree that git or another tool made."""
-    from ramet.worktrees.maintenance import adopt_worktree
+    from ramet.worktrees.manage import adopt_worktree
 
     worktree = adopt_worktree(call.project, folder, name=name)
     say(f"Adopted {worktree.path} as '{worktree.name}'.")
@@ -25,7 +25,7 @@ def adopt(call: Invocation, folder: str, name: str | None) -> None:
 @click.argument("destination", metavar="PATH", type=click.Path())
 def mv(call: Invocation, name: str, destination: str) -> None:
     """Move a worktree, and repair what pointed at its old place."""
-    from ramet.worktrees.maintenance import move_worktree
+    from ramet.worktrees.manage import move_worktree
     from ramet.worktrees.registry import find_worktree
 
     worktree = move_worktree(call.project, find_worktree(call.project, name), destination)
@@ -37,7 +37,7 @@ def mv(call: Invocation, name: str, destination: str) -> None:
 @click.option("--reason", metavar="R", help="Shown to whoever tries to remove it.")
 def lock(call: Invocation, name: str, reason: str | None) -> None:
     """Protect a worktree from being removed or moved."""
-    from ramet.worktrees.maintenance import lock_worktree
+    from ramet.worktrees.manage import lock_worktree
     from ramet.worktrees.registry import find_worktree
 
     worktree = lock_worktree(call.project, find_worktree(call.project, name), reason)
@@ -49,7 +49,7 @@ def lock(call: Invocation, name: str, reason: str | None) -> None:
 @name_argument
 def unlock(call: Invocation, name: str) -> None:
     """Lift a worktree's lock."""
-    from ramet.worktrees.maintenance import unlock_worktree
+    from ramet.worktrees.manage import unlock_worktree
     from ramet.worktrees.registry import find_worktree
 
     worktree = unlock_worktree(call.project, find_worktree(call.project, name))
@@ -66,7 +66,7 @@ def repair(call: Invocation, paths: tuple[Path, ...]) -> None:
 
     PATH is the new place of a worktree that was moved.
     """
-    from ramet.worktrees import repairing
+    from ramet.worktrees import repair as repairing
 
     done = repairing.repair(call.project, paths)
     say("\n".join(done) or "Nothing needed repair.")

@@ -19,7 +19,7 @@ def complete_worktree(context: click.Context, _: click.Parameter, start: str) ->
 
 
 def complete_snapshot(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from ramet.worktrees.snapshots import list_snapshots
+    from ramet.worktrees.snapshots.catalogue import list_snapshots
 
     return _complete(context, start, lambda project: (it.name for it in list_snapshots(project)))
 

@@ -29,7 +29,7 @@ def discard(call: Invocation, name: str) -> None:
 
 
 def remove(call: Invocation, name: str, *, force: bool = False, discard: bool = False) -> None:
-    from ramet.worktrees.collection import remove_and_prune
+    from ramet.worktrees.gc import remove_and_prune
     from ramet.worktrees.registry import find_worktree, shell_word
 
     found = find_worktree(call.project, name)
@@ -60,8 +60,8 @@ def restore(call: Invocation, name: str | None) -> None:
 
     NAME may also be a snapshot's id, to get an older one of the same name.
     """
-    from ramet.worktrees.restoring import restore_worktree
-    from ramet.worktrees.snapshots import list_snapshots
+    from ramet.worktrees.restore import restore_worktree
+    from ramet.worktrees.snapshots.catalogue import list_snapshots
 
     if name is not None:
         worktree = restore_worktree(call.project, name)

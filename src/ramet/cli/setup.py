@@ -76,7 +76,7 @@ def setup(
     """
     from ramet.setup import choosing
     from ramet.setup.hooks import warn_if_git_hooks_missing
-    from ramet.worktrees.readying import ecosystems_of
+    from ramet.worktrees.install import ecosystems_of
     from ramet.worktrees.registry import find_worktree
 
     project = call.project
@@ -165,10 +165,10 @@ def _ask(ecosystems: "list[Ecosystem]") -> "list[Ecosystem]":
 
 
 def _install(call: Invocation, worktree: "Worktree", chosen: "list[Ecosystem]") -> "SetupResult":
-    from ramet.worktrees import readying
+    from ramet.worktrees import install
 
     with _progress() as show:
-        return readying.set_up(call.project, worktree, chosen, on_progress=show)
+        return install.set_up(call.project, worktree, chosen, on_progress=show)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import in_use, lease, recorded, refreshed
-from ramet.worktrees.removal import remove_despite_leftovers, remove_worktree
+from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 
 

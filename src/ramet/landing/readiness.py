@@ -10,8 +10,8 @@ from ramet.errors import (
 from ramet.landing.target import Target, unfinished_operation
 from ramet.project import Project
 from ramet.text import some
-from ramet.worktrees.admin import verify_identity
-from ramet.worktrees.inventory import take_inventory, uncommitted
+from ramet.worktrees.changes.inventory import take_inventory, uncommitted
+from ramet.worktrees.gitdir import verify_identity
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import require_present
 

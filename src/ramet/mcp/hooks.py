@@ -12,7 +12,7 @@ from ramet.mcp.preparing import start_worktree
 from ramet.project import Notify, Project
 from ramet.setup.choosing import how_to_install
 from ramet.text import decode
-from ramet.worktrees.collection import remove_and_prune
+from ramet.worktrees.gc import remove_and_prune
 from ramet.worktrees.registry import find_worktree, list_worktrees, set_owner, shell_word
 
 _LARGEST_EVENT = 1 << 20

@@ -11,10 +11,10 @@ from ramet.mcp.manager_settings import with_manager_settings
 from ramet.project import Project
 from ramet.setup.choosing import choose, mode_in_force
 from ramet.setup.detection import Ecosystem
-from ramet.worktrees import naming
-from ramet.worktrees.creation import create_worktree
+from ramet.worktrees.create import create_worktree
+from ramet.worktrees.install import ecosystems_of, set_up
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.readying import ecosystems_of, set_up
+from ramet.worktrees.names import check_name, configured_root, slug
 
 _LEARNINGS = "LEARNINGS.md"
 
@@ -62,9 +62,9 @@ def start_worktree(
 
 def _place_in(project: Project, base_path: str, name: str) -> Path:
     """Repositories may share the base, so a folder that is taken gets a longer name."""
-    naming.check_name(name, "name")
-    base = naming.configured_root(project.variant(root=base_path))
-    plain = base / naming.slug(name)
+    check_name(name, "name")
+    base = configured_root(project.variant(root=base_path))
+    plain = base / slug(name)
     if not plain.exists():
         return plain
     return base / f"{plain.name}-{crc32(bytes(project.repo.common_dir)):08x}"

@@ -8,9 +8,13 @@ from ramet.errors import RametError
 from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.text import count, format_size, some
-from ramet.worktrees import admin, naming, registry, snapshots, spares
+from ramet.worktrees import registry
+from ramet.worktrees.gitdir import verify_identity
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.repairing import half_made
+from ramet.worktrees.names import configured_root
+from ramet.worktrees.pool import spares
+from ramet.worktrees.repair import half_made
+from ramet.worktrees.snapshots.catalogue import REF_PREFIX, list_snapshots
 
 _LOW_DISK = 1 << 30
 
@@ -46,7 +50,7 @@ def _settings(project: Project) -> Iterator[Finding]:
         yield Finding(
             "warning", f"Not trusted in .ramet.toml: {some(untrusted)}.", "Run: ramet trust"
         )
-    root = naming.configured_root(project)
+    root = configured_root(project)
     free = shutil.disk_usage(next(it for it in (root, *root.parents) if it.exists())).free
     place = f"Worktrees go to {root}, with {format_size(free)} free."
     yield Finding("ok", place) if free > _LOW_DISK else Finding("warning", place, "Run: ramet gc")
@@ -56,8 +60,8 @@ def _database(project: Project) -> Iterator[Finding]:
     if (verdict := project.store.query("PRAGMA quick_check")[0][0]) != "ok":
         hint = f"Move ramet.db out of {project.state_dir}, then run: ramet repair"
         yield Finding("problem", f"The database is damaged: {verdict}", hint)
-    listed = {snapshot.ref for snapshot in snapshots.list_snapshots(project, restored=True)}
-    pinned = set(project.repo.refs(snapshots.REF_PREFIX))
+    listed = {snapshot.ref for snapshot in list_snapshots(project, restored=True)}
+    pinned = set(project.repo.refs(REF_PREFIX))
     if pinned - listed:
         yield Finding(
             "warning", f"{count(len(pinned - listed), 'snapshot')} unlisted.", "Run: ramet repair"
@@ -91,7 +95,7 @@ def _worktrees(project: Project) -> Iterator[Finding]:
 
 def _worktree(project: Project, worktree: Worktree) -> Iterator[Finding]:
     registry.require_present(worktree)
-    admin.verify_identity(worktree)
+    verify_identity(worktree)
     if admin_of(worktree.path) != worktree.git_dir:
         yield Finding(
             "problem", f"'{worktree.name}' has lost its link to git.", "Run: ramet repair"

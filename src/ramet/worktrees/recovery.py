@@ -33,7 +33,10 @@ def recover(project: Project) -> None:
 def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -> None:
     """The caller holds the lease."""
     from ramet.process.tracking import wait_for_tagged
-    from ramet.worktrees import janitor, maintenance, planting, releasing, retiring
+    from ramet.worktrees.create import uproot
+    from ramet.worktrees.manage import finish_move
+    from ramet.worktrees.pool import janitor
+    from ramet.worktrees.remove import release, resume
 
     # One step can uncover the next: a removal undone may leave a creation to take back.
     while rows := project.store.query("SELECT * FROM worktrees WHERE uid = ?", (uid,)):
@@ -42,13 +45,13 @@ def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -
             wait_for_tagged(intent["process"])
         match rows[0]["state"]:
             case "creating":
-                planting.uproot(project, worktree, intent, unseen=own_failure)
+                uproot(project, worktree, intent, unseen=own_failure)
             case "removing":
-                retiring.resume(project, worktree, intent)
+                resume(project, worktree, intent)
             case "moving":
-                maintenance.finish_move(project, worktree, Path(intent["destination"]))
+                finish_move(project, worktree, Path(intent["destination"]))
             case _ if worktree.kind == "worker":
-                releasing.release(project, worktree)
+                release(project, worktree)
             case _:
                 break
     janitor.tidy_soon(project)

@@ -16,11 +16,10 @@ from ramet.process.environment import PROCESS_TAG
 from ramet.project import Project
 from ramet.store.locks import FileLock
 from ramet.text import nearest, printable, some
-from ramet.worktrees import admin
-from ramet.worktrees.admin import Checkout
-from ramet.worktrees.admin import checkouts as checkouts
+from ramet.worktrees.gitdir import Checkout, admin_root, mark, marked_record, registry_lock
+from ramet.worktrees.gitdir import checkouts as checkouts
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.naming import configured_root
+from ramet.worktrees.names import configured_root
 
 _STORED = ("uid", "name", "task", "kind", "own_branch", "base", "base_sha", "target", "run")
 _STORED_TOO = ("owner_pid", "created_at")
@@ -41,7 +40,7 @@ def from_record(project: Project, record: sqlite3.Row | dict[str, Any]) -> Workt
         **{key: record[key] for key in (*_STORED, *_STORED_TOO)},
         no_checkout=bool(record["no_checkout"]),
         path=Path(record["path"]),
-        git_dir=admin.admin_root(project) / record["admin"],
+        git_dir=admin_root(project) / record["admin"],
     )
 
 
@@ -59,7 +58,7 @@ def begin(project: Project, worktree: Worktree, state: str, **intent: Any) -> No
 
 
 def mark_ready(project: Project, worktree: Worktree) -> None:
-    admin.mark(worktree, record_of(worktree))
+    mark(worktree, record_of(worktree))
     project.store.execute(
         "UPDATE worktrees SET state = 'ready', path = :path, own_branch = :own_branch,"
         " target = :target WHERE uid = :uid",
@@ -91,7 +90,7 @@ def recorded(project: Project, *, ready_only: bool = True) -> list[Worktree]:
 
 def is_registered(worktree: Worktree) -> bool:
     """False once git has dropped it, even if another tree has taken over the folder's name."""
-    return admin.marked_record(worktree.git_dir).get("uid") == worktree.uid
+    return marked_record(worktree.git_dir).get("uid") == worktree.uid
 
 
 def list_worktrees(project: Project, all: bool = False) -> list[Worktree]:
@@ -104,7 +103,7 @@ def list_worktrees(project: Project, all: bool = False) -> list[Worktree]:
 
 
 def _current(project: Project, all: bool) -> list[Worktree]:
-    with admin.registry_lock(project):
+    with registry_lock(project):
         everything = recorded(project, ready_only=False)
         ready = recorded(project)
         live = {checkout.path: checkout for checkout in checkouts(project)}

@@ -9,11 +9,10 @@ from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.worktrees import registry
-from ramet.worktrees.index import PLAIN_INDEX, Index
-from ramet.worktrees.inventory import Inventory, private_index, take_inventory
+from ramet.worktrees.changes.index import PLAIN_INDEX, Index, RememberedIndex
+from ramet.worktrees.changes.inventory import Inventory, private_index, take_inventory
 from ramet.worktrees.merged import is_merged, was_landed
 from ramet.worktrees.model import Worktree, anchored_git
-from ramet.worktrees.remembered_index import RememberedIndex
 
 _LARGEST_COUNTED_FILE = 1 << 20
 # The same work then gives the same commit, however often a dashboard looks at it.

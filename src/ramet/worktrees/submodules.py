@@ -8,9 +8,9 @@ from pathlib import Path
 from ramet import files
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
-from ramet.worktrees import admin
-from ramet.worktrees.index import Index
-from ramet.worktrees.inventory import Inventory
+from ramet.worktrees.changes.index import Index
+from ramet.worktrees.changes.inventory import Inventory
+from ramet.worktrees.gitdir import point_at_admin, registry_lock
 from ramet.worktrees.model import Worktree
 
 # Naming a work tree overrides the module's `core.worktree`, whose folder may be gone.
@@ -32,7 +32,7 @@ def keep_submodule_commits(project: Project, worktree: Worktree) -> None:
         if not (commits := _unpushed(module)):
             continue
         shared = project.repo.common_dir / module.relative_to(worktree.git_dir)
-        with admin.registry_lock(project):
+        with registry_lock(project):
             if not (shared / "HEAD").exists():
                 _clone_module(module, shared)
         parents = {parent for line in commits for parent in line.split()[1:]}
@@ -53,7 +53,7 @@ def relink(tree: Path, git_dir: Path, untracked: Iterable[str] = ()) -> None:
         pointer = files.read(tree / path / ".git") or ""
         if found := re.search(r"/worktrees/[^/]+/(modules/.+)", pointer):
             module = git_dir / found[1]
-            admin.point_at_admin(tree / path, module)
+            point_at_admin(tree / path, module)
             _git(module).run("config", "--file", module / "config", "core.worktree", tree / path)
             if (module / "modules").is_dir():
                 relink(tree / path, git_dir)

@@ -16,19 +16,20 @@ from ramet.process.environment import with_git_config
 from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
-from ramet.worktrees import baseline, janitor, registry
-from ramet.worktrees.applying import apply_manifest, read_manifest
-from ramet.worktrees.creation import plan, provision
+from ramet.worktrees import registry
+from ramet.worktrees.base import Start
+from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.index import Index
+from ramet.worktrees.changes.inventory import Inventory, take_inventory
+from ramet.worktrees.create import Stage, plan, plant, provision, run_post_checkout
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.index import Index
-from ramet.worktrees.inventory import Inventory, take_inventory
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.planting import Stage, plant, run_post_checkout
-from ramet.worktrees.releasing import DISPOSABLE, JOB, job_name, release, save_leftovers
-from ramet.worktrees.saving import is_routine
-from ramet.worktrees.snapshots import Snapshot
-from ramet.worktrees.starting_point import Start
-from ramet.worktrees.switching import Files, Survey, UnfitTree
+from ramet.worktrees.pool import janitor
+from ramet.worktrees.pool.switch import Files, Survey, UnfitTree
+from ramet.worktrees.remove import DISPOSABLE, JOB, job_name, release, save_leftovers
+from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest
+from ramet.worktrees.snapshots.catalogue import Snapshot
+from ramet.worktrees.snapshots.save import is_routine
 
 _EXCLUDES = "ramet-excludes"
 _TRACES = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "logs/HEAD", "ramet-sandbox")

@@ -13,10 +13,10 @@ from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.text import some
 from ramet.worktrees import policy
-from ramet.worktrees.collection import prune
-from ramet.worktrees.removal import remove_worktree
-from ramet.worktrees.restoring import restore_worktree
-from ramet.worktrees.snapshots import list_snapshots
+from ramet.worktrees.gc import prune
+from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.restore import restore_worktree
+from ramet.worktrees.snapshots.catalogue import list_snapshots
 
 _MOST_SNAPSHOTS = 50
 _LOG_TAIL_BYTES = 4000

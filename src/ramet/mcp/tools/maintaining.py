@@ -8,10 +8,15 @@ from ramet.errors import GitError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.text import count
-from ramet.worktrees.branches import delete_branch, rename_branch
-from ramet.worktrees.collection import collect, prune
-from ramet.worktrees.maintenance import lock_worktree, move_worktree, unlock_worktree
-from ramet.worktrees.repairing import repair
+from ramet.worktrees.gc import collect, prune
+from ramet.worktrees.manage import (
+    delete_branch,
+    lock_worktree,
+    move_worktree,
+    rename_branch,
+    unlock_worktree,
+)
+from ramet.worktrees.repair import repair
 
 
 def worktree_move(call: Call, current_path: WorktreePath, new_path: Text) -> results.Moved:

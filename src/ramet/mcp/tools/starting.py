@@ -13,7 +13,7 @@ from ramet.setup.choosing import select
 from ramet.setup.detection import Ecosystem
 from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.readying import ecosystems_of, set_up
+from ramet.worktrees.install import ecosystems_of, set_up
 
 _Names = Annotated[list[Text], Field(max_length=1000)] | None
 

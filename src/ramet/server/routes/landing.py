@@ -18,7 +18,9 @@ from ramet.server.failures import Refusal
 from ramet.server.guard import GuardedRoute, needs
 from ramet.server.log_reading import read_part
 from ramet.server.service import Shared, ToChange, ToRead
-from ramet.worktrees import collection, registry, restoring, snapshots
+from ramet.worktrees import registry, restore
+from ramet.worktrees.gc import remove_and_prune
+from ramet.worktrees.snapshots import catalogue
 
 router = APIRouter(tags=["landing"], route_class=GuardedRoute)
 
@@ -59,7 +61,7 @@ def merge_worktree(
 )
 def discard_worktree(id: Handle, project: ToChange) -> Discarded:
     """Snapshot everything, then remove the worktree, and its branch if Ramet made that."""
-    done = collection.remove_and_prune(project, registry.find_worktree(project, id), discard=True)
+    done = remove_and_prune(project, registry.find_worktree(project, id), discard=True)
     snapshot = SnapshotResponse(**done.snapshot.to_dict()) if done.snapshot else None
     return Discarded(snapshot=snapshot, branch_deleted=done.branch_deleted)
 
@@ -72,13 +74,13 @@ def discard_worktree(id: Handle, project: ToChange) -> Discarded:
 )
 def restore_worktree(id: Handle, project: ToChange) -> WorktreeResponse:
     """Bring a worktree back, by its name for the newest snapshot, or by a snapshot's id."""
-    return WorktreeResponse.of(restoring.restore_worktree(project, id))
+    return WorktreeResponse.of(restore.restore_worktree(project, id))
 
 
 @router.get("/snapshots", openapi_extra=needs("worktrees:read"))
 def list_snapshots(project: ToRead) -> list[SnapshotResponse]:
     """What can be restored, newest first."""
-    found = snapshots.list_snapshots(project)
+    found = catalogue.list_snapshots(project)
     return [SnapshotResponse(**snapshot.to_dict()) for snapshot in found]
 
 

@@ -7,7 +7,9 @@ from ramet.server.bodies import CreateRequest, Handle, LockRequest, PruneRequest
 from ramet.server.guard import GuardedRoute, needs
 from ramet.server.service import ToChange, ToRead
 from ramet.text import parse_duration
-from ramet.worktrees import collection, creation, maintenance, registry, repairing
+from ramet.worktrees import create, manage, registry
+from ramet.worktrees.gc import collect, remove_and_prune
+from ramet.worktrees.repair import repair
 
 router = APIRouter(prefix="/worktrees", tags=["worktrees"], route_class=GuardedRoute)
 
@@ -21,7 +23,7 @@ def list_worktrees(project: ToRead) -> list[WorktreeResponse]:
 @router.post("", status_code=201, openapi_extra=needs("worktrees:write"))
 def create_worktree(body: CreateRequest, project: ToChange) -> WorktreeResponse:
     """Answers when the checkout is complete. It installs no dependencies."""
-    worktree = creation.create_worktree(
+    worktree = create.create_worktree(
         project,
         body.run_id,
         task=body.task,
@@ -38,14 +40,14 @@ def create_worktree(body: CreateRequest, project: ToChange) -> WorktreeResponse:
 def prune_worktrees(project: ToChange, body: PruneRequest | None = None) -> Pruned:
     """Drop stale entries, expired spares, and the empty worktrees of agents that have ended."""
     expire = parse_duration(body.expire) if body and body.expire else None
-    collection.collect(project, expire=expire)
+    collect(project, expire=expire)
     return Pruned(status="pruned")
 
 
 @router.post("/repair", status_code=202, openapi_extra=needs("worktrees:maintain"))
 def repair_worktrees(project: ToChange) -> Repaired:
     """Mend the links between the repository and worktrees that were moved."""
-    repairing.repair(project)
+    repair(project)
     return Repaired(status="repaired")
 
 
@@ -60,19 +62,17 @@ def get_worktree(id: Handle, project: ToRead) -> WorktreeResponse:
 )
 def remove_worktree(id: Handle, project: ToChange, force: bool = False) -> None:
     """Refuses a lock, and uncommitted changes unless the server's settings allow `force`."""
-    collection.remove_and_prune(project, registry.find_worktree(project, id), force=force)
+    remove_and_prune(project, registry.find_worktree(project, id), force=force)
 
 
 @router.post("/{id}/lock", responses=failures(404), openapi_extra=needs("worktrees:lock"))
 def lock_worktree(id: Handle, body: LockRequest, project: ToChange) -> WorktreeResponse:
     """A locked worktree cannot be removed."""
     worktree = registry.find_worktree(project, id)
-    return WorktreeResponse.of(maintenance.lock_worktree(project, worktree, body.reason))
+    return WorktreeResponse.of(manage.lock_worktree(project, worktree, body.reason))
 
 
 @router.post("/{id}/unlock", responses=failures(404), openapi_extra=needs("worktrees:unlock"))
 def unlock_worktree(id: Handle, project: ToChange) -> WorktreeResponse:
     """Refuses a worktree that is not locked."""
-    return WorktreeResponse.of(
-        maintenance.unlock_worktree(project, registry.find_worktree(project, id))
-    )
+    return WorktreeResponse.of(manage.unlock_worktree(project, registry.find_worktree(project, id)))

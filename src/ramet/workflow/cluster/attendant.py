@@ -23,7 +23,7 @@ from ramet.workflow.engine.executor import ItemResult, ItemTask
 from ramet.workflow.engine.sequence import Reporter
 from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id, item_name
-from ramet.worktrees.snapshots import import_snapshot
+from ramet.worktrees.snapshots.catalogue import import_snapshot
 
 Handlers = dict[str, Callable[..., Any]]
 

@@ -19,9 +19,9 @@ from ramet.store.locks import FileLock
 from ramet.workflow.cluster.brief import Origin
 from ramet.workflow.cluster.bundles import take_bundle
 from ramet.workflow.cluster.line import Disconnected, Line
-from ramet.worktrees import naming
+from ramet.worktrees.names import slug
 from ramet.worktrees.recovery import recover
-from ramet.worktrees.snapshots import delete_snapshot, list_snapshots
+from ramet.worktrees.snapshots.catalogue import delete_snapshot, list_snapshots
 
 _RECEIVED = "refs/ramet/received/"
 _KEPT_REFS = 40
@@ -32,7 +32,7 @@ _USED = "last-used"
 def cache_root() -> Path:
     """Machines may share a home folder, but SQLite and process ids do not work across them."""
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    root = caches / "ramet/cluster" / naming.slug(socket.gethostname())
+    root = caches / "ramet/cluster" / slug(socket.gethostname())
     root.mkdir(parents=True, exist_ok=True, mode=0o700)
     return root
 

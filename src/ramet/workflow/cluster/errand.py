@@ -13,7 +13,7 @@ from ramet.workflow.cluster.line import Disconnected, Line
 from ramet.workflow.cluster.site import Site
 from ramet.workflow.engine.executor import ItemResult, ItemTask, run_item
 from ramet.workflow.engine.sequence import StepReport
-from ramet.worktrees.snapshots import delete_snapshot, find_snapshot
+from ramet.worktrees.snapshots.catalogue import delete_snapshot, find_snapshot
 
 _RELAY_SECONDS = 0.2
 

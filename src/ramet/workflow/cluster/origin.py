@@ -10,9 +10,9 @@ from ramet.errors import RametError
 from ramet.project import Project
 from ramet.text import some
 from ramet.workflow.cluster.brief import Origin
-from ramet.worktrees import naming
-from ramet.worktrees.index import Index
+from ramet.worktrees.changes.index import Index
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.names import slug
 
 _WITHOUT_CLUSTER = "Run it on this machine: start it again without --cluster."
 _COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
@@ -80,7 +80,7 @@ def describe_origin(project: Project, parent: Worktree, run: str, target: str | 
         texts["shallow"] = boundary
     # A copy cannot be deepened, so a clone with another boundary gets another copy.
     digest = hashlib.sha256(f"{_clone_id(project)} {boundary}".encode()).hexdigest()
-    name = f"{naming.slug(repo.root.name)}-{digest[:16]}"
+    name = f"{slug(repo.root.name)}-{digest[:16]}"
     return Origin(name, "sha1" if len(head) == 40 else "sha256", _config(project), texts, refs)
 
 

@@ -16,10 +16,15 @@ from ramet.workflow.engine.executor import ItemResult, ItemTask
 from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id
 from ramet.worktrees import registry
-from ramet.worktrees.applying import apply_manifest, read_manifest
-from ramet.worktrees.index import Entry
+from ramet.worktrees.changes.index import Entry
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.snapshots import Snapshot, find_snapshot, list_snapshots, mark_restored
+from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest
+from ramet.worktrees.snapshots.catalogue import (
+    Snapshot,
+    find_snapshot,
+    list_snapshots,
+    mark_restored,
+)
 from ramet.worktrees.workers import Worker
 
 

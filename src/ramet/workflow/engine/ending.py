@@ -16,11 +16,11 @@ from ramet.workflow.engine.session import RunStopped, Session
 from ramet.workflow.engine.workspace import Workspace
 from ramet.workflow.format.models import Phase
 from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
+from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
-from ramet.worktrees.inventory import uncommitted
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.registry import find_worktree
-from ramet.worktrees.removal import remove_despite_leftovers, remove_worktree
+from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 
 CUSTOM_MERGE_WARNING = (
     "Warning: this workflow has its own `merge:` steps. They replace Ramet's merge and its "

@@ -22,11 +22,11 @@ from ramet.text import some
 from ramet.workflow.engine.session import RunStopped, Session
 from ramet.workflow.history import delete_refs
 from ramet.workflow.runs import UNFINISHED, Item, item_id, item_name, run_refs
-from ramet.worktrees.inventory import Inventory, uncommitted
+from ramet.worktrees.changes.inventory import Inventory, uncommitted
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.removal import snapshot_worktree
-from ramet.worktrees.saving import write_snapshot
-from ramet.worktrees.snapshots import import_snapshot
+from ramet.worktrees.remove import snapshot_worktree
+from ramet.worktrees.snapshots.catalogue import import_snapshot
+from ramet.worktrees.snapshots.save import write_snapshot
 
 _UNPIN_AT_ONCE = 50
 

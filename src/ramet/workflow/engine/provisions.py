@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ramet.setup.local_files import find_local_files
 from ramet.workflow.engine.session import Session
-from ramet.worktrees.inventory import take_inventory
+from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.model import Worktree
 
 

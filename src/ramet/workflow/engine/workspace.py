@@ -19,10 +19,10 @@ from ramet.workflow.language.variables import Scope
 from ramet.workflow.runs import Run, find_run, run_refs
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
-from ramet.worktrees import janitor
-from ramet.worktrees.creation import create_worktree
+from ramet.worktrees.create import create_worktree
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.pool import janitor
 from ramet.worktrees.registry import find_worktree, lease
 
 

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from ramet import files
 from ramet.git.runner import Git, nul_joined
 from ramet.project import Project
-from ramet.worktrees import baseline
-from ramet.worktrees.baseline import Baseline
-from ramet.worktrees.index import GITLINK, PLAIN_INDEX, Entry, Index, write_entries
-from ramet.worktrees.inventory import ignored_among
+from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.baseline import Baseline
+from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, Index, write_entries
+from ramet.worktrees.changes.inventory import ignored_among
 
 # Below this size, starting workers costs more than they save.
 _PARALLEL_FROM_FILES = 2000

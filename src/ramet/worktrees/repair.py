@@ -9,14 +9,24 @@ from ramet.errors import RametError, WorktreeNotFound
 from ramet.git.links import admin_of, tree_of
 from ramet.project import Project
 from ramet.store.events import publish
-from ramet.worktrees import admin, naming, registry, snapshots
-from ramet.worktrees.maintenance import reconnect
+from ramet.worktrees import registry
+from ramet.worktrees.gitdir import (
+    MARKER,
+    admin_root,
+    marked_record,
+    point_at_tree,
+    register,
+    registry_lock,
+)
+from ramet.worktrees.manage import reconnect
 from ramet.worktrees.model import Worktree, anchored_git
+from ramet.worktrees.names import configured_root, own_folder, prepare_root
+from ramet.worktrees.snapshots.catalogue import REF_PREFIX, import_snapshot, list_snapshots
 
 
 def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
     """Returns what was done. `paths` are the new places of worktrees that were moved by hand."""
-    root = naming.configured_root(project)
+    root = configured_root(project)
     with telemetry.span("git.worktree.repair", {"worktree.root": str(root)}):
         done = [*_mend_half_made(project), *_find_lost_records(project)]
         given = [Path(path).resolve() for path in paths]
@@ -40,7 +50,7 @@ def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
 
 def half_made(project: Project) -> list[Path]:
     """Registrations that a killed `git worktree add` left, which break git for all worktrees."""
-    root = admin.admin_root(project)
+    root = admin_root(project)
     own = {worktree.git_dir for worktree in registry.recorded(project, ready_only=False)}
     return [
         folder
@@ -54,7 +64,7 @@ def half_made(project: Project) -> list[Path]:
 
 
 def _mend_half_made(project: Project) -> Iterator[str]:
-    with admin.registry_lock(project):
+    with registry_lock(project):
         for folder in half_made(project):
             if (files.read(folder / "HEAD") or "").strip("0"):
                 files.write_atomically(folder / "commondir", "../..\n")
@@ -66,17 +76,17 @@ def _mend_half_made(project: Project) -> Iterator[str]:
 
 
 def _find_lost_records(project: Project) -> Iterator[str]:
-    with admin.registry_lock(project):
+    with registry_lock(project):
         known = {worktree.uid for worktree in registry.recorded(project, ready_only=False)}
-        for marker in admin.admin_root(project).glob(f"*/{admin.MARKER}"):
-            record = admin.marked_record(marker.parent)
+        for marker in admin_root(project).glob(f"*/{MARKER}"):
+            record = marked_record(marker.parent)
             if record and record["uid"] not in known:
                 registry.insert(project, registry.from_record(project, record), "ready")
                 yield f"Found the worktree '{record['name']}' again."
-    listed = {snapshot.commit for snapshot in snapshots.list_snapshots(project, restored=True)}
-    for commit in set(project.repo.refs(snapshots.REF_PREFIX).values()) - listed:
+    listed = {snapshot.commit for snapshot in list_snapshots(project, restored=True)}
+    for commit in set(project.repo.refs(REF_PREFIX).values()) - listed:
         with suppress(RametError):
-            snapshot = snapshots.import_snapshot(project, commit)
+            snapshot = import_snapshot(project, commit)
             yield f"Found the snapshot of '{snapshot.name}' again."
 
 
@@ -84,7 +94,7 @@ def _revive_record(project: Project, path: Path) -> None:
     """The folder was moved by hand, and its worktree then removed as missing."""
     pointer = admin_of(path)
     known = {worktree.uid for worktree in registry.recorded(project, ready_only=False)}
-    for snapshot in snapshots.list_snapshots(project):
+    for snapshot in list_snapshots(project):
         worktree = registry.from_record(project, snapshot.header["worktree"])
         if worktree.git_dir == pointer and not pointer.exists() and worktree.uid not in known:
             branch, tip = worktree.own_branch, snapshot.header["tip"]
@@ -121,21 +131,21 @@ def _repair_own(project: Project, worktree: Worktree, path: Path) -> Iterator[st
 
 
 def _register_again(project: Project, worktree: Worktree) -> None:
-    staging = naming.own_folder(naming.prepare_root(project)) / f"new-{worktree.uid}"
+    staging = own_folder(prepare_root(project)) / f"new-{worktree.uid}"
     branch = worktree.own_branch
     start = (
         [branch] if branch and project.repo.branch_tip(branch) else ["--detach", worktree.base_sha]
     )
-    admin.register(project, worktree, staging, *start)
-    admin.point_at_tree(worktree.git_dir, worktree.path)
+    register(project, worktree, staging, *start)
+    point_at_tree(worktree.git_dir, worktree.path)
     files.delete(staging)
     anchored_git(worktree.path, worktree.git_dir).run("read-tree", "HEAD")
 
 
 def _repair_foreign(project: Project, path: Path) -> None:
     pointer = admin_of(path)
-    if pointer is None or pointer.parent != admin.admin_root(project) or not pointer.exists():
+    if pointer is None or pointer.parent != admin_root(project) or not pointer.exists():
         raise WorktreeNotFound(
             f"{path} is not a worktree of this repository.", "Name the folder that was moved."
         )
-    admin.point_at_tree(pointer, path)
+    point_at_tree(pointer, path)

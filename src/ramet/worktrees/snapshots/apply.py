@@ -11,9 +11,9 @@ from ramet import files
 from ramet.errors import RametError
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.project import Project
-from ramet.worktrees.index import Entry, Index, write_entries
+from ramet.worktrees.changes.index import Entry, Index, write_entries
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.saving import MANIFEST, FileRecord
+from ramet.worktrees.snapshots.save import MANIFEST, FileRecord
 
 
 def read_manifest(project: Project, commit: str) -> dict[str, Any]:

@@ -9,19 +9,19 @@ from ramet import files, telemetry
 from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
-from ramet.worktrees import admin, registry, snapshots, submodules
-from ramet.worktrees.applying import apply_manifest, read_manifest, write_files
-from ramet.worktrees.creation import announce, plan, provision
+from ramet.worktrees import registry, submodules
+from ramet.worktrees.base import Start
+from ramet.worktrees.create import announce, plan, plant, provision
+from ramet.worktrees.gitdir import checkouts
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.planting import plant
-from ramet.worktrees.snapshots import Snapshot
-from ramet.worktrees.starting_point import Start
+from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest, write_files
+from ramet.worktrees.snapshots.catalogue import Snapshot, find_snapshot, mark_restored
 
 
 def restore_worktree(project: Project, handle: str) -> Worktree:
     """Under its old name, path and branch, as far as those are still free."""
     started = time.monotonic()
-    snapshot = snapshots.find_snapshot(project, handle)
+    snapshot = find_snapshot(project, handle)
     header = snapshot.header
     manifest = read_manifest(project, snapshot.commit) if header["manifest"] else None
 
@@ -48,7 +48,7 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
             before_checkout=restore_git_directory if shapes_checkout else None,
             after_checkout=restore_content,
         )
-        snapshots.mark_restored(project, snapshot)
+        mark_restored(project, snapshot)
         if not worktree.no_checkout:
             local_files = find_local_files(project)
             provision(project, worktree, local_files, submodules=not header["submodules"])
@@ -102,7 +102,7 @@ def _is_free(project: Project, branch: str, commit: str) -> bool:
     return (
         project.repo.branch_tip(branch) in (None, commit)
         and not is_protected(project, branch)
-        and all(checkout.branch != branch for checkout in admin.checkouts(project))
+        and all(checkout.branch != branch for checkout in checkouts(project))
     )
 
 

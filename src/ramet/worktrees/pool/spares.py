@@ -21,9 +21,10 @@ from ramet.process.threads import Pending
 from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.text import some
-from ramet.worktrees import baseline, naming
-from ramet.worktrees.index import PLAIN_INDEX, Index
-from ramet.worktrees.switching import Files, UnfitTree, fingerprint
+from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.index import PLAIN_INDEX, Index
+from ramet.worktrees.names import own_folder, prepare_root
+from ramet.worktrees.pool.switch import Files, UnfitTree, fingerprint
 
 _PATIENCE_SECONDS = 60
 
@@ -232,7 +233,7 @@ def _mark_ready(project: Project, spare: Spare, commit: str, caches: list[str]) 
 def create(project: Project, commit: str) -> None:
     """Check out one more spare."""
     uid = os.urandom(6).hex()
-    slot = naming.own_folder(naming.prepare_root(project)) / uid
+    slot = own_folder(prepare_root(project)) / uid
     spare = Spare(uid, slot, "spare", commit, "trash", time.time())
     with project.store.lock(f"spare-{uid}").held():
         add(project, spare)
@@ -243,9 +244,9 @@ def create(project: Project, commit: str) -> None:
 
 def rescue(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
     """Save what was written to the tree after it passed the safety gate."""
-    from ramet.worktrees.inventory import Inventory
+    from ramet.worktrees.changes.inventory import Inventory
     from ramet.worktrees.model import Worktree
-    from ramet.worktrees.saving import save_snapshot
+    from ramet.worktrees.snapshots.save import save_snapshot
 
     watch = Watch.load(spare.slot)
     if not watch or not spare.tree.is_dir():

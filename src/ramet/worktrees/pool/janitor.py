@@ -8,9 +8,10 @@ from ramet import files
 from ramet.errors import RametError
 from ramet.process.detached import start_module
 from ramet.project import Project
-from ramet.worktrees import baseline, spares
-from ramet.worktrees.index import LARGE_INDEX_BYTES
-from ramet.worktrees.spares import Spare, Watch
+from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.index import LARGE_INDEX_BYTES
+from ramet.worktrees.pool import spares
+from ramet.worktrees.pool.spares import Spare, Watch
 
 
 def tidy_soon(project: Project) -> None:
@@ -22,7 +23,7 @@ def tidy_soon(project: Project) -> None:
     if len(quick) < len(chores) or reusable < min(
         project.settings.prefill, project.settings.spares
     ):
-        start_module("ramet.worktrees.janitor", str(project.home))
+        start_module("ramet.worktrees.pool.janitor", str(project.home))
 
 
 def tidy(project: Project, *, drain: bool = False, patience: float = 0) -> int:

@@ -1,4 +1,7 @@
-"""Locking, moving and adopting worktrees."""
+"""Locking, moving and adopting worktrees.
+
+Renaming and deleting branches under the same policy as worktrees.
+"""
 
 import errno
 import json
@@ -8,14 +11,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from ramet import files, telemetry
-from ramet.errors import RametError, WorktreeConflict, WorktreeForbidden
+from ramet.errors import NotFound, RametError, WorktreeConflict, WorktreeForbidden
 from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.store.events import publish
-from ramet.worktrees import admin, naming, policy, registry, submodules
-from ramet.worktrees.creation import check_lock_reason
-from ramet.worktrees.inventory import take_inventory
+from ramet.text import printable
+from ramet.worktrees import policy, registry, submodules
+from ramet.worktrees.changes.inventory import Inventory, take_inventory
+from ramet.worktrees.create import (
+    check_branch_name,
+    check_lock_reason,
+    new_identity,
+    require_free_branch,
+)
+from ramet.worktrees.gitdir import (
+    admin_root,
+    checkouts,
+    mark,
+    point_at_admin,
+    point_at_tree,
+    registry_lock,
+    verify_identity,
+)
+from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.names import check_name
+from ramet.worktrees.snapshots.catalogue import Snapshot
+from ramet.worktrees.snapshots.save import save_snapshot
 
 _MAGSAG_METADATA = ".magsag-worktree.json"
 
@@ -24,7 +46,7 @@ def lock_worktree(project: Project, worktree: Worktree, reason: str | None = Non
     """A locked worktree cannot be removed or moved, by Ramet or by git."""
     check_lock_reason(reason)
     attributes = {**worktree.span_attributes(), "worktree.reason": reason, "worktree.locked": True}
-    with telemetry.span("git.worktree.lock", attributes), admin.registry_lock(project):
+    with telemetry.span("git.worktree.lock", attributes), registry_lock(project):
         worktree = registry.refreshed(project, worktree)
         if worktree.locked:
             raise WorktreeConflict(
@@ -41,7 +63,7 @@ def unlock_worktree(project: Project, worktree: Worktree) -> Worktree:
         "worktree.locked_before": worktree.locked,
         "worktree.locked": False,
     }
-    with telemetry.span("git.worktree.unlock", attributes), admin.registry_lock(project):
+    with telemetry.span("git.worktree.unlock", attributes), registry_lock(project):
         worktree = registry.refreshed(project, worktree)
         if not worktree.locked:
             raise WorktreeConflict(
@@ -60,7 +82,7 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
         worktree = registry.refreshed(project, worktree)
         policy.require_unlocked(worktree)
         registry.require_present(worktree)
-        admin.verify_identity(worktree)
+        verify_identity(worktree)
         policy.require_no_checkout_inside(project, worktree)
         if os.path.lexists(destination):
             raise WorktreeConflict(f"{destination} already exists.", "Name another place.")
@@ -93,8 +115,8 @@ def reconnect(project: Project, worktree: Worktree) -> None:
     """Make git, submodules and installed dependencies agree on where the tree is."""
     from ramet.setup.relocation import rehome
 
-    admin.point_at_admin(worktree.path, worktree.git_dir)
-    admin.point_at_tree(worktree.git_dir, worktree.path)
+    point_at_admin(worktree.path, worktree.git_dir)
+    point_at_tree(worktree.git_dir, worktree.path)
     try:
         submodules.relink(worktree.path, worktree.git_dir)
         rehome(project, worktree.path, take_inventory(worktree, project.settings.caches).caches)
@@ -107,11 +129,11 @@ def adopt_worktree(
     project: Project, path: Path | str, *, name: str | None = None, target: str | None = None
 ) -> Worktree:
     """Manage a worktree that something else made. Its branch is never deleted."""
-    with admin.registry_lock(project):
+    with registry_lock(project):
         found = registry.find_worktree(project, Path(path).resolve(), foreign=True)
         if found.kind != "foreign":
             raise WorktreeConflict(f"Ramet already manages it as '{found.name}'.", "Nothing to do.")
-        if found.git_dir.parent != admin.admin_root(project) or not found.head:
+        if found.git_dir.parent != admin_root(project) or not found.head:
             raise WorktreeForbidden(
                 f"{found.path} is not a linked worktree with a commit.", "See `git worktree list`."
             )
@@ -121,7 +143,7 @@ def adopt_worktree(
         policy.require_room(project)
         known_name, task = _original_names(found)
         name = name or known_name
-        naming.check_name(name, "name")
+        check_name(name, "name")
         if any((it.name, it.task) == (name, task) for it in registry.list_worktrees(project)):
             raise WorktreeConflict(f"A worktree is named '{name}' already.", "Pass --name.")
         target = target or project.repo.current_branch(project.repo.git)
@@ -137,7 +159,7 @@ def adopt_worktree(
             target=target,
             created_at=time.time(),
         )
-        admin.mark(worktree, registry.record_of(worktree))
+        mark(worktree, registry.record_of(worktree))
         registry.insert(project, worktree, "ready")
     _take_in_metadata(worktree)
     return _published(project, worktree, "worktree.adopt")
@@ -163,3 +185,67 @@ def _published(project: Project, worktree: Worktree, event: str) -> Worktree:
     worktree = registry.refreshed(project, worktree)
     publish(project.store, event, worktree.to_dict())
     return worktree
+
+
+_PROTECTED_HINT = "Change the `protected` setting if you really mean to."
+
+
+def rename_branch(project: Project, worktree: Worktree, old: str, new: str) -> Worktree:
+    with registry.lease(project, worktree), registry_lock(project):
+        worktree = registry.refreshed(project, worktree)
+        if worktree.branch != old:
+            raise WorktreeConflict(
+                f"'{worktree.name}' is not on the branch '{printable(old)}'.",
+                "Name the branch that it has checked out.",
+            )
+        check_branch_name(project, new)
+        for branch in (old, new):
+            policy.require_unprotected(project, branch, "renamed from or to", _PROTECTED_HINT)
+        require_free_branch(new, project.repo.refs("refs/heads"))
+        worktree.git.run("branch", "--move", "--", old, new)
+        if worktree.owns_branch:
+            registry.mark_ready(project, worktree._replace(own_branch=new))
+        project.store.execute("UPDATE worktrees SET target = ? WHERE target = ?", (new, old))
+        return registry.refreshed(project, worktree)
+
+
+def delete_branch(
+    project: Project, branch: str, *, force: bool = False, remote: str | None = None
+) -> Snapshot:
+    """Delete a branch, and with `remote` also there. The snapshot brings it back."""
+    repo = project.repo
+    check_branch_name(project, branch)
+    policy.require_unprotected(project, branch, "deleted", _PROTECTED_HINT)
+    if force:
+        policy.require_force_allowed(project)
+    tip = repo.branch_tip(branch)
+    if not tip:
+        raise NotFound(f"There is no branch '{branch}'.", "See `git branch`.")
+    if remote is not None and f"remote.{remote}.url" not in repo.config:
+        raise NotFound(f"There is no remote '{printable(remote)}'.", "See `git remote`.")
+    target = repo.current_branch(repo.git)
+    with registry_lock(project):
+        for checkout in checkouts(project):
+            if checkout.branch == branch:
+                raise WorktreeConflict(
+                    f"The branch '{branch}' is checked out at {checkout.path}.",
+                    "Remove that worktree first.",
+                )
+        if not force and not (target and is_merged(project, tip, target)):
+            raise WorktreeConflict(
+                f"The branch '{branch}' is not merged into {target or 'the current branch'}.",
+                "Merge it first, or force the deletion.",
+            )
+        uid, nowhere = new_identity(project)
+        former = Worktree(uid, branch, "work", "worker", nowhere, nowhere, branch, tip, tip, target)
+        snapshot = save_snapshot(project, former, Inventory(tip, branch), "branch deleted")
+        repo.delete_ref(f"refs/heads/{branch}", expected=tip)
+    if remote is not None:
+        # Only from a commit that the snapshot holds, so nobody else's push is lost.
+        seen = repo.resolve(f"refs/remotes/{remote}/{branch}")
+        expected = seen if seen and repo.is_ancestor(seen, tip) else tip
+        ref = f"refs/heads/{branch}"
+        repo.git.run(
+            "push", f"--force-with-lease={ref}:{expected}", "--", remote, f":{ref}", timeout=300
+        )
+    return snapshot

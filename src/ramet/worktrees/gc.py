@@ -11,10 +11,13 @@ from ramet.project import Project
 from ramet.setup.ports import release_ports
 from ramet.store.events import publish
 from ramet.text import count, format_duration, parse_duration
-from ramet.worktrees import janitor, naming, registry, snapshots, spares
+from ramet.worktrees import registry
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.removal import Removal, remove_worktree
-from ramet.worktrees.snapshots import Snapshot, holds_unique_work
+from ramet.worktrees.names import configured_root
+from ramet.worktrees.pool import janitor, spares
+from ramet.worktrees.remove import Removal, remove_worktree
+from ramet.worktrees.snapshots import catalogue
+from ramet.worktrees.snapshots.catalogue import Snapshot, holds_unique_work
 
 
 class Collection:
@@ -53,7 +56,7 @@ def prune(
 ) -> list[Worktree]:
     """Drop Ramet's own entries whose folders are gone and that have been idle for `expire`."""
     expire = project.settings.ttl if expire is None else expire
-    details = {"root": str(naming.configured_root(project)), "expire": _as_text(expire)}
+    details = {"root": str(configured_root(project)), "expire": _as_text(expire)}
     with telemetry.span(
         "git.worktree.prune", {f"worktree.{k}": v for k, v in details.items()}
     ) as span:
@@ -193,12 +196,12 @@ def _owner_lives(worktree: Worktree) -> bool:
 def _expire_snapshots(
     project: Project, result: Collection, oldest: float, *, unique_too: bool
 ) -> None:
-    for snapshot in snapshots.list_snapshots(project, restored=True):
+    for snapshot in catalogue.list_snapshots(project, restored=True):
         if snapshot.created_at <= oldest and (
             unique_too or not holds_unique_work(project, snapshot)
         ):
             if not result.dry_run:
-                snapshots.delete_snapshot(project, snapshot)
+                catalogue.delete_snapshot(project, snapshot)
             result.snapshots_deleted.append(snapshot)
         else:
             result.snapshots_kept.append(snapshot)

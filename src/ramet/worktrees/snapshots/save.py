@@ -20,11 +20,12 @@ from ramet.git.repository import PRIVATE_IDENTITY
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.text import format_size, some
-from ramet.worktrees import caches, registry, snapshots, submodules
-from ramet.worktrees.index import GITLINK, PLAIN_INDEX, Entry, write_entries
-from ramet.worktrees.inventory import Inventory, private_index
+from ramet.worktrees import registry, submodules
+from ramet.worktrees.changes import caches
+from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, write_entries
+from ramet.worktrees.changes.inventory import Inventory, private_index
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.snapshots import DURABLE, Snapshot
+from ramet.worktrees.snapshots.catalogue import DURABLE, FORMAT, Snapshot, import_snapshot
 
 MANIFEST = "manifest.json"
 
@@ -46,7 +47,7 @@ def save_snapshot(
 ) -> Snapshot:
     """Raises unless all is stored and verified."""
     commit, header = write_snapshot(project, worktree, found, reason, name=name)
-    return snapshots.import_snapshot(project, commit, header=header)
+    return import_snapshot(project, commit, header=header)
 
 
 def write_snapshot(
@@ -90,7 +91,7 @@ def write_snapshot(
     has_content = any(manifest.values())
     tree = _write_tree(git, worktree, manifest) if has_content else f"{parents[0]}^{{tree}}"
     header = {
-        "format": snapshots.FORMAT,
+        "format": FORMAT,
         "worktree": registry.record_of(worktree._replace(name=name or worktree.name)),
         "reason": reason,
         "created_at": time.time(),

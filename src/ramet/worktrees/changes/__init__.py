@@ -1,0 +1,1 @@
+"""Finding what in a worktree differs from its commit."""

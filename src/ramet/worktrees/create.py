@@ -1,0 +1,492 @@
+"""`ramet new`: from a name and options to a worktree that is ready for work.
+
+Bringing a planned worktree into being: record it, register it, fill it, mark it ready.
+
+Until it is ready its state is `creating`, and a failure or a kill takes back only what this
+attempt made.
+"""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ramet import files, telemetry
+from ramet.errors import InvalidInput, RametError, WorktreeConflict
+from ramet.git.links import admin_of
+from ramet.git.runner import ANY_EXIT
+from ramet.process.threads import Pending
+from ramet.project import Project
+from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
+from ramet.setup.local_files import copy_local_files, find_local_files
+from ramet.setup.submodules import init_submodules
+from ramet.store.events import publish
+from ramet.text import count, printable, some
+from ramet.worktrees import names, policy, registry
+from ramet.worktrees.base import Start, find_start
+from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.index import LARGE_INDEX_BYTES
+from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.gitdir import (
+    admin_root,
+    checkouts,
+    point_at_admin,
+    point_at_tree,
+    register,
+    registry_lock,
+    unregister,
+)
+from ramet.worktrees.model import Kind, Worktree
+from ramet.worktrees.names import own_folder, prepare_root
+from ramet.worktrees.pool import janitor, spares
+from ramet.worktrees.pool.switch import Files
+
+Stage = Callable[[Worktree], None]
+
+
+def create_worktree(
+    project: Project,
+    name: str,
+    *,
+    task: str = "work",
+    base: str | None = None,
+    branch: str | None = None,
+    path: Path | str | None = None,
+    detach: bool = False,
+    no_checkout: bool = False,
+    sparse: Sequence[str] = (),
+    lock: bool = False,
+    lock_reason: str | None = None,
+    carry: bool = False,
+    kind: Kind = "user",
+    run: str | None = None,
+    owner_pid: int | None = None,
+    install: Stage | None = None,
+) -> Worktree:
+    """An existing `branch` is checked out as it is; `base` then only names the target.
+
+    `install` runs once the local files are there, before the `post_create` hook.
+    """
+    started = time.monotonic()
+    _check_options(branch=branch, detach=detach, no_checkout=no_checkout, carry=carry)
+    check_lock_reason(lock_reason)
+    with telemetry.span("git.worktree.add") as span:
+        start = find_start(project, base)
+        if detach and start.branch:
+            hint = f"Leave out --detach, or name the commit: --base {start.commit[:12]}"
+            policy.require_unprotected(project, start.branch, "the base of --detach", hint)
+        existing = _existing_tip(project, branch)
+        planned = plan(project, name, task, start, branch=branch, path=path, detach=detach)
+        if path is not None:
+            policy.require_outside_checkouts(project, planned.path)
+        if existing:
+            fork = project.repo.merge_base(existing, start.commit) or existing
+            planned = planned._replace(head=existing, base_sha=fork, own_branch=None)
+        planned = planned._replace(
+            kind=kind,
+            base=base or start.branch or "HEAD",
+            run=run,
+            owner_pid=owner_pid,
+            no_checkout=no_checkout,
+            locked=lock or lock_reason is not None,
+            lock_reason=(lock_reason or "").strip() or None,
+        )
+        span |= planned.span_attributes()
+        local_files = Pending(lambda: [] if no_checkout else find_local_files(project))
+        worktree = plant(
+            project,
+            planned,
+            existing_branch=existing is not None,
+            before_checkout=_narrowing(project, sparse),
+            after_checkout=_carrying(project, planned) if carry else None,
+        )
+    announce(project, worktree, started)
+    if not no_checkout:
+        provision(project, worktree, local_files.result(), install=install)
+    if base is None and not carry and not existing:
+        _mention_changes_left_behind(project, kind)
+    return worktree
+
+
+def plan(
+    project: Project,
+    name: str,
+    task: str,
+    start: Start,
+    *,
+    branch: str | None = None,
+    path: Path | str | None = None,
+    detach: bool = False,
+) -> Worktree:
+    """The worktree that these names lead to. Nothing is created."""
+    names.check_name(name, "name")
+    names.check_name(task, "task")
+    # `feat/x` and `feat-x` are different worktrees, so the later one needs another folder.
+    alike = any(
+        (other.name, other.task) != (name, task)
+        and (names.slug(other.name), names.slug(other.task)) == (names.slug(name), names.slug(task))
+        for other in registry.recorded(project, ready_only=False)
+    )
+    slug = names.slug(name, distinct=alike)
+    settings = project.settings
+    if not detach:
+        branch = branch or names.fill(project, settings.branch_template, slug, task, start.commit)
+        check_branch_name(project, branch)
+    if path is None:
+        folder = names.fill(project, settings.path_template, slug, task, start.commit)
+        path = names.prepare_root(project.variant(lambda message: None)) / folder
+    uid, git_dir = new_identity(project)
+    return Worktree(
+        uid=uid,
+        name=name,
+        task=task,
+        kind="user",
+        path=Path(os.path.expanduser(path)).resolve(),
+        git_dir=git_dir,
+        own_branch=branch,
+        base=start.commit,
+        base_sha=start.commit,
+        target=None if detach or start.target == branch else start.target,
+        created_at=time.time(),
+        branch=branch,
+        head=start.commit,
+    )
+
+
+def check_branch_name(project: Project, branch: str) -> None:
+    plausible = branch.isprintable() and not branch.startswith("-") and branch not in ("HEAD", "@")
+    if not (
+        plausible and project.repo.git.run("check-ref-format", f"refs/heads/{branch}", ok=(0, 1)).ok
+    ):
+        raise InvalidInput(
+            f"'{printable(branch)}' is not a valid branch name.",
+            "Leave out spaces, '..' and the characters ~ ^ : ? * [ \\.",
+        )
+
+
+def check_lock_reason(reason: str | None) -> None:
+    if reason and (len(reason) > 4096 or "\0" in reason or not _is_unicode(reason)):
+        raise InvalidInput(
+            "The lock reason is not text of at most 4,096 characters.", "Shorten it."
+        )
+
+
+def _is_unicode(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text
+
+
+def provision(
+    project: Project,
+    worktree: Worktree,
+    local_files: list[str],
+    *,
+    submodules: bool = True,
+    install: Stage | None = None,
+) -> None:
+    """Submodules, local files and the `post_create` hook. A failure here keeps the worktree."""
+    if submodules:
+        init_submodules(project, worktree.path)
+    copy_local_files(project, worktree.path, local_files)
+    if install:
+        install(worktree)
+    if project.settings.post_create or "post_create" in project.settings.untrusted:
+        try:
+            run_hook(project, "post_create", worktree.path, worktree_environment(project, worktree))
+        except RametError as error:
+            project.notify(f"Going on without the post_create hook: {error.message} {error.hint}")
+    if worktree.kind != "worker":
+        warn_if_git_hooks_missing(project, worktree.path)
+
+
+def announce(project: Project, worktree: Worktree, started: float) -> None:
+    record = worktree.to_dict()
+    publish(project.store, "worktree.create", record)
+    if worktree.locked:
+        publish(project.store, "worktree.lock", record)
+    labels = {
+        "worktree.branch": worktree.branch or "<detached>",
+        "worktree.detached": worktree.detached,
+        "worktree.locked": worktree.locked,
+    }
+    telemetry.record("worktree_create_duration_ms", (time.monotonic() - started) * 1000, labels)
+    telemetry.add("worktrees_active", 1)
+    janitor.tidy_soon(project)
+
+
+def _check_options(*, branch: str | None, detach: bool, no_checkout: bool, carry: bool) -> None:
+    if detach and branch:
+        raise InvalidInput("--detach and --branch contradict each other.", "Leave one out.")
+    if carry and no_checkout:
+        raise InvalidInput("--carry needs a checkout to copy into.", "Leave out --no-checkout.")
+
+
+def _existing_tip(project: Project, branch: str | None) -> str | None:
+    if branch is None:
+        return None
+    check_branch_name(project, branch)
+    return project.repo.branch_tip(branch)
+
+
+def _narrowing(project: Project, directories: Sequence[str]) -> Stage | None:
+    def narrow(worktree: Worktree) -> None:
+        # The first sparse worktree makes git write the shared config.
+        with registry_lock(project):
+            worktree.git.run("sparse-checkout", "set", "--cone", "--", *directories)
+
+    return narrow if directories else None
+
+
+def _carrying(project: Project, planned: Worktree) -> Stage:
+    """Copy the uncommitted changes of the checkout that the user stands in."""
+    from ramet.worktrees.changes.inventory import take_inventory
+    from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest
+    from ramet.worktrees.snapshots.save import write_snapshot
+
+    if project.repo.checkout is None:
+        raise InvalidInput("--carry needs a checkout to copy from.", "Run it inside one.")
+    source = registry.find_worktree(project, project.repo.checkout, foreign=True)
+    found = take_inventory(source, project.settings.caches)
+    found.precious, found.directories, found.skip_worktree, found.unreadable = [], [], [], []
+    if inside := [path for path in found.submodules if path in found.modified]:
+        project.notify(
+            f"The changes inside {some(inside)} stay behind: submodules are not carried."
+        )
+    if found.head and planned.head and found.head != planned.head:
+        differing = source.git.run("diff-tree", "-r", "-z", "--name-only", found.head, planned.head)
+        if clashes := set(differing.fields) & set(found.uncommitted):
+            raise WorktreeConflict(
+                f"Cannot carry the changes to {min(clashes)}: the base has another version of it.",
+                "Leave out --base, or commit the changes first.",
+            )
+        found.assume_unchanged = []
+    commit, header = write_snapshot(project, source, found, "carried", files_only=True)
+
+    def carry(worktree: Worktree) -> None:
+        if header["manifest"]:
+            apply_manifest(worktree, read_manifest(project, commit))
+
+    return carry
+
+
+def _mention_changes_left_behind(project: Project, kind: Kind) -> None:
+    checkout = project.repo.checkout
+    if checkout is None:
+        return
+    advice = " Pass --carry to copy them." if kind == "user" else ""
+    index = files.lstat((admin_of(checkout) or checkout / ".git") / "index")
+    if index and index.st_size > LARGE_INDEX_BYTES:
+        # Looking would take as long as all the rest of `new`.
+        project.notify(f"Any uncommitted changes stay behind in {checkout}.{advice}")
+    elif changes := project.repo.here.run("status", "--porcelain", "-z", "--no-renames").fields:
+        project.notify(
+            f"{count(len(changes), 'uncommitted change')} will stay behind in {checkout}.{advice}"
+        )
+
+
+def new_identity(project: Project) -> tuple[str, Path]:
+    """A uid, and the git directory that goes with it."""
+    uid = os.urandom(6).hex()
+    return uid, admin_root(project) / f"ramet-{uid}"
+
+
+def plant(
+    project: Project,
+    worktree: Worktree,
+    *,
+    existing_branch: bool = False,
+    before_checkout: Stage | None = None,
+    after_checkout: Stage | None = None,
+) -> Worktree:
+    """Create the worktree at its `head`. With `existing_branch`, its branch may exist."""
+    assert worktree.head
+    staging = own_folder(prepare_root(project)) / f"new-{worktree.uid}"
+    with registry.lease(project, worktree):
+        try:
+            whole = not before_checkout and not worktree.no_checkout
+            with spares.reserve(project, worktree.head, wanted=whole) as checks:
+                _register(project, worktree, staging, existing_branch)
+                worktree.path.parent.mkdir(parents=True, exist_ok=True)
+                # A sparse main checkout hands its patterns on.
+                whole = whole and not (worktree.git_dir / "info/sparse-checkout").exists()
+                caches = _take_spare(project, worktree, checks) if whole else None
+            _fill(project, worktree, staging, before_checkout, caches, whole)
+            if after_checkout:
+                after_checkout(worktree)
+            registry.mark_ready(project, worktree)
+        except BaseException:
+            from ramet.worktrees.recovery import recover_worktree
+
+            # If this fails too, as on a full disk, the next command does it.
+            with suppress(RametError, OSError):
+                recover_worktree(project, worktree.uid, own_failure=True)
+            raise
+    return worktree
+
+
+def _register(project: Project, worktree: Worktree, staging: Path, existing_branch: bool) -> None:
+    assert worktree.head
+    with registry_lock(project):
+        if worktree.kind in ("user", "run"):
+            policy.require_room(project)
+        _require_free_place(project, worktree)
+        is_new = _check_branch(project, worktree, existing_branch)
+        start: tuple[str, ...] = ("--detach", worktree.head)
+        if worktree.branch:
+            new = ("--no-track", "-b", worktree.branch, worktree.head)
+            start = new if is_new else (worktree.branch,)
+        intent = {"head": worktree.head, "new_tip": worktree.head if is_new else None}
+        registry.insert(project, worktree, "creating", staging=str(staging), **intent)
+        register(project, worktree, staging, *start)
+        if worktree.locked:
+            files.write_atomically(worktree.git_dir / "locked", worktree.lock_reason or "")
+
+
+def _require_free_place(project: Project, worktree: Worktree) -> None:
+    for other in registry.recorded(project, ready_only=False):
+        if (other.name, other.task) != (
+            worktree.name,
+            worktree.task,
+        ) and other.path != worktree.path:
+            continue
+        if other.path.exists() or other.git_dir.exists():
+            name = registry.shell_word(other.name)
+            if not other.path.exists():
+                raise WorktreeConflict(
+                    f"The worktree '{other.name}' still exists, but its folder is missing.",
+                    f"Run `ramet rm {name}` first, or `ramet repair NEW_PATH` if it was moved.",
+                )
+            raise WorktreeConflict(
+                f"The worktree '{other.name}' already exists at {other.path}.",
+                f"Use it (`ramet path {name}`), remove it, or pick another name.",
+            )
+        registry.forget(project, other)  # The user removed it with git.
+    path = worktree.path
+    if os.path.lexists(path) and (not files.is_real_directory(path) or any(path.iterdir())):
+        raise WorktreeConflict(f"{path} already exists.", "Move it away, or pick another name.")
+
+
+def _check_branch(project: Project, worktree: Worktree, existing_branch: bool) -> bool:
+    """Refuse a branch that cannot be used, and say whether it has yet to be created."""
+    branch = worktree.branch
+    if branch is None:
+        return False
+    policy.require_unprotected(
+        project, branch, "checked out in a managed worktree", f"Branch from it: --base {branch}"
+    )
+    tips = project.repo.refs("refs/heads")
+    if tips.get(f"refs/heads/{branch}") == worktree.head and existing_branch:
+        for checkout in checkouts(project):
+            if checkout.branch == branch:
+                raise WorktreeConflict(
+                    f"The branch '{branch}' is checked out at {checkout.path}.",
+                    f"Work there, or branch from it: --base {registry.shell_word(branch)}",
+                )
+        return False
+    require_free_branch(branch, tips)
+    return True
+
+
+def require_free_branch(branch: str, refs: dict[str, Any]) -> None:
+    """Refs are files: `a` cannot stand beside `a/b`, nor `A` beside `a` on macOS."""
+    wanted = f"refs/heads/{branch}/".casefold()
+    for ref in refs:
+        existing = f"{ref}/".casefold()
+        if existing.startswith(wanted) or wanted.startswith(existing):
+            other = ref.removeprefix("refs/heads/")
+            if other == branch:
+                raise WorktreeConflict(
+                    f"The branch '{branch}' already exists.",
+                    f"Use it (--branch {registry.shell_word(branch)}), or pick another name.",
+                )
+            raise WorktreeConflict(
+                f"The branch '{branch}' cannot exist beside '{other}'.", "Pick another name."
+            )
+
+
+def _fill(
+    project: Project,
+    worktree: Worktree,
+    staging: Path,
+    before_checkout: Stage | None,
+    caches: list[str] | None,
+    whole: bool,
+) -> None:
+    """`caches` are those of the spare that is in place, and None without one."""
+    assert worktree.head
+    tree = Files(project, worktree.path, worktree.git_dir, worktree.git_dir)
+    if caches is None:
+        worktree.path.mkdir(exist_ok=True)
+        point_at_admin(worktree.path, worktree.git_dir)
+    point_at_tree(worktree.git_dir, worktree.path)
+    files.delete(staging)
+    if before_checkout:
+        before_checkout(worktree)
+    if worktree.no_checkout:
+        return
+    if caches is None:
+        tree.check_out(worktree.head)
+    elif caches:
+        from ramet.setup.relocation import rehome
+
+        rehome(project, worktree.path, caches)
+    if whole:
+        tree.mark_fresh(worktree.head, caches or ())
+    run_post_checkout(project, worktree)
+
+
+def _take_spare(project: Project, worktree: Worktree, checks: spares.Checks) -> list[str] | None:
+    """Move a spare into place and return its caches; None if there is no spare."""
+    assert worktree.head
+    with spares.take(project, worktree.head, worktree.path, checks) as taken:
+        if taken is None:
+            return None
+        spare, caches = taken
+        files.share(spare.slot / "index", worktree.git_dir / "index")
+        point_at_admin(spare.tree, worktree.git_dir)
+        spare.tree.rename(worktree.path)
+        return caches
+
+
+def run_post_checkout(project: Project, worktree: Worktree) -> None:
+    """As `git worktree add` would. Like git, keep the worktree if the hook fails."""
+    if not worktree.head or not project.repo.may_have_hook("post-checkout"):
+        return
+    hook = worktree.git.run(
+        "hook", "run", "--ignore-missing", "post-checkout",
+        "--", "0" * len(worktree.head), worktree.head, "1", ok=ANY_EXIT,
+    )  # fmt: skip
+    if not hook.ok:
+        project.notify(f"The post-checkout hook failed in {worktree.path}. {hook.stderr}".strip())
+
+
+def uproot(project: Project, worktree: Worktree, intent: dict[str, Any], *, unseen: bool) -> None:
+    """Take back an unfinished creation. `unseen` means that nobody can have worked in it."""
+    from ramet.worktrees.changes.inventory import Inventory, take_inventory
+    from ramet.worktrees.model import anchored_git
+    from ramet.worktrees.remove import drop_branch, retire
+    from ramet.worktrees.snapshots.save import save_snapshot
+
+    files.delete(Path(intent["staging"]))
+    if admin_of(worktree.path) != worktree.git_dir:
+        unregister(project, worktree.git_dir)
+        drop_branch(project, worktree.own_branch, intent["new_tip"])
+        with suppress(OSError):
+            (worktree.path / ".git.draft").unlink(missing_ok=True)
+            worktree.path.rmdir()
+        registry.forget(project, worktree)
+        return
+    found: Inventory | None = None
+    inspected_at = baseline.stamp(worktree.path)
+    if not unseen:
+        if not (worktree.git_dir / "index").exists():
+            (worktree.git_dir / "index.lock").unlink(missing_ok=True)
+            anchored_git(worktree.path, worktree.git_dir).run("read-tree", "HEAD")
+        found = take_inventory(worktree, project.settings.caches)
+        found.deleted = []
+        if found.leftovers or found.head != intent["head"]:
+            # Under another name, so that it cannot hide the snapshot that was being restored.
+            name = f"{worktree.name}-interrupted"
+            save_snapshot(project, worktree, found, "its creation was interrupted", name=name)
+    retire(project, worktree, found, inspected_at, intent["new_tip"], intent)

@@ -1,0 +1,359 @@
+"""The safety gate: every removal inspects the tree and saves it before anything moves.
+
+Taking a tree out of service once its work is saved. The rename is the point of no return:
+recovery undoes a removal that was killed before it, and finishes one that was killed after it.
+
+Saving what a job left in a worker's tree, and giving that tree up, also after a kill.
+"""
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ramet import files, telemetry
+from ramet.errors import GitError, RametError, WorktreeConflict, WorktreeDirty, WorktreeForbidden
+from ramet.git.runner import Git
+from ramet.process.tracking import tagged
+from ramet.project import Project
+from ramet.setup.ports import release_ports
+from ramet.store.events import publish
+from ramet.text import printable, some
+from ramet.worktrees import policy, registry
+from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.inventory import (
+    Inventory,
+    copies_of_local_files,
+    stripped_by_filters,
+    take_inventory,
+    uncommitted,
+    with_odd_modes,
+)
+from ramet.worktrees.environment import process_tag, stop_processes, worktree_environment
+from ramet.worktrees.gitdir import checkouts, registry_lock, unregister, verify_identity
+from ramet.worktrees.merged import is_merged
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.names import configured_root, own_folder
+from ramet.worktrees.pool import janitor, spares
+from ramet.worktrees.pool.spares import Spare, Watch
+from ramet.worktrees.snapshots.catalogue import Snapshot
+from ramet.worktrees.snapshots.save import hidden_commits, save_snapshot
+from ramet.worktrees.submodules import hold_work, keep_submodule_commits
+
+
+class Removal(NamedTuple):
+    worktree: Worktree
+    snapshot: Snapshot | None
+    """None only where a forced removal could not save the tree."""
+    branch_deleted: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **self.worktree.to_dict(),
+            "removed": True,
+            "branch_deleted": self.branch_deleted,
+            "snapshot": self.snapshot and self.snapshot.to_dict(),
+        }
+
+
+def remove_worktree(
+    project: Project,
+    worktree: Worktree,
+    *,
+    force: bool = False,
+    discard: bool = False,
+    keep_branch: bool = False,
+) -> Removal:
+    """Remove a worktree, and its own branch if that is merged.
+
+    `discard` also accepts uncommitted changes and drops an unmerged branch; both are saved.
+    `force` accepts uncommitted changes, and goes on even if they cannot be saved.
+    """
+    if worktree.kind == "foreign":
+        raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
+    if force:
+        policy.require_force_allowed(project)
+    started = time.monotonic()
+    attributes = {**worktree.span_attributes(), "worktree.force": force}
+    with telemetry.span("git.worktree.remove", attributes), registry.lease(project, worktree):
+        worktree = registry.refreshed(project, worktree)
+        policy.require_unlocked(worktree)
+        _require_own_folder(project, worktree)
+        _wind_down(project, worktree, accept_changes=force or discard, force=force)
+        inspected_at = baseline.stamp(worktree.path) if worktree.path.is_dir() else 0
+        found, snapshot = _save(project, worktree, force, discard)
+        tip = snapshot.header["tip"] if snapshot and not keep_branch else None
+        if tip and not discard and not _is_spent(project, worktree, tip):
+            tip = None
+        dropped = retire(project, worktree, found, inspected_at, tip)
+    publish(project.store, "worktree.remove", {**worktree.to_dict(), "force": force})
+    labels = {key: attributes[f"worktree.{key}"] for key in ("branch", "locked", "force")}
+    milliseconds = (time.monotonic() - started) * 1000
+    telemetry.record("worktree_remove_duration_ms", milliseconds, _prefixed(labels))
+    telemetry.add("worktrees_active", -1)
+    janitor.tidy_soon(project)
+    return Removal(worktree, snapshot, dropped)
+
+
+def remove_despite_leftovers(project: Project, worktree: Worktree) -> tuple[Removal, list[str]]:
+    """For a run's worktree, whose uncommitted files are saved and named but do not keep it."""
+    try:
+        return remove_worktree(project, worktree), []
+    except WorktreeDirty:
+        leftovers = uncommitted(worktree)
+        return remove_worktree(project, worktree, discard=True), leftovers
+
+
+def snapshot_worktree(
+    project: Project, worktree: Worktree, reason: str, name: str | None = None
+) -> Snapshot:
+    """Save a worktree and leave it as it is."""
+    found = take_inventory(worktree, project.settings.caches)
+    return save_snapshot(project, worktree._replace(head=found.head), found, reason, name=name)
+
+
+def _prefixed(labels: dict[str, Any]) -> dict[str, Any]:
+    return {f"worktree.{key}": value for key, value in labels.items()}
+
+
+def _require_own_folder(project: Project, worktree: Worktree) -> None:
+    if not worktree.path.exists():
+        return
+    verify_identity(worktree)
+    if not registry.is_registered(worktree):
+        raise WorktreeConflict(
+            f"Git no longer knows {worktree.path}, so Ramet cannot tell what is unsaved in it.",
+            f"Run: ramet repair {registry.shell_word(worktree.path)}",
+        )
+    policy.require_no_checkout_inside(project, worktree)
+
+
+def _wind_down(project: Project, worktree: Worktree, *, accept_changes: bool, force: bool) -> None:
+    """Run the hook and stop the tree's processes, unless the removal is going to be refused."""
+    settings = project.settings
+    has_hook = settings.pre_remove or "pre_remove" in settings.untrusted
+    if not has_hook and not tagged(process_tag(worktree)):
+        return
+    if not accept_changes:
+        _require_clean(worktree, take_inventory(worktree, settings.caches))
+    if has_hook and worktree.path.is_dir():
+        run_pre_remove(project, worktree, may_fail=force)
+    stop_processes(worktree)
+
+
+def run_pre_remove(project: Project, worktree: Worktree, *, may_fail: bool) -> None:
+    from ramet.setup.hooks import run_hook
+
+    try:
+        run_hook(project, "pre_remove", worktree.path, worktree_environment(project, worktree))
+    except RametError as error:
+        if not may_fail and not isinstance(error, WorktreeForbidden):
+            raise
+        project.notify(f"Going on without the pre_remove hook: {error.message} {error.hint}")
+
+
+def _require_clean(worktree: Worktree, found: Inventory) -> None:
+    # Where the folder is gone, there is nothing left to commit from.
+    if found.uncommitted and worktree.path.is_dir():
+        name = registry.shell_word(worktree.name)
+        raise WorktreeDirty(
+            f"'{worktree.name}' has uncommitted changes: {some(found.uncommitted)}.",
+            f"Commit them, or run `ramet discard {name}`, which `ramet restore` can undo.",
+            files=found.uncommitted[:100],
+        )
+
+
+def _save(
+    project: Project, worktree: Worktree, force: bool, discard: bool
+) -> tuple[Inventory | None, Snapshot | None]:
+    try:
+        found = take_inventory(worktree, project.settings.caches)
+        if not (force or discard):
+            _require_clean(worktree, found)
+        if worktree.path.is_dir():
+            found.copies = copies_of_local_files(project, worktree, found)
+            found.precious += stripped_by_filters(project, worktree, found)
+            found.precious += with_odd_modes(worktree, found) if force or discard else []
+        if found.submodules or (worktree.git_dir / "modules").exists():
+            keep_submodule_commits(project, worktree)
+        worktree = worktree._replace(head=found.head)
+        return found, save_snapshot(project, worktree, found, "discarded" if discard else "removed")
+    except (RametError, OSError) as error:
+        if not force:
+            raise
+        project.notify(f"Removing '{worktree.name}' without a snapshot: {error}")
+        return None, None
+
+
+def _is_spent(project: Project, worktree: Worktree, tip: str) -> bool:
+    """Whether the branch is merged, or has no commit of its own."""
+    if worktree.target and is_merged(project, tip, worktree.target):
+        return True
+    own = project.repo.git.text(
+        "rev-list", "-n1", tip, "--not", f"--exclude={worktree.own_branch}", "--branches",
+        *(["--remotes", "--tags"] if tip == worktree.base_sha else []),
+    )  # fmt: skip
+    return not own and (tip == worktree.base_sha or not worktree.target)
+
+
+def retire(
+    project: Project,
+    worktree: Worktree,
+    found: Inventory | None,
+    inspected_at: int,
+    doomed_tip: str | None,
+    creation: dict[str, Any] | None = None,
+) -> bool:
+    """Remove the tree, and its own branch if that is still at `doomed_tip`; say whether it was.
+
+    Without an inventory, nothing in the tree is kept or watched. `creation` is the intent of an
+    unfinished creation that this takes back.
+    """
+    slot = _slot(project, worktree)
+    fresh = baseline.load(worktree.git_dir) if found and project.settings.spares else None
+    reusable = fresh is not None and slot.name == worktree.uid
+    intent = {
+        "slot": str(slot),
+        "head": (found and found.head) or worktree.base_sha,
+        "becomes": "used" if reusable else "unwanted" if found else "trash",
+        "doomed_tip": doomed_tip,
+        "creation": creation,
+    }
+    registry.begin(project, worktree, "removing", **intent)
+    if worktree.path.is_dir():
+        slot.mkdir(exist_ok=True)
+        for name in (baseline.RECORD, baseline.INDEX) if reusable else ("index",):
+            if (worktree.git_dir / name).exists():
+                files.share(worktree.git_dir / name, slot / name)
+        caches = found.caches if found else []
+        Watch(str(project.repo.common_dir), inspected_at, caches, [], []).save(slot)
+        worktree.path.rename(slot / "tree")
+        if found and _has_moved_on(project, worktree, found):
+            (slot / "tree").rename(worktree.path)
+            resume(project, worktree, intent)
+            raise WorktreeConflict(
+                f"Something committed in '{worktree.name}' while it was being removed.",
+                "It stays as it is. Try again when that has ended.",
+            )
+    return _finish(project, worktree, intent)
+
+
+def resume(project: Project, worktree: Worktree, intent: dict[str, Any]) -> None:
+    slot = Path(intent["slot"])
+    if (slot / "tree").exists() or not worktree.git_dir.exists():
+        _finish(project, worktree, intent)
+        return
+    files.delete(slot)
+    if intent["creation"]:
+        registry.begin(project, worktree, "creating", **intent["creation"])
+    else:
+        registry.mark_ready(project, worktree)
+
+
+def drop_branch(project: Project, branch: str | None, tip: str | None) -> bool:
+    """Delete a branch that is still at `tip`, unless it is checked out or protected."""
+    from ramet.worktrees.policy import is_protected
+
+    if not branch or not tip or is_protected(project, branch):
+        return False
+    with registry_lock(project), suppress(GitError):
+        if all(checkout.branch != branch for checkout in checkouts(project)):
+            project.repo.delete_ref(f"refs/heads/{branch}", expected=tip)
+            return True
+    return False
+
+
+def _finish(project: Project, worktree: Worktree, intent: dict[str, Any]) -> bool:
+    # An adopted tree's folder in git may since have gone to another tree of the same name.
+    if registry.is_registered(worktree) or worktree.git_dir.name.endswith(worktree.uid):
+        unregister(project, worktree.git_dir)
+    dropped = drop_branch(project, worktree.own_branch, intent["doomed_tip"])
+    release_ports(project, worktree.uid)
+    slot = Path(intent["slot"])
+    with project.store.transaction():
+        if slot.exists():
+            spare = Spare(
+                worktree.uid, slot, worktree.name, intent["head"], intent["becomes"], time.time()
+            )
+            spares.add(project, spare)
+        registry.forget(project, worktree)
+    return dropped
+
+
+def _has_moved_on(project: Project, worktree: Worktree, found: Inventory) -> bool:
+    if not worktree.git_dir.is_dir():
+        return False
+    git = Git(worktree.git_dir, {"GIT_DIR": str(worktree.git_dir)})
+    return project.repo.resolve("HEAD", git) != found.head
+
+
+def _slot(project: Project, worktree: Worktree) -> Path:
+    """Beside the other spares, if a rename can get there."""
+    place = files.lstat(worktree.path)
+    for root in (worktree.path.parent, configured_root(project)):
+        folder = files.lstat(own_folder(root))
+        if folder and place and folder.st_dev == place.st_dev:
+            return own_folder(root) / worktree.uid
+    return worktree.path.with_name(f".ramet-{worktree.uid}")
+
+
+JOB = "ramet-job"
+DISPOSABLE = "scratch"
+"""The task of a worker whose leftovers are not worth saving."""
+
+
+def release(
+    project: Project,
+    worktree: Worktree,
+    provided: Collection[str] = (),
+    saved: tuple[Inventory, int] | None = None,
+) -> None:
+    """Save and remove a worker's tree. The caller holds its lease."""
+    if project.settings.pre_remove and worktree.path.is_dir():
+        run_pre_remove(project, worktree, may_fail=True)
+        saved = None
+    if worktree.git_dir.is_dir():
+        found, inspected_at = (
+            saved or save_leftovers(project, worktree, job_name(worktree), provided, True)[:2]
+        )
+    else:
+        found, inspected_at = Inventory(), 0
+    tip = project.repo.branch_tip(worktree.own_branch) if worktree.own_branch else None
+    retire(project, worktree, found, inspected_at, tip)
+
+
+def job_name(worktree: Worktree) -> str:
+    return printable(files.read(worktree.git_dir / JOB) or worktree.name)[:200]
+
+
+def save_leftovers(
+    project: Project,
+    worktree: Worktree,
+    name: str,
+    provided: Collection[str],
+    keep_commits: bool,
+    survey: Callable[[], list[str] | None] = lambda: None,
+) -> tuple[Inventory, int, Snapshot | None]:
+    stop_processes(worktree)
+    present = worktree.path.is_dir()
+    if present:
+        verify_identity(worktree)
+    inspected_at = baseline.stamp(worktree.path) if present else 0
+    found = take_inventory(worktree, project.settings.caches, survey() if present else None)
+    found.drop(provided)
+    fresh = baseline.load(worktree.git_dir)
+    start = fresh.commit if fresh else worktree.base_sha
+    worktree = worktree._replace(head=found.head, base_sha=start)
+    if found.submodules:
+        keep_submodule_commits(project, worktree)
+    if worktree.task != DISPOSABLE and (
+        found.leftovers
+        or found.operation
+        or found.branch != worktree.own_branch
+        or (keep_commits and found.head != start)
+        or hidden_commits(project, worktree)
+        or (found.submodules and hold_work(worktree, found))
+    ):
+        return found, inspected_at, save_snapshot(project, worktree, found, "left over", name=name)
+    return found, inspected_at, None

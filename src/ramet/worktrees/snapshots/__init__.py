@@ -1,0 +1,1 @@
+"""Saving a worktree before it is removed, and putting it back."""
