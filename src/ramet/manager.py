@@ -7,10 +7,10 @@ from typing import Any
 
 from ramet.config.settings import SetupMode, parse_setup_mode
 from ramet.errors import WorktreeNotFound
+from ramet.landing.advance import open_project
 from ramet.landing.forecast import Collision, forecast
-from ramet.landing.merging import merge_worktrees
+from ramet.landing.merge import merge_worktrees
 from ramet.landing.model import Outcome, Strategy
-from ramet.landing.recovery import open_project
 from ramet.project import Notify, Project
 from ramet.setup.activation import activated
 from ramet.setup.choosing import choose, mode_in_force, select

@@ -1,8 +1,8 @@
 import pytest
 
 from ramet.errors import GitError, WorktreeDirty
+from ramet.git.commit import commit_all
 from ramet.git.runner import Git
-from ramet.landing.committing import commit_all
 from support.landing import branch, files_of, script
 from support.repos import Checkout
 

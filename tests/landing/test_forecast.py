@@ -5,9 +5,8 @@ from itertools import combinations
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from ramet.landing.forecast import forecast
-from ramet.landing.merging import merge_worktrees
-from ramet.landing.simulation import simulate
+from ramet.landing.forecast import forecast, simulate
+from ramet.landing.merge import merge_worktrees
 from ramet.project import Project
 from support.landing import branch, statuses, worktree
 from support.repos import Checkout

@@ -4,9 +4,9 @@ import threading
 import pytest
 
 from ramet.errors import InvalidInput
-from ramet.landing.building import Builder
 from ramet.landing.gate import Gate, Verdict
 from ramet.landing.queue import land
+from ramet.landing.strategies import Builder
 from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.landing import (

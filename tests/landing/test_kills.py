@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from ramet.landing.advance import recover_landings
 from ramet.landing.queue import land
-from ramet.landing.recovery import recover_landings
 from support.landing import (
     MAIN,
     STRATEGIES,
@@ -118,7 +118,7 @@ def test_a_fast_forward_that_fails_halfway_is_taken_back(repo, project, moment):
 
 
 def test_the_lock_of_somebody_elses_git_is_left_alone(repo, project, monkeypatch):
-    monkeypatch.setattr("ramet.landing.advancing._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("ramet.landing.advance._PATIENCE_SECONDS", 0)
     work, lock = branch(repo, "work", WORK), repo.path / ".git/index.lock"
     lock.touch()
     (outcome,) = land(project, [work], MAIN)

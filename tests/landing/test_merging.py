@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from ramet.errors import InvalidInput, WorktreeConflict, WorktreeDirty, WorktreeForbidden
-from ramet.landing.merging import merge_worktrees
+from ramet.landing.merge import merge_worktrees
 from ramet.project import Project
 from ramet.worktrees.registry import lease, list_worktrees
 from ramet.worktrees.snapshots.catalogue import list_snapshots

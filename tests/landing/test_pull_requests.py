@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from ramet.errors import InvalidInput
-from ramet.landing.merging import merge_worktrees
+from ramet.landing.merge import merge_worktrees
 from ramet.landing.pull_requests import Request
 from ramet.project import Project
 from support.landing import script, statuses, worktree

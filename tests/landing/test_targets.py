@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from ramet.landing.obstacles import Obstacles
 from ramet.landing.queue import land
+from ramet.landing.target import Obstacles
 from ramet.project import Project
 from support.landing import MAIN, STRATEGIES, adding, branch, files_of, script, statuses
 from support.repos import Checkout

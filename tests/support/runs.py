@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from ramet.landing.recovery import open_project
+from ramet.landing.advance import open_project
 from ramet.project import Project
 from ramet.workflow.api import resume_run, run_workflow
 from ramet.workflow.engine import driver

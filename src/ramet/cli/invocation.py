@@ -25,7 +25,7 @@ class Invocation:
     @cached_property
     def project(self) -> "Project":
         """The repository, with whatever a killed Ramet left half done put right."""
-        from ramet.landing.recovery import open_project
+        from ramet.landing.advance import open_project
 
         return open_project(self.path, say)
 

@@ -54,7 +54,7 @@ def merge(
     land. Your own uncommitted changes stay as they are.
     """
     from ramet.landing.gate import configured_gate
-    from ramet.landing.merging import merge_worktrees
+    from ramet.landing.merge import merge_worktrees
     from ramet.worktrees.registry import find_worktree, list_worktrees
 
     if bool(names) == everything:
@@ -92,7 +92,7 @@ def merge(
 
 
 def _explain(failed: "list[Outcome]") -> None:
-    from ramet.landing.scratch import gate_excerpt
+    from ramet.landing.gate import gate_excerpt
 
     for outcome, following in zip(failed, [*failed[1:], None], strict=False):
         named = outcome.message.startswith((f"{outcome.name} ", f"{outcome.name}:"))

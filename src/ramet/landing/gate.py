@@ -1,9 +1,14 @@
-"""The gate: a command that judges a commit in a worktree that is set up for it."""
+"""The gate: a command that judges a commit in a worktree that is set up for it.
+
+What the gate and the resolving agent share: a throwaway worktree's variables, and their logs.
+"""
 
 import os
+import re
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,14 +18,13 @@ from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput
 from ramet.git.runner import Git
 from ramet.landing.model import Cancelled, Outcome
-from ramet.landing.scratch import new_log, with_variables
 from ramet.process.command import run_command
 from ramet.project import Project
 from ramet.setup.activation import activated
 from ramet.setup.choosing import choose, chosen_again
 from ramet.setup.detection import detect
 from ramet.setup.installation import install
-from ramet.text import format_duration, some
+from ramet.text import format_duration, printable, some
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.workers import Worker
@@ -217,3 +221,40 @@ def _edited(git: Git, commit: str) -> set[str]:
     options = ("-z", "--name-only", "--no-renames", "--ignore-submodules=all")
     config = {"diff.autoRefreshIndex": "true"}
     return set(git.run("diff", *options, commit, "--", config=config).fields)
+
+
+_COLOUR = re.compile(r"\x1b\[[;?0-9]*[a-zA-Z]")
+
+
+def with_variables(base: Mapping[str, str], extra: Mapping[str, str] | None) -> dict[str, str]:
+    """`extra` overrides what was inherited, but not the tree's own name, ports and process tag."""
+    own = {name: value for name, value in base.items() if os.environ.get(name) != value}
+    return {**base, **(extra or {}), **own}
+
+
+def new_log(project: Project, kind: str, commit: str) -> Path:
+    """A path for a log. Logs that are older than the `ttl` setting make room."""
+    directory = project.store.directory / "landing-logs"
+    directory.mkdir(exist_ok=True)
+    for old in directory.iterdir():
+        with suppress(FileNotFoundError):
+            if old.stat().st_mtime < time.time() - project.settings.ttl:
+                old.unlink()
+    return directory / f"{kind}-{commit[:10]}-{os.urandom(3).hex()}.log"
+
+
+def gate_excerpt(outcome: Outcome) -> list[str]:
+    """The end of the gate's output, for a terminal. An agent's transcript is not for people."""
+    if not outcome.log or outcome.status == "conflict":
+        return []
+    lines = _COLOUR.sub("", _tail(outcome.log)).splitlines()
+    return [f"  | {printable(line.expandtabs())}" for line in lines]
+
+
+def _tail(log: Path, lines: int = 15) -> str:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - 4096))
+            return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
+    except FileNotFoundError:
+        return ""

@@ -5,10 +5,9 @@ import shutil
 from typing import NamedTuple
 
 from ramet.errors import RametError, WorktreeForbidden
-from ramet.landing.building import Builder, Entry, Tip
 from ramet.landing.gate import Gate
-from ramet.landing.messages import read_commits, summary
 from ramet.landing.model import Candidate, Outcome
+from ramet.landing.strategies import Builder, Entry, Tip, read_commits, summary
 from ramet.landing.target import Target
 from ramet.process.command import run_command
 from ramet.process.environment import inherited_environment

@@ -14,14 +14,12 @@ from typing import NamedTuple
 from ramet import telemetry
 from ramet.config.settings import OnConflict
 from ramet.errors import InvalidInput, RametError
-from ramet.landing.advancing import advance
-from ramet.landing.building import Builder, Entry, Tip
+from ramet.landing.advance import advance, queue_lock, recover_target
 from ramet.landing.gate import Gate
 from ramet.landing.model import Cancelled, Candidate, Outcome, Strategy
-from ramet.landing.obstacles import Obstacles
-from ramet.landing.recovery import queue_lock, recover_target
-from ramet.landing.resolving import Resolver
-from ramet.landing.target import Target, TargetMoved
+from ramet.landing.resolve import Resolver
+from ramet.landing.strategies import Builder, Entry, Tip
+from ramet.landing.target import Obstacles, Target, TargetMoved
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.merged import record_landing

@@ -15,7 +15,7 @@ from mcp.types import CallToolResult, TextContent
 from pydantic import Field
 
 from ramet.errors import RametError, from_os_error
-from ramet.landing.recovery import open_project
+from ramet.landing.advance import open_project
 from ramet.mcp.results import Result
 from ramet.project import Project
 from ramet.worktrees.model import Worktree

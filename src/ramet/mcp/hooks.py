@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ramet.errors import InvalidInput
-from ramet.landing.recovery import open_project
+from ramet.landing.advance import open_project
 from ramet.mcp.preparing import start_worktree
 from ramet.project import Notify, Project
 from ramet.setup.choosing import how_to_install

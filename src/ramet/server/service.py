@@ -7,7 +7,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from ramet.landing.recovery import recover_landings
+from ramet.landing.advance import recover_landings
 from ramet.project import Project
 from ramet.server.limits import RateLimiter
 from ramet.server.options import ServerOptions

@@ -4,7 +4,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from ramet.landing.recovery import open_project
+from ramet.landing.advance import open_project
 from ramet.project import Notify
 from ramet.workflow.engine import driver
 from ramet.workflow.engine.options import RunOptions

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ramet.errors import RametError
 from ramet.landing.gate import configured_gate
-from ramet.landing.merging import merge_worktrees
+from ramet.landing.merge import merge_worktrees
 from ramet.landing.model import Outcome, Strategy
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from ramet.landing.forecast import forecast
-from ramet.landing.merging import merge_worktrees
+from ramet.landing.merge import merge_worktrees
 from ramet.landing.model import Outcome
 from ramet.server.answers import (
     Conflict,

@@ -3,10 +3,9 @@
 from typing import Any
 
 from ramet.errors import RametError
-from ramet.landing.changes import changes_between
-from ramet.landing.gate import configured_gate
-from ramet.landing.merging import merge_worktrees
-from ramet.landing.scratch import gate_excerpt
+from ramet.git.changes import changes_between
+from ramet.landing.gate import configured_gate, gate_excerpt
+from ramet.landing.merge import merge_worktrees
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
 from ramet.workflow.engine.observer import Choice, Proposal

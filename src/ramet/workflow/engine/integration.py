@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from ramet.config.settings import OnConflict
 from ramet.errors import GitError
 from ramet.files import parents
+from ramet.git.changes import changes_between
+from ramet.git.commit import NO_HOOKS
 from ramet.git.runner import nul_joined
-from ramet.landing.changes import changes_between
-from ramet.landing.committing import NO_HOOKS
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.queue import land
-from ramet.landing.resolving import Resolver
+from ramet.landing.resolve import Resolver
 from ramet.setup.submodules import init_submodules
 from ramet.text import some
 from ramet.workflow.engine.session import RunStopped, Session

@@ -36,7 +36,7 @@ class Notes:
     provided: list[str] | None = None
     """The untracked files that setup made."""
     gate: str | None = None
-    """Its own final gate, masked. `landing/run_terms.py` reads it."""
+    """Its own final gate, masked. `landing/merge.py` reads it."""
 
 
 class Journal:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ramet.errors import RametError, WorktreeNotFound
 from ramet.landing.gate import Gate
-from ramet.landing.resolving import Resolver
+from ramet.landing.resolve import Resolver
 from ramet.project import Project
 from ramet.setup.choosing import choose
 from ramet.setup.detection import detect

@@ -13,7 +13,7 @@ from typing import Any
 from ramet import telemetry
 from ramet.agents.results import AgentUnavailable
 from ramet.errors import RametError, from_os_error
-from ramet.landing.committing import commit_all
+from ramet.git.commit import commit_all
 from ramet.text import count, printable
 from ramet.workflow.format.step import Step
 from ramet.workflow.steps import git_variables

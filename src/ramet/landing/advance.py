@@ -1,4 +1,6 @@
-"""Keeping a checkout whole when its fast-forward stops halfway.
+"""Moving the target: the only step of a landing that anybody can see.
+
+Keeping a checkout whole when its fast-forward stops halfway.
 
 Git writes the files, then the index, then the branch. It outlives a killed Ramet, but it can be
 killed too, or fail on a full disk or a broken filter. So the move is recorded first, and settled
@@ -12,15 +14,69 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ramet.errors import RametError, WorktreeConflict
+from ramet.errors import GitError, RametError, WorktreeConflict
 from ramet.files import is_real_directory, lstat, remove_empty_parents
+from ramet.git.changes import LINK, SUBMODULE, Change, changes_between
 from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
-from ramet.landing.changes import LINK, SUBMODULE, Change, changes_between
+from ramet.landing.target import Target, TargetMoved
 from ramet.process.environment import PROCESS_TAG, with_git_config
 from ramet.process.tracking import occupants, wait_for_tagged
 from ramet.project import Notify, Project
 from ramet.store.locks import FileLock
 from ramet.worktrees.recovery import recover
+
+_PATIENCE_SECONDS = 3.0
+
+
+def advance(project: Project, target: Target, old: str, new: str, why: str) -> None:
+    """Move the target from `old` to its descendant `new`. The caller holds the queue's lock."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        done = _try_to_move(project, target, old, new, f"ramet: {why}")
+        if done.ok and not target.branch:
+            return
+        tip = target.tip().commit
+        # A post-merge hook may already have committed on top.
+        if project.repo.is_ancestor(new, tip):
+            return
+        if tip != old:
+            raise TargetMoved(f"{target.label} moved.")
+        # Editors and shell prompts take the index's lock for a moment.
+        if ".lock': File exists" not in done.stderr or time.monotonic() > deadline:
+            raise GitError(
+                f"Git would not move {target.label}: {done.stderr}",
+                "Fix what git reports, then land again.",
+            )
+        time.sleep(0.1)
+
+
+def _try_to_move(project: Project, target: Target, old: str, new: str, why: str) -> GitResult:
+    def swap() -> GitResult:
+        git = project.repo.git
+        return git.run("update-ref", "-m", why, target.ref, new, old, ok=ANY_EXIT, finish=True)
+
+    if not target.branch:
+        return swap()
+    checkout = target.checkout()
+    record = Advance.begin(project, target.ref, old, new, checkout)
+    # A fast-forward takes no expected value: it would undo a reset, or move another branch.
+    if checkout and not record.is_at_start():
+        record.forget()
+        raise TargetMoved(f"{target.label} moved.")
+    try:
+        done = record.fast_forward(why) if checkout else swap()
+    except BaseException:
+        record.settle()
+        raise
+    if done.exit_code < 0 and not record.drop_dead_locks():
+        raise GitError(f"Git was killed as it moved {target.label}.", "Run the same command again.")
+    # After a refusal git has written nothing, so a changed file is one that the user is saving.
+    if done.ok or "would be overwritten" in done.stderr or "index.lock" in done.stderr:
+        record.forget()
+    else:
+        record.settle()
+    return done
+
 
 # File times come from a coarser clock than ours.
 _CLOCK_SLACK_SECONDS = 2.0

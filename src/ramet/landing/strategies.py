@@ -1,14 +1,87 @@
-"""Putting one candidate on top of a commit. It happens in the object store, and moves no ref."""
+"""The commits of a branch, and the messages that describe them once landed.
 
+Putting one candidate on top of a commit. It happens in the object store, and moves no ref.
+
+Finds work that was squashed or rebased earlier, so that it never lands twice.
+"""
+
+from textwrap import indent
 from typing import NamedTuple
 
 from ramet.errors import GitError, RametError
 from ramet.git.repository import TreeMerge
-from ramet.landing.messages import Commit, merge_message, read_commits, summary
+from ramet.git.runner import Git
 from ramet.landing.model import Candidate, Outcome, Strategy
-from ramet.landing.rewrites import rewritten_part
 from ramet.project import Project
 from ramet.text import some
+
+_FORMAT = ("%H", "%P", "%an", "%ae", "%ad", "%B")
+
+
+class Commit(NamedTuple):
+    id: str
+    parents: list[str]
+    author: str
+    email: str
+    date: str
+    message: str
+
+    @property
+    def is_merge(self) -> bool:
+        return len(self.parents) > 1
+
+    @property
+    def authorship(self) -> dict[str, str]:
+        if not self.author:
+            return {}  # Imported history can lack a name, and git makes no commit without one.
+        return {
+            "GIT_AUTHOR_NAME": self.author,
+            "GIT_AUTHOR_EMAIL": self.email,
+            "GIT_AUTHOR_DATE": f"@{self.date}",
+        }
+
+
+def read_commits(git: Git, *revisions: str) -> list[Commit]:
+    """Parents come before their children."""
+    fields = git.run(
+        "rev-list", "--reverse", "--topo-order", "--no-commit-header", "--date=raw",
+        "--format=" + "".join(f"{field}%x00" for field in _FORMAT), *revisions, "--",
+    ).fields  # fmt: skip
+    records = zip(*[iter(fields)] * len(_FORMAT), strict=True)
+    return [Commit(it.strip(), parents.split(), *rest) for it, parents, *rest in records]
+
+
+def merge_message(candidate: Candidate, target_ref: str) -> str:
+    if candidate.message:
+        return candidate.message.strip() + "\n"
+    source = f"branch '{candidate.branch}'" if candidate.branch else candidate.name
+    branch = target_ref.removeprefix("refs/heads/")
+    return f"Merge {source}\n" if branch == target_ref else f"Merge {source} into {branch}\n"
+
+
+def _subject(commits: list[Commit]) -> str:
+    """The first commit's. In a series, such as a map makes, that alone would mislead."""
+    subjects = [commit.message.strip().partition("\n")[0] for commit in commits]
+    openings = {subject.partition(" ")[0] for subject in subjects}
+    is_series = len(set(subjects)) > 2 and len(openings) == 1
+    return f"{subjects[0]} (and {len(subjects) - 1} more)" if is_series else subjects[0]
+
+
+def summary(candidate: Candidate, commits: list[Commit]) -> str:
+    """One message for all the commits, which keeps each of theirs and names further authors."""
+    own = [commit for commit in commits if not commit.is_merge]
+    if candidate.message:
+        text = candidate.message
+    elif len(own) == 1:
+        text = own[0].message
+    else:
+        source = candidate.branch or candidate.name
+        subject = _subject(own) if own else f"Land {source}"
+        listed = ["*" + indent(commit.message.strip(), "  ")[1:] for commit in own]
+        text = "\n\n".join([subject, f"The commits of {source}:", *listed] if own else [subject])
+    authors = list(dict.fromkeys(f"{commit.author} <{commit.email}>" for commit in own))
+    trailers = "".join(f"\nCo-authored-by: {author}" for author in authors[1:])
+    return f"{text.strip()}\n{trailers}".strip() + "\n"
 
 
 class Tip(NamedTuple):
@@ -143,3 +216,24 @@ class Builder:
             f"Merge {self._label} into it, resolve the conflicts, and land it again.",
             files=tuple(merged.conflicts),
         )
+
+
+def rewritten_part(project: Project, target_ref: str, tip: str, commit: str) -> str | None:
+    """The newest ancestor of `commit`, or the commit itself, of which `tip` holds a rewrite."""
+    # A rewrite travels from branch to branch. A private ref has only its own, and usually none.
+    rows = project.store.query(
+        "SELECT tip, result FROM landed_tips WHERE ? OR target = ?",
+        (target_ref.startswith("refs/heads/"), target_ref),
+    )
+    if not rows:
+        return None
+    results: dict[str, list[str]] = {}
+    for source, result in rows:
+        results.setdefault(source, []).append(result)
+    git = project.repo.git
+    for source in git.run("rev-list", "--topo-order", commit, f"^{tip}", "--").lines:
+        for result in results.get(source, ()):
+            # Git may have collected a result that never landed; it then exits with 128.
+            if git.run("merge-base", "--is-ancestor", result, tip, ok=(0, 1, 128)).ok:
+                return source
+    return None

@@ -12,13 +12,12 @@ from typing import NamedTuple
 from ramet.agents.results import AgentUnavailable, Usage
 from ramet.agents.running import run_agent
 from ramet.errors import GitError
+from ramet.git.changes import changes_between
+from ramet.git.commit import stage_all, unmerged_paths
 from ramet.git.runner import ANY_EXIT, Git
-from ramet.landing.building import Tip
-from ramet.landing.changes import changes_between
-from ramet.landing.committing import stage_all, unmerged_paths
-from ramet.landing.messages import merge_message
+from ramet.landing.gate import new_log, with_variables
 from ramet.landing.model import Cancelled, Candidate
-from ramet.landing.scratch import new_log, with_variables
+from ramet.landing.strategies import Tip, merge_message
 from ramet.landing.target import Target
 from ramet.project import Project
 from ramet.text import some

@@ -2,8 +2,13 @@
 
 Nothing here needs a record of its own. After a kill, the queue finds the work already landed, and
 the same command goes on to the removal.
+
+Deciding what a worktree has to land, and refusing where that is unclear or unsafe.
+
+What a run asked of its landing. That holds whichever command lands its worktree later.
 """
 
+import json
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,24 +16,30 @@ from functools import cache
 from typing import NamedTuple
 
 from ramet.config.settings import OnConflict, SetupMode
-from ramet.errors import InvalidInput, RametError
-from ramet.landing.committing import commit_all
+from ramet.errors import (
+    InvalidInput,
+    RametError,
+    WorktreeConflict,
+    WorktreeDirty,
+    WorktreeForbidden,
+)
+from ramet.git.commit import commit_all
+from ramet.landing.advance import recover_landings
 from ramet.landing.gate import Gate, configured_gate
 from ramet.landing.model import Candidate, Outcome, Strategy
 from ramet.landing.pull_requests import propose
 from ramet.landing.queue import land
-from ramet.landing.readiness import has_work_to_commit, head_to_land, require_committed, target_of
-from ramet.landing.recovery import recover_landings
-from ramet.landing.resolving import Resolver
-from ramet.landing.run_terms import run_terms
-from ramet.landing.target import Target
+from ramet.landing.resolve import Resolver
+from ramet.landing.target import Target, unfinished_operation
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.store.events import publish
 from ramet.text import some
+from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.gitdir import verify_identity
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import in_use, lease, recorded, refreshed
+from ramet.worktrees.registry import in_use, lease, recorded, refreshed, require_present
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 
@@ -213,3 +224,83 @@ def _reason_to_keep(project: Project, job: _Job) -> str | None:
     if in_use(project, worktree):
         return "A program, such as your shell, is still in it."
     return None
+
+
+def target_of(project: Project, worktree: Worktree, into: str | None) -> Target:
+    if worktree.kind == "foreign":
+        raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
+    branch = (into or worktree.target or "").removeprefix("refs/heads/")
+    if not branch:
+        raise InvalidInput(
+            f"{worktree.name} did not start from a branch, so it has no target.",
+            "Name one with --into.",
+        )
+    if branch == worktree.branch:
+        raise InvalidInput(
+            f"{worktree.name} is on {branch} itself.", "Name another branch with --into."
+        )
+    target = Target(project, f"refs/heads/{branch}")
+    target.tip()
+    return target
+
+
+def head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
+    """The real HEAD, wherever it stands, as long as it leaves none of the branch's work behind."""
+    repo, name = project.repo, worktree.name
+    require_present(worktree)
+    verify_identity(worktree)
+    bisecting = (worktree.git_dir / "BISECT_START").exists()
+    if operation := unfinished_operation(worktree.git_dir) or ("bisection" if bisecting else None):
+        raise WorktreeDirty(f"A {operation} is under way in {name}.", "Finish or abort it first.")
+    head = repo.resolve("HEAD", worktree.git)
+    if not head:
+        raise RametError(f"{name} is on a branch without commits.", "Switch it back first.")
+    branch = worktree.own_branch
+    tip = repo.branch_tip(branch) if branch else None
+    if tip and not repo.is_ancestor(tip, head) and not repo.is_ancestor(tip, target.ref):
+        place = repo.current_branch(worktree.git) or f"the detached commit {head[:10]}"
+        raise WorktreeConflict(
+            f"{name} is on {place}, which lacks commits of its own branch {branch}.",
+            f"In {worktree.path}, switch back to {branch}, or merge it.",
+        )
+    return head
+
+
+def require_committed(worktree: Worktree, head: str) -> None:
+    # What a run lands is its commits. The files that its steps left behind are snapshotted.
+    if worktree.kind == "run" and head != worktree.base_sha:
+        return
+    if paths := uncommitted(worktree):
+        raise WorktreeDirty(
+            f"{worktree.name} has uncommitted changes: {some(paths)}.",
+            "Commit them, or pass --commit.",
+            files=paths[:100],
+        )
+
+
+def has_work_to_commit(project: Project, worktree: Worktree) -> bool:
+    found = take_inventory(worktree, project.settings.caches)
+    if found.unpopulated and found.uncommitted:
+        raise WorktreeDirty(
+            f"{worktree.name} was never checked out, so a commit would delete every other file.",
+            f"In {worktree.path}, run `git checkout HEAD -- .` first.",
+        )
+    return bool(found.uncommitted)
+
+
+class RunTerms(NamedTuple):
+    gate: str | None = None
+    """The run's own, from `--gate` or `map.gate`."""
+    sandbox: bool = False
+    unfinished: bool = False
+    """Whether it stopped before its last step."""
+
+
+def run_terms(project: Project, worktree: Worktree) -> RunTerms:
+    if worktree.kind != "run":
+        return RunTerms()
+    query = "SELECT notes, options, phase FROM runs WHERE id = ?"
+    for notes, options, phase in project.store.query(query, (worktree.run,)):
+        gate, sandbox = json.loads(notes).get("gate"), json.loads(options)["sandbox"]
+        return RunTerms(gate, sandbox, unfinished=phase != "merge")
+    return RunTerms()

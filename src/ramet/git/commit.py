@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ramet.errors import GitError, WorktreeDirty
+from ramet.git.changes import LINK, RAW, SUBMODULE, parse_changes
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
-from ramet.landing.changes import LINK, RAW, SUBMODULE, parse_changes
 from ramet.process.environment import with_git_config
 from ramet.text import some
 
