@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import Bench, Result, faster
-from ramet.setup.detection import detect
+from ramet.setup.detect.scan import detect
 
 # An ordinary web application. Its lockfile is resolved when the benchmark runs.
 PACKAGES = {

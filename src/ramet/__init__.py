@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ramet.prompt.components import GitWorktree as GitWorktree
     from ramet.prompt.components import GitWorktreeCleanup as GitWorktreeCleanup
     from ramet.prompt.components import GitWorktreeDiff as GitWorktreeDiff
-    from ramet.setup.installation import SetupResult as SetupResult
+    from ramet.setup.install.run import SetupResult as SetupResult
     from ramet.store.events import WorktreeEvent as WorktreeEvent
     from ramet.store.events import get_event_bus as get_event_bus
     from ramet.version import __version__ as __version__
@@ -53,7 +53,7 @@ _NAMES_BY_MODULE = {
     "landing.model": ("Outcome",),
     "manager": ("WorktreeManager",),
     "prompt.components": ("GitWorktree", "GitWorktreeCleanup", "GitWorktreeDiff"),
-    "setup.installation": ("SetupResult",),
+    "setup.install.run": ("SetupResult",),
     "store.events": ("WorktreeEvent", "get_event_bus"),
     "version": ("__version__",),
     "workflow.api": ("resume_run", "run_workflow"),

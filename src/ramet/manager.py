@@ -12,9 +12,9 @@ from ramet.landing.forecast import Collision, forecast
 from ramet.landing.merge import merge_worktrees
 from ramet.landing.model import Outcome, Strategy
 from ramet.project import Notify, Project
-from ramet.setup.activation import activated
-from ramet.setup.choosing import choose, mode_in_force, select
-from ramet.setup.installation import SetupResult
+from ramet.setup.detect.choose import choose, mode_in_force, select
+from ramet.setup.install.activate import activated
+from ramet.setup.install.run import SetupResult
 from ramet.text import parse_duration
 from ramet.worktrees import registry, status
 from ramet.worktrees import repair as repairing

@@ -7,7 +7,7 @@ import pytest
 from ramet.agents.results import AgentUnavailable
 from ramet.errors import InvalidInput
 from ramet.project import Project
-from ramet.setup.detection import detect
+from ramet.setup.detect.scan import detect
 from ramet.store.events import events_after
 from ramet.workflow.engine import driver
 from ramet.workflow.engine.observer import Observer

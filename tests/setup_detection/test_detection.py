@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 from ramet.errors import InvalidInput
 from ramet.git.runner import nul_joined
-from ramet.setup.choosing import choose, chosen_again, select
-from ramet.setup.detection import detect
-from ramet.setup.markers import markers_among, markers_at, markers_in
-from ramet.setup.rules import RULES
+from ramet.setup.detect.choose import choose, chosen_again, select
+from ramet.setup.detect.rules import RULES
+from ramet.setup.detect.scan import detect, markers_among, markers_at, markers_in
 
 PIP = "python3 -m venv .venv && .venv/bin/python -m pip install"
 FLUTTER = "name: app\ndependencies:\n  flutter:\n    sdk: flutter\n"

@@ -1,6 +1,6 @@
 """Real runs of Cargo, Go and CMake."""
 
-from ramet.setup.relocation import rehome
+from ramet.setup.install.relocate import rehome
 from support.projects import installed, linked, moved, output
 from support.repos import require
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ramet.setup.relocation import rehome
+from ramet.setup.install.relocate import rehome
 from support.projects import (
     installed,
     linked,

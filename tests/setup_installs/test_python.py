@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from ramet.setup.activation import activated
+from ramet.setup.install.activate import activated
+from ramet.setup.install.relocate import rehome
 from ramet.setup.local_files import copy_local_files, find_local_files
-from ramet.setup.relocation import rehome
 from support.projects import WHEEL, installed, linked, lock, moved, output, python_package, wheel
 from support.repos import require
 

@@ -4,7 +4,7 @@ import pytest
 
 from ramet.errors import InvalidInput
 from ramet.project import Project
-from ramet.setup import local_search
+from ramet.setup import local_files
 from ramet.setup.local_files import copy_local_files, find_local_files
 from support.projects import linked
 from support.repos import Checkout
@@ -74,11 +74,11 @@ def test_an_ignored_directory_with_tracked_files_is_searched(repo, project):
 
 
 def test_a_remembered_search_reads_only_what_changed(repo, project, monkeypatch):
-    monkeypatch.setattr(local_search, "_SETTLED_NS", 0)
+    monkeypatch.setattr(local_files, "_SETTLED_NS", 0)
     touch(repo, "api/.env dist/.env one/two/file")
     find_local_files(project)
-    read, entries = [], local_search.entries
-    monkeypatch.setattr(local_search, "entries", lambda it: read.append(it.name) or entries(it))
+    read, entries = [], local_files.entries
+    monkeypatch.setattr(local_files, "entries", lambda it: read.append(it.name) or entries(it))
 
     assert find_local_files(project) == ["api/.env"]
     assert read == []
@@ -92,7 +92,7 @@ def test_a_remembered_search_reads_only_what_changed(repo, project, monkeypatch)
 
 
 def test_a_directory_that_changed_just_now_is_read_again(repo, project, monkeypatch):
-    monkeypatch.setattr(local_search, "_SETTLED_NS", 10**15)
+    monkeypatch.setattr(local_files, "_SETTLED_NS", 10**15)
     find_local_files(project)
     frozen, lstat = os.lstat(repo.path / "api"), os.lstat
     touch(repo, "api/.env")
@@ -110,7 +110,7 @@ def test_a_damaged_memory_is_ignored(repo, project):
 
 
 def test_too_many_files_are_refused(repo, project, monkeypatch):
-    monkeypatch.setattr(local_search, "MOST_FILES", 1)
+    monkeypatch.setattr(local_files, "MOST_FILES", 1)
     touch(repo, ".env api/.env")
 
     with pytest.raises(InvalidInput, match="More than 1 files"):

@@ -7,8 +7,8 @@ import subprocess
 import tarfile
 import zipfile
 
-from ramet.setup.detection import detect
-from ramet.setup.installation import install
+from ramet.setup.detect.scan import detect
+from ramet.setup.install.run import install
 from support.repos import Checkout
 
 # A build backend with no requirements of its own. It builds `src/<folder's only package>`.

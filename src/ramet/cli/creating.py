@@ -9,7 +9,7 @@ from ramet.cli.setup import set_up, setup_option
 
 if TYPE_CHECKING:
     from ramet.config.settings import SetupMode
-    from ramet.setup.installation import SetupResult
+    from ramet.setup.install.run import SetupResult
 
 
 @command("new", 'cd "$(ramet new fix-login)"', "ramet new spike --base v2.1 --setup all")

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-    from ramet.setup.detection import Ecosystem
+    from ramet.setup.detect.scan import Ecosystem
 
 _ECHO_LIMIT = 256 << 10
 """How much of one step's output is shown without --verbose."""

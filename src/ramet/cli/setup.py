@@ -17,8 +17,8 @@ from ramet.text import printable, some
 if TYPE_CHECKING:
     from rich.progress import Progress as Display
 
-    from ramet.setup.detection import Ecosystem
-    from ramet.setup.installation import OnProgress, Progress, SetupResult
+    from ramet.setup.detect.scan import Ecosystem
+    from ramet.setup.install.run import OnProgress, Progress, SetupResult
     from ramet.worktrees.model import Worktree
 
 
@@ -40,12 +40,12 @@ def detect(call: Invocation, directory: Path | None) -> None:
     """List the projects in a checkout, and how each is installed."""
     from ramet.cli.table import table
     from ramet.git.runner import ANY_EXIT, Git
-    from ramet.setup import detection
+    from ramet.setup.detect import scan
 
     if directory is None:
         top = Git(call.path).run("rev-parse", "--show-toplevel", ok=ANY_EXIT)
         directory = Path(top.text) if top.ok else Path()
-    found = detection.detect(call.path / directory)
+    found = scan.detect(call.path / directory)
     rows = [
         (it.name, it.directory, it.package_manager, it.command or it.description) for it in found
     ]
@@ -74,7 +74,7 @@ def setup(
     Without NAME, sets up the checkout that you are in. Asks which ecosystems to install; without
     a terminal, installs all. What is already installed and unchanged is skipped.
     """
-    from ramet.setup import choosing
+    from ramet.setup.detect.choose import select
     from ramet.setup.hooks import warn_if_git_hooks_missing
     from ramet.worktrees.install import ecosystems_of
     from ramet.worktrees.registry import find_worktree
@@ -87,7 +87,7 @@ def setup(
     worktree = find_worktree(project, name or str(project.repo.checkout), foreign=True)
     found = ecosystems_of(worktree)
     if only:
-        chosen = choosing.select(found, only)
+        chosen = select(found, only)
     else:
         # Whoever types this command wants something installed, whatever `new` is set to do.
         configured = project.settings.setup if project.settings.setup in ("auto", "all") else None
@@ -116,13 +116,15 @@ def choose_for(
 
     `commit` says that the tree is a fresh checkout of it.
     """
-    from ramet.setup import choosing, detection, markers
+    from ramet.setup.detect import scan
+    from ramet.setup.detect.choose import mode_in_force
+    from ramet.setup.detect.scan import markers_at
 
-    mode = choosing.mode_in_force(call.project, mode)
+    mode = mode_in_force(call.project, mode)
     if mode == "none":
         return []
-    known = markers.markers_at(call.project, commit) if commit else None
-    return _choose(call, detection.detect(tree, known), mode, later)
+    known = markers_at(call.project, commit) if commit else None
+    return _choose(call, scan.detect(tree, known), mode, later)
 
 
 def set_up(
@@ -137,7 +139,7 @@ def set_up(
 def _choose(
     call: Invocation, found: "list[Ecosystem]", mode: SetupMode | None, later: str
 ) -> "list[Ecosystem]":
-    from ramet.setup.choosing import choose, how_to_install
+    from ramet.setup.detect.choose import choose, how_to_install
 
     def hint(ecosystems: "list[Ecosystem]") -> "list[Ecosystem]":
         say(how_to_install(ecosystems, later))

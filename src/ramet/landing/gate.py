@@ -20,10 +20,10 @@ from ramet.git.runner import Git
 from ramet.landing.model import Cancelled, Outcome
 from ramet.process.command import run_command
 from ramet.project import Project
-from ramet.setup.activation import activated
-from ramet.setup.choosing import choose, chosen_again
-from ramet.setup.detection import detect
-from ramet.setup.installation import install
+from ramet.setup.detect.choose import choose, chosen_again
+from ramet.setup.detect.scan import detect
+from ramet.setup.install.activate import activated
+from ramet.setup.install.run import install
 from ramet.text import format_duration, printable, some
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.model import Worktree

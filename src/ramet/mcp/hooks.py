@@ -10,7 +10,7 @@ from ramet.errors import InvalidInput
 from ramet.landing.advance import open_project
 from ramet.mcp.preparing import start_worktree
 from ramet.project import Notify, Project
-from ramet.setup.choosing import how_to_install
+from ramet.setup.detect.choose import how_to_install
 from ramet.text import decode
 from ramet.worktrees.gc import remove_and_prune
 from ramet.worktrees.registry import find_worktree, list_worktrees, set_owner, shell_word

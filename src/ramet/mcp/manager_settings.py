@@ -14,7 +14,7 @@ from ramet.config.values import PARSERS
 from ramet.errors import InvalidInput
 from ramet.git.runner import Git
 from ramet.project import Project
-from ramet.setup.inclusion import INCLUDE_FILE
+from ramet.setup.local_files import INCLUDE_FILE
 from ramet.text import nearest, printable, read_text
 
 SETTINGS_FILE = ".claude/worktree-manager.local.md"

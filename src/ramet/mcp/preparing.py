@@ -9,8 +9,8 @@ from zlib import crc32
 from ramet.config.settings import SetupMode
 from ramet.mcp.manager_settings import with_manager_settings
 from ramet.project import Project
-from ramet.setup.choosing import choose, mode_in_force
-from ramet.setup.detection import Ecosystem
+from ramet.setup.detect.choose import choose, mode_in_force
+from ramet.setup.detect.scan import Ecosystem
 from ramet.worktrees.create import create_worktree
 from ramet.worktrees.install import ecosystems_of, set_up
 from ramet.worktrees.model import Worktree

@@ -25,7 +25,7 @@ def run_hook(project: Project, name: HookName, tree: Path, env: Mapping[str, str
     if command is None:
         return
     from ramet.process.command import run_command
-    from ramet.setup.activation import activated
+    from ramet.setup.install.activate import activated
     from ramet.setup.logs import describe_failure, new_log, plain_lines
 
     unfinished = {"stdout": b"", "stderr": b""}

@@ -428,7 +428,7 @@ def _fill(
     if caches is None:
         tree.check_out(worktree.head)
     elif caches:
-        from ramet.setup.relocation import rehome
+        from ramet.setup.install.relocate import rehome
 
         rehome(project, worktree.path, caches)
     if whole:

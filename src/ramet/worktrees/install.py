@@ -4,8 +4,8 @@ import threading
 from collections.abc import Sequence
 
 from ramet.project import Project
-from ramet.setup.detection import Ecosystem, detect
-from ramet.setup.installation import OnProgress, SetupResult, install
+from ramet.setup.detect.scan import Ecosystem, detect
+from ramet.setup.install.run import OnProgress, SetupResult, install
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import lease, require_present

@@ -113,7 +113,7 @@ def finish_move(project: Project, worktree: Worktree, destination: Path) -> None
 
 def reconnect(project: Project, worktree: Worktree) -> None:
     """Make git, submodules and installed dependencies agree on where the tree is."""
-    from ramet.setup.relocation import rehome
+    from ramet.setup.install.relocate import rehome
 
     point_at_admin(worktree.path, worktree.git_dir)
     point_at_tree(worktree.git_dir, worktree.path)

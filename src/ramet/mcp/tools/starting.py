@@ -9,8 +9,8 @@ from ramet.errors import InvalidInput, NotFound, RametError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.mcp.preparing import start_worktree
-from ramet.setup.choosing import select
-from ramet.setup.detection import Ecosystem
+from ramet.setup.detect.choose import select
+from ramet.setup.detect.scan import Ecosystem
 from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.install import ecosystems_of, set_up

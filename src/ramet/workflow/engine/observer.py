@@ -7,7 +7,7 @@ from ramet.agents.results import Usage
 from ramet.workflow.runs import ItemCounts
 
 if TYPE_CHECKING:
-    from ramet.setup.detection import Ecosystem
+    from ramet.setup.detect.scan import Ecosystem
 
 Choice = Literal["merge", "squash", "keep", "discard"]
 

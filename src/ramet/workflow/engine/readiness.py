@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ramet.errors import RametError
 from ramet.project import Project
-from ramet.setup.activation import activated
-from ramet.setup.choosing import chosen_again
-from ramet.setup.installation import OnProgress, install
+from ramet.setup.detect.choose import chosen_again
+from ramet.setup.install.activate import activated
+from ramet.setup.install.run import OnProgress, install
 from ramet.text import some
 
 

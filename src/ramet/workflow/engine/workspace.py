@@ -9,8 +9,8 @@ from ramet.errors import RametError, WorktreeNotFound
 from ramet.landing.gate import Gate
 from ramet.landing.resolve import Resolver
 from ramet.project import Project
-from ramet.setup.choosing import choose
-from ramet.setup.detection import detect
+from ramet.setup.detect.choose import choose
+from ramet.setup.detect.scan import detect
 from ramet.workflow.engine.provisions import bring_back_provisions, keep_provisions
 from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.engine.session import Session

@@ -8,7 +8,7 @@ from pathlib import Path
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput
 from ramet.project import Project
-from ramet.setup.detection import Ecosystem, detect
+from ramet.setup.detect.scan import Ecosystem, detect
 from ramet.text import nearest, some
 
 Ask = Callable[[list[Ecosystem]], list[Ecosystem]]

@@ -13,10 +13,17 @@ from pathlib import Path
 
 from ramet.files import delete
 from ramet.project import Project
-from ramet.setup import virtualenvs
-from ramet.setup.checkouts import Redirection, other_checkouts
 from ramet.setup.git_view import holding_work
-from ramet.setup.marks import checksum, read_mark, remove_mark, write_mark
+from ramet.setup.install.checkouts import Redirection, other_checkouts
+from ramet.setup.install.stamp import checksum, read_mark, remove_mark, write_mark
+from ramet.setup.install.venv import (
+    former_locations,
+    import_hooks,
+    is_virtualenv,
+    origin_records,
+    scripts,
+    with_usable_shebang,
+)
 from ramet.setup.paths import contents, entries, is_beyond_link, replace_file
 from ramet.text import printable
 
@@ -71,13 +78,13 @@ def _make_own(tree: Path, name: str, others: list[str]) -> bool:
         return Redirection(tree, others).path(target) == target
     mark = read_mark(directory)
     former = {mark.root} - {str(tree)} if mark else set()
-    if virtualenvs.is_virtualenv(directory):
+    if is_virtualenv(directory):
         return _rehome_virtualenv(tree, name, [*others, *former])
     if directory.name == "node_modules":
         return _rehome_node_modules(tree, name, others, former)
     if (directory / "conda-meta").is_dir():
         # Conda writes its prefix into binaries too.
-        return not former and not virtualenvs.former_locations(directory)
+        return not former and not former_locations(directory)
     if (directory / ".rustc_info.json").is_file():
         _forget_cargo_units(tree, directory)
     children = [it.name for it in entries(directory) if it.is_dir(follow_symlinks=False)]
@@ -88,23 +95,23 @@ def _make_own(tree: Path, name: str, others: list[str]) -> bool:
 
 def _rehome_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
     venv = tree / name
-    locations = virtualenvs.former_locations(venv)
+    locations = former_locations(venv)
     if not all(location.endswith(f"/{name}") for location in locations):
         return False
     redirection = Redirection(tree, [*roots, *(it.removesuffix(f"/{name}") for it in locations)])
-    files = [*virtualenvs.import_hooks(venv), *virtualenvs.origin_records(venv), venv / ".project"]
+    files = [*import_hooks(venv), *origin_records(venv), venv / ".project"]
     # The interpreter itself may live in another checkout, and may stay there.
     interpreter = os.path.realpath(venv / "bin/python")
     if redirection.path(interpreter) == interpreter:
         files.append(venv / "pyvenv.cfg")
     # Scripts go last: after a kill, those that are left still tell the former location.
-    files += virtualenvs.scripts(venv)
+    files += scripts(venv)
     links = [Path(entry) for entry in entries(venv / "bin") if entry.is_symlink()]
     targets = {link: redirection.path(os.readlink(link)) for link in links}
     targets = {link: target for link, target in targets.items() if os.path.lexists(target)}
     if not _rewrite(venv, redirection, files, targets):
         return False
-    still_wrong = bool(locations and virtualenvs.former_locations(venv))
+    still_wrong = bool(locations and former_locations(venv))
     return not still_wrong and (venv / "bin/python").exists()
 
 
@@ -154,7 +161,7 @@ def _rewrite(
         if (new := redirection.text(old)) is None:
             return False
         if new != old and b"\0" not in old:
-            texts[file] = virtualenvs.with_usable_shebang(new)
+            texts[file] = with_usable_shebang(new)
     links = {link: target for link, target in targets.items() if target != os.readlink(link)}
     mark = read_mark(directory)
     if not texts and not links and (mark is None or mark.root == redirection.tree):

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ramet.files import parents
 from ramet.git.runner import Git
-from ramet.setup.detection import Ecosystem
+from ramet.setup.detect.recipe import Folder
+from ramet.setup.detect.scan import Ecosystem
 from ramet.setup.git_view import tracked
-from ramet.setup.recipe import Folder
 
 _GENERATED = (
     *("node_modules", ".venv", "vendor", "deps", "_build", "build", "target", "obj", ".build"),

@@ -10,15 +10,27 @@ from pathlib import Path
 
 from ramet.errors import RametError
 from ramet.project import Project
-from ramet.setup import marks, node_projects, virtualenvs
-from ramet.setup.detection import Ecosystem
-from ramet.setup.fingerprints import find_program, fingerprint, source_digest
+from ramet.setup.detect.node import install_scripts, local_dependencies
+from ramet.setup.detect.python import CREATE_VIRTUALENV
+from ramet.setup.detect.recipe import Folder, Step
+from ramet.setup.detect.scan import Ecosystem
 from ramet.setup.git_view import holding_work
+from ramet.setup.install.relocate import discard, redirect
+from ramet.setup.install.stamp import (
+    Mark,
+    find_program,
+    fingerprint,
+    is_empty,
+    is_intact,
+    list_contents,
+    read_mark,
+    remove_mark,
+    source_digest,
+    write_mark,
+)
+from ramet.setup.install.tidy import hide_from_git, ignored_paths
+from ramet.setup.install.venv import copied_sources, is_virtualenv
 from ramet.setup.logs import describe_failure, new_log, plain_lines
-from ramet.setup.python_projects import CREATE_VIRTUALENV
-from ramet.setup.recipe import Folder, Step
-from ramet.setup.relocation import discard, redirect
-from ramet.setup.tidiness import hide_from_git, ignored_paths
 from ramet.text import some
 
 # Each of these would send a Python install somewhere else.
@@ -63,7 +75,7 @@ class Installer:
             return False
         self._rehome()
         self._inputs = fingerprint(self._tree, self.ecosystem, self._env)
-        mark = None if self._home.is_symlink() else marks.read_mark(self._home)
+        mark = None if self._home.is_symlink() else read_mark(self._home)
         if mark is None:
             return False
         self._outputs = set(mark.outputs)
@@ -81,7 +93,7 @@ class Installer:
         if self._home is None:
             self._run_steps(cancel)
             return
-        marks.remove_mark(self._home)
+        remove_mark(self._home)
         ignored_before = self._possible_outputs()
         if not (self._only_outputs_missing and self._run_own_scripts(cancel)):
             if not self._in_main_checkout:
@@ -108,14 +120,14 @@ class Installer:
         for name in reversed(own):
             directory = self._tree / name
             hide_from_git(directory)
-            checksum = marks.list_contents(directory)
-            mark = marks.Mark(
+            checksum = list_contents(directory)
+            mark = Mark(
                 str(self._tree), inputs, checksum, own, sources, self._existing(self._outputs)
             )
-            marks.write_mark(directory, mark)
+            write_mark(directory, mark)
 
-    def _is_intact(self, name: str, mark: marks.Mark) -> bool:
-        check = marks.is_intact if name in mark.directories else marks.is_empty
+    def _is_intact(self, name: str, mark: Mark) -> bool:
+        check = is_intact if name in mark.directories else is_empty
         return check(self._tree / name)
 
     def _rehome(self) -> list[str]:
@@ -161,7 +173,7 @@ class Installer:
 
     def _own_scripts(self) -> list[tuple[Folder, str]]:
         folders = [*self._folders[1:], self._folders[0]]
-        return [(it, name) for it in folders for name in node_projects.install_scripts(it)]
+        return [(it, name) for it in folders for name in install_scripts(it)]
 
     def _run_own_scripts(self, cancel: threading.Event) -> bool:
         """Whether the project's install scripts brought back all that was missing."""
@@ -175,13 +187,13 @@ class Installer:
         return len(self._existing(self._outputs)) == len(self._outputs)
 
     def _run_steps(self, cancel: threading.Event) -> None:
-        has_environment = self._home is not None and virtualenvs.is_virtualenv(self._home)
+        has_environment = self._home is not None and is_virtualenv(self._home)
         for step in self._recipe.steps:
             if not (has_environment and step == CREATE_VIRTUALENV):
                 self._run(step, self._cwd, cancel)
         if self._home and self._recipe.manager == "uv":
             # uv reuses its last build of a local package until that package's manifest changes.
-            sources = virtualenvs.copied_sources(self._home).items()
+            sources = copied_sources(self._home).items()
             if again := [f"--reinstall-package={name}" for name, path in sources if path.is_dir()]:
                 self._run((*self._recipe.steps[-1], *again), self._cwd, cancel)
 
@@ -202,12 +214,10 @@ class Installer:
 
     def _copied_sources(self, home: Path) -> list[str]:
         """Parts of the checkout that were installed as copies, so that editing them counts."""
-        paths = [
-            os.path.relpath(it, self._tree) for it in virtualenvs.copied_sources(home).values()
-        ]
+        paths = [os.path.relpath(it, self._tree) for it in copied_sources(home).values()]
         if home.name == "node_modules":
             for folder in self._folders:
-                paths += node_projects.local_dependencies(folder, "file:")
+                paths += local_dependencies(folder, "file:")
             # npm links to a directory, and copies only archives.
             if self._recipe.manager == "npm" and "install-links" not in self._folders[0].text(
                 ".npmrc"

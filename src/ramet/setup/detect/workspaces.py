@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from ramet.setup import node_projects, python_projects
-from ramet.setup.recipe import Folder
+from ramet.setup.detect.node import ALL_LOCKFILES, local_dependencies
+from ramet.setup.detect.python import LOCKFILES
+from ramet.setup.detect.recipe import Folder
 
 
 def nothing(root: Folder, other: Folder) -> bool:
@@ -24,8 +25,8 @@ def node(root: Folder, other: Folder) -> bool:
         patterns += root.strings("package.json", "workspaces", "packages")
     if _listed(root, other, patterns):
         return True
-    linked = node_projects.local_dependencies(root, "file:", "link:", "portal:")
-    has_own_lockfile = other.has(*node_projects.ALL_LOCKFILES)
+    linked = local_dependencies(root, "file:", "link:", "portal:")
+    has_own_lockfile = other.has(*ALL_LOCKFILES)
     return root.holds(other) and other.directory in linked and not has_own_lockfile
 
 
@@ -33,7 +34,7 @@ def python(root: Folder, other: Folder) -> bool:
     if _in_toml_workspace(root, other, "pyproject.toml", "tool", "uv", "workspace"):
         return True
     manifests = ("pyproject.toml", "Pipfile", *root.ending("requirements.txt", "-dev.txt"))
-    return not other.has(*python_projects.LOCKFILES) and _is_path_dependency(root, other, manifests)
+    return not other.has(*LOCKFILES) and _is_path_dependency(root, other, manifests)
 
 
 def cargo(root: Folder, other: Folder) -> bool:

@@ -12,9 +12,9 @@ from ramet.errors import RametError, from_os_error
 from ramet.process.environment import with_tag
 from ramet.process.tracking import stop_tagged
 from ramet.project import Project
-from ramet.setup.detection import Ecosystem
-from ramet.setup.installer import Installer
-from ramet.setup.tidiness import changed_paths, tidy_up
+from ramet.setup.detect.scan import Ecosystem
+from ramet.setup.install.installer import Installer
+from ramet.setup.install.tidy import changed_paths, tidy_up
 from ramet.text import printable, some
 
 _MOST_AT_ONCE = 4

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ramet.setup import workspaces
-from ramet.setup.node_projects import node_recipe
-from ramet.setup.python_projects import python_recipe
-from ramet.setup.recipe import Folder, Recipe, run
+from ramet.setup.detect import workspaces
+from ramet.setup.detect.node import node_recipe
+from ramet.setup.detect.python import python_recipe
+from ramet.setup.detect.recipe import Folder, Recipe, run
 
 
 class Rule(NamedTuple):

@@ -1,6 +1,6 @@
 """How a Python project is installed: always into `.venv` in its own folder."""
 
-from ramet.setup.recipe import Folder, Recipe
+from ramet.setup.detect.recipe import Folder, Recipe
 
 LOCKFILES = ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile.lock")
 _VENV = ".venv"

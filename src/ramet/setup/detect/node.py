@@ -1,6 +1,6 @@
 """How a Node.js project is installed."""
 
-from ramet.setup.recipe import Folder, Recipe
+from ramet.setup.detect.recipe import Folder, Recipe
 
 LOCKFILES = {
     "pnpm": ("pnpm-lock.yaml",),

@@ -1,0 +1,1 @@
+"""Finding the projects in a checkout, and how each one is installed."""

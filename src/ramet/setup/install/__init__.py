@@ -1,0 +1,1 @@
+"""Installing dependencies, and keeping them valid when their tree moves."""
