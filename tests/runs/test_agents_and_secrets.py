@@ -10,7 +10,7 @@ from ramet.project import Project
 from ramet.setup.detect.scan import detect
 from ramet.store.events import events_after
 from ramet.workflow.engine import driver
-from ramet.workflow.engine.observer import Observer
+from ramet.workflow.engine.context import Observer
 from ramet.workflow.runs import run_steps
 from support.repos import require
 from support.runs import COMMIT, WRITE_ITEM, files_under

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ramet.project import Project
-from ramet.workflow.engine.observer import Observer
+from ramet.workflow.engine.context import Observer
 from ramet.workflow.history import forget_runs
 from ramet.workflow.runs import list_runs, run_logs
 from support.repos import SHARED, Checkout

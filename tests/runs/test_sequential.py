@@ -6,7 +6,7 @@ from ramet.errors import InvalidInput, NotFound, RametError
 from ramet.project import Project
 from ramet.workflow.api import run_workflow
 from ramet.workflow.engine import driver
-from ramet.workflow.engine.observer import Observer
+from ramet.workflow.engine.context import Observer
 from ramet.workflow.runs import list_runs, run_logs, run_steps
 from support.repos import Checkout
 from support.runs import COMMIT, is_alive

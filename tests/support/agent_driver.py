@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ramet.agents.backoff import Backoff
 from ramet.agents.results import AgentUnavailable
-from ramet.agents.running import run_agent
+from ramet.agents.run import run_agent
 from ramet.project import Project
 
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from ramet.agents.backoff import Backoff
-from ramet.agents.running import run_agent
+from ramet.agents.run import run_agent
 from ramet.agents.sandbox import sandboxed
 from ramet.process.command import run_command
 from support.repos import Checkout

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ramet.agents.results import Usage
 from ramet.cli.invocation import Invocation
 from ramet.text import printable
-from ramet.workflow.engine.observer import Choice, Observer, Proposal
+from ramet.workflow.engine.context import Choice, Observer, Proposal
 from ramet.workflow.runs import ItemCounts
 
 if TYPE_CHECKING:

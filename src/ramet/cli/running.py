@@ -202,8 +202,8 @@ def _start(
     **flags: Any,
 ) -> int:
     from ramet.workflow.engine import driver
+    from ramet.workflow.engine.driver import check_options
     from ramet.workflow.engine.options import RunOptions
-    from ramet.workflow.engine.preflight import check_options
 
     options = RunOptions(**flags)
     check_options(workflow, options)

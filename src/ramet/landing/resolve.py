@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet.agents.results import AgentUnavailable, Usage
-from ramet.agents.running import run_agent
+from ramet.agents.run import run_agent
 from ramet.errors import GitError
 from ramet.git.changes import changes_between
 from ramet.git.commit import stage_all, unmerged_paths

@@ -7,8 +7,8 @@ from pathlib import Path
 from ramet.landing.advance import open_project
 from ramet.project import Notify
 from ramet.workflow.engine import driver
+from ramet.workflow.engine.journal import as_pairs
 from ramet.workflow.engine.options import RunOptions
-from ramet.workflow.engine.saving import as_pairs
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.runs import Run
 from ramet.workflow.steps.parameters import resolve_parameters

@@ -19,9 +19,9 @@ from ramet.workflow.cluster.brief import Message
 from ramet.workflow.cluster.bundles import BadBundle, take_bundle
 from ramet.workflow.cluster.connection import POLL_SECONDS, Cluster, Start, Submission
 from ramet.workflow.cluster.parcels import Parcels
+from ramet.workflow.engine.context import Session
 from ramet.workflow.engine.executor import ItemResult, ItemTask
 from ramet.workflow.engine.sequence import Reporter
-from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id, item_name
 from ramet.worktrees.snapshots.catalogue import import_snapshot
 

@@ -10,8 +10,8 @@ from typing import Any
 from ramet.errors import InvalidInput
 from ramet.setup.local_files import find_local_files
 from ramet.text import nearest, printable, some
+from ramet.workflow.engine.context import Session
 from ramet.workflow.engine.executor import MapJob
-from ramet.workflow.engine.session import Session
 from ramet.workflow.steps.environment import read_env_file
 from ramet.workflow.steps.masking import Masker
 from ramet.worktrees.model import Worktree

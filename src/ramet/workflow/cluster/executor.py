@@ -15,9 +15,9 @@ from ramet.workflow.cluster.brief import Brief, Needs
 from ramet.workflow.cluster.connection import Cluster
 from ramet.workflow.cluster.disclosure import Disclosure
 from ramet.workflow.cluster.parcels import Parcels
+from ramet.workflow.engine.context import Session
 from ramet.workflow.engine.executor import ItemResult, ItemTask, MapJob
 from ramet.workflow.engine.sequence import Reporter
-from ramet.workflow.engine.session import Session
 from ramet.workflow.format.step import Step
 from ramet.workflow.runs import item_id
 from ramet.worktrees.model import Worktree

@@ -12,8 +12,8 @@ from typing import Any
 from ramet.errors import NotFound
 from ramet.files import lstat
 from ramet.workflow.engine.bookmarks import Position, append_entry, last_entry
+from ramet.workflow.engine.context import Session
 from ramet.workflow.engine.executor import ItemResult, ItemTask
-from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id
 from ramet.worktrees import registry
 from ramet.worktrees.changes.index import Entry

@@ -19,7 +19,7 @@ from ramet.landing.queue import land
 from ramet.landing.resolve import Resolver
 from ramet.setup.submodules import init_submodules
 from ramet.text import some
-from ramet.workflow.engine.session import RunStopped, Session
+from ramet.workflow.engine.context import RunStopped, Session
 from ramet.workflow.history import delete_refs
 from ramet.workflow.runs import UNFINISHED, Item, item_id, item_name, run_refs
 from ramet.worktrees.changes.inventory import Inventory, uncommitted

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from ramet.errors import RametError
+from ramet.workflow.engine.context import Session
 from ramet.workflow.engine.continuation import Continuation
 from ramet.workflow.engine.executor import ItemResult, ItemTask, MapJob, run_item
 from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.engine.sequence import Reporter
-from ramet.workflow.engine.session import Session
 from ramet.workflow.runs import item_id
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree

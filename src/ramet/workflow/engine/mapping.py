@@ -14,11 +14,11 @@ from ramet import telemetry
 from ramet.errors import RametError
 from ramet.landing.model import Outcome
 from ramet.text import count, some
+from ramet.workflow.engine.context import Recorder, RunStopped, Session
 from ramet.workflow.engine.executor import ItemExecutor, ItemResult, ItemTask
 from ramet.workflow.engine.integration import Integration
 from ramet.workflow.engine.schedule import Schedule
 from ramet.workflow.engine.sequence import calls_agent
-from ramet.workflow.engine.session import Recorder, RunStopped, Session
 from ramet.workflow.runs import DEAD_LETTERS, UNFINISHED, Item, ItemCounts, ItemStatus
 
 _POLL_SECONDS = 0.2

@@ -7,14 +7,13 @@ from typing import Any
 
 from ramet.errors import missing_extra
 from ramet.text import count
+from ramet.workflow.engine.context import Recorder, RunStopped, Session
 from ramet.workflow.engine.executor import ItemExecutor, MapJob
 from ramet.workflow.engine.integration import Integration
 from ramet.workflow.engine.local import LocalExecutor
 from ramet.workflow.engine.mapping import MapPhase
-from ramet.workflow.engine.provisions import find_provisions
 from ramet.workflow.engine.sequence import run_sequence
-from ramet.workflow.engine.session import Recorder, RunStopped, Session
-from ramet.workflow.engine.workspace import Workspace
+from ramet.workflow.engine.workspace import Workspace, find_provisions
 from ramet.workflow.format.models import MapSpec
 from ramet.workflow.format.step import Step
 from ramet.workflow.items import item_label, load_items, max_parallel

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from ramet.workflow.format.models import ErrorPolicy
 from ramet.workflow.format.options import Retry
-from ramet.workflow.steps.retrying import retry_delay
+from ramet.workflow.steps.retry import retry_delay
 
 MOST_CONFLICTS = 3
 """An item that conflicts this often is set aside."""

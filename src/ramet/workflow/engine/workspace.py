@@ -1,8 +1,13 @@
-"""The run's own worktree: making it or finding it again, and the context of its steps."""
+"""The run's own worktree: making it or finding it again, and the context of its steps.
 
+The untracked files that setup made, which items can read but never commit.
+"""
+
+import shutil
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ramet.errors import RametError, WorktreeNotFound
@@ -11,14 +16,15 @@ from ramet.landing.resolve import Resolver
 from ramet.project import Project
 from ramet.setup.detect.choose import choose
 from ramet.setup.detect.scan import detect
-from ramet.workflow.engine.provisions import bring_back_provisions, keep_provisions
+from ramet.setup.local_files import find_local_files
+from ramet.workflow.engine.context import Session
 from ramet.workflow.engine.readiness import ready_environment
-from ramet.workflow.engine.session import Session
 from ramet.workflow.language.shell import render_script
 from ramet.workflow.language.variables import Scope
 from ramet.workflow.runs import Run, find_run, run_refs
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
+from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.create import create_worktree
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.model import Worktree
@@ -172,3 +178,36 @@ def _remove_stale_locks(session: Session, worktree: Worktree) -> None:
     for lock in (*locks, common / f"refs/heads/{worktree.branch}.lock"):
         with suppress(FileNotFoundError, NotADirectoryError):
             lock.unlink()
+
+
+def find_provisions(session: Session, worktree: Worktree) -> list[str]:
+    """Ignored files count too, unless they are dependencies, build output or local files."""
+    project = session.project
+    found = take_inventory(worktree, project.settings.caches)
+    return sorted({*found.untracked, *found.precious} - {*find_local_files(project)})
+
+
+def keep_provisions(session: Session, worktree: Worktree) -> None:
+    """Copy them aside, so that failed items can run again once the worktree is gone."""
+    _copy(session.notes.provided or [], worktree.path, _kept(session))
+
+
+def bring_back_provisions(session: Session, worktree: Worktree) -> None:
+    missing = [path for path in session.notes.provided or [] if not (worktree.path / path).exists()]
+    _copy(missing, _kept(session), worktree.path)
+
+
+def drop_provisions(session: Session) -> None:
+    shutil.rmtree(_kept(session), ignore_errors=True)
+
+
+def _kept(session: Session) -> Path:
+    return session.directory / "provided"
+
+
+def _copy(paths: list[str], source: Path, target: Path) -> None:
+    for path in paths:
+        if (source / path).is_symlink() or (source / path).is_file():
+            (target / path).parent.mkdir(parents=True, exist_ok=True)
+            (target / path).unlink(missing_ok=True)
+            shutil.copy2(source / path, target / path, follow_symlinks=False)

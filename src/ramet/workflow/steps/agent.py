@@ -4,7 +4,7 @@ import time
 
 from ramet import telemetry
 from ramet.agents.results import AgentUnavailable
-from ramet.agents.running import run_agent
+from ramet.agents.run import run_agent
 from ramet.agents.watch import changes_since, fingerprint
 from ramet.telemetry.agent_usage import usage_attributes
 from ramet.workflow.format.step import Step

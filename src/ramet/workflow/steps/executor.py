@@ -22,7 +22,7 @@ from ramet.workflow.steps.captures import capture, handler_variables
 from ramet.workflow.steps.context import StepContext, StepResult
 from ramet.workflow.steps.frame import Frame, Outcome
 from ramet.workflow.steps.log import StepLog
-from ramet.workflow.steps.retrying import with_retries
+from ramet.workflow.steps.retry import with_retries
 from ramet.workflow.steps.shell import run_program
 from ramet.workflow.steps.validation import Validator, run_fix
 

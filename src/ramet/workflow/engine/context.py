@@ -1,11 +1,14 @@
-"""What all phases of one run share while a process drives it."""
+"""How a front end follows a run and answers its questions.
+
+What all phases of one run share while a process drives it.
+"""
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ramet import telemetry
 from ramet.agents.results import Usage
@@ -14,11 +17,63 @@ from ramet.project import Project
 from ramet.text import printable
 from ramet.workflow.engine.bookmarks import Bookmark
 from ramet.workflow.engine.journal import Journal, Notes
-from ramet.workflow.engine.observer import Observer
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.engine.sequence import StepReport
 from ramet.workflow.format.models import Workflow
-from ramet.workflow.runs import RUN_LOG, RunStatus, item_id, log_directory, run_directory
+from ramet.workflow.runs import (
+    RUN_LOG,
+    ItemCounts,
+    RunStatus,
+    item_id,
+    log_directory,
+    run_directory,
+)
+
+if TYPE_CHECKING:
+    from ramet.setup.detect.scan import Ecosystem
+
+Choice = Literal["merge", "squash", "keep", "discard"]
+
+
+class Proposal(NamedTuple):
+    """What a finished run would land."""
+
+    branch: str
+    target: str | None
+    commit_count: int
+    commits: list[str]
+    """The newest few, one line each."""
+    diffstat: str
+    custom_merge: bool
+    """Merging means running the workflow's own `merge:` steps."""
+    squash: bool
+    """The run was asked to land as one commit."""
+
+
+class Observer:
+    """Shows nothing and asks nobody. Calls come from any thread; questions from the caller's.
+
+    The run's messages go to `project.notify`. `item` is None for the run's own worktree.
+    """
+
+    def activity(self, item: str | None, doing: str | None) -> None:
+        """What an item or the run does now; None once it does nothing."""
+
+    def output(self, item: str | None, text: str) -> None:
+        """Some of a step's output, with secrets masked."""
+
+    def counted(self, items: ItemCounts) -> None:
+        """The map's items changed state."""
+
+    def spent(self, total: Usage) -> None:
+        """An agent reported what it used."""
+
+    def choose_ecosystems(self, tree: Path) -> "list[Ecosystem] | None":
+        """Whose dependencies to install, when no set-up mode decides. None if nobody answers."""
+        return None
+
+    def decide(self, proposal: Proposal) -> Choice:
+        return "keep"
 
 
 class RunStopped(RametError):

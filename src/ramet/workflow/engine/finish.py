@@ -8,11 +8,9 @@ from ramet.landing.gate import configured_gate, gate_excerpt
 from ramet.landing.merge import merge_worktrees
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
-from ramet.workflow.engine.observer import Choice, Proposal
+from ramet.workflow.engine.context import Choice, Proposal, RunStopped, Session
 from ramet.workflow.engine.phases import run_phase
-from ramet.workflow.engine.provisions import drop_provisions, keep_provisions
-from ramet.workflow.engine.session import RunStopped, Session
-from ramet.workflow.engine.workspace import Workspace
+from ramet.workflow.engine.workspace import Workspace, drop_provisions, keep_provisions
 from ramet.workflow.format.models import Phase
 from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
 from ramet.worktrees.changes.inventory import uncommitted
