@@ -132,7 +132,7 @@ def _routes(repository: Path) -> Iterator[str]:
     from ramet.project import Project
     from ramet.server.app import create_app
     from ramet.server.options import ServerOptions
-    from ramet.server.service import Service
+    from ramet.server.state import Service
 
     document = create_app(Service(Project(repository), ServerOptions())).openapi()
     for path, methods in document["paths"].items():

@@ -5,10 +5,10 @@ import pytest
 
 from ramet.errors import InvalidInput, NotFound
 from ramet.server import tokens
-from ramet.server.failures import Refusal
-from ramet.server.front_door import FrontDoor
+from ramet.server.errors import Refusal
 from ramet.server.limits import LARGEST_BODY, RateLimiter
 from ramet.server.options import ServerOptions, read_options
+from ramet.server.origins import FrontDoor
 from support.serving import KEY, Api, refusal, serving
 
 ROUTES = {

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
-from ramet.server.routes import inspecting
+from ramet.server.routes import status as inspecting
 from ramet.worktrees.status import worktree_diff
 from support.repos import Checkout, wait_until
 from support.serving import refusal, serving, wait_for_file

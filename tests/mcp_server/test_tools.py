@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ramet.mcp.tools.looking import LONGEST_DIFF
+from ramet.mcp.tools.status import LONGEST_DIFF
 from support.killed_merge import kill_a_merge_halfway
 from support.mcp_client import in_process
 from support.repos import Checkout, require

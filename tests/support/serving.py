@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import httpx
 
-from ramet.server.hosting import Server
+from ramet.server.listen import Server
 from ramet.server.options import ServerOptions
 from support.repos import RAMET
 

@@ -10,50 +10,50 @@ from ramet.cli.invocation import examples_epilog, path_option, print_json, say
 from ramet.errors import InvalidInput, RametError, from_os_error
 from ramet.version import __version__
 
-# Section of the help, then command and its module in `ramet.cli`. A module loads only when used.
+# Section of the help, then command and its module in `commands`. A module loads only when used.
 SECTIONS = {
     "Run workflows": {
-        "run": "running",
-        "exec": "running",
-        "batch": "running",
-        "resume": "running",
+        "run": "run",
+        "exec": "run",
+        "batch": "run",
+        "resume": "run",
         "runs": "runs",
         "schema": "schema",
     },
     "Work in worktrees": {
-        "new": "creating",
-        "ls": "looking",
-        "status": "looking",
-        "diff": "looking",
-        "path": "locating",
-        "cd": "locating",
+        "new": "new",
+        "ls": "ls",
+        "status": "ls",
+        "diff": "ls",
+        "path": "path",
+        "cd": "path",
         "detect": "setup",
         "setup": "setup",
     },
     "Land or drop work": {
-        "merge": "landing",
-        "conflicts": "landing",
-        "rm": "removing",
-        "discard": "removing",
-        "restore": "removing",
+        "merge": "merge",
+        "conflicts": "merge",
+        "rm": "rm",
+        "discard": "rm",
+        "restore": "rm",
     },
     "Maintain": {
-        "adopt": "managing",
-        "mv": "managing",
-        "lock": "managing",
-        "unlock": "managing",
-        "repair": "managing",
-        "gc": "cleaning",
-        "pool": "cleaning",
-        "init": "configuring",
-        "trust": "configuring",
-        "doctor": "configuring",
-        "shell-init": "shell",
+        "adopt": "manage",
+        "mv": "manage",
+        "lock": "manage",
+        "unlock": "manage",
+        "repair": "manage",
+        "gc": "gc",
+        "pool": "gc",
+        "init": "init",
+        "trust": "init",
+        "doctor": "init",
+        "shell-init": "shell_init",
     },
-    "Integrate": {"serve": "serving", "token": "serving", "mcp": "mcp", "prompt": "prompt"},
+    "Integrate": {"serve": "serve", "token": "serve", "mcp": "mcp", "prompt": "prompt"},
 }
 # Spellings of the tools that Ramet replaces, and commands that only programs call.
-HIDDEN = {"clean": "cleaning", "sessions": "runs", "dlq": "runs", "hook": "mcp"}
+HIDDEN = {"clean": "gc", "sessions": "runs", "dlq": "runs", "hook": "mcp"}
 _MODULES = HIDDEN | {name: module for part in SECTIONS.values() for name, module in part.items()}
 
 
@@ -66,7 +66,7 @@ class _Commands(click.Group):
             return self
         if cmd_name not in _MODULES:
             return None
-        members = vars(import_module(f"ramet.cli.{_MODULES[cmd_name]}"))
+        members = vars(import_module(f"ramet.cli.commands.{_MODULES[cmd_name]}"))
         # A command named like a keyword or builtin carries the suffix.
         name = cmd_name.replace("-", "_")
         found: click.Command = members.get(f"{name}_command") or members[name]

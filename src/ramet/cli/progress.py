@@ -95,7 +95,7 @@ class RunDisplay(Observer):
         self._usage = total
 
     def choose_ecosystems(self, tree: Path) -> "list[Ecosystem] | None":
-        from ramet.cli.setup import choose_for
+        from ramet.cli.commands.setup import choose_for
 
         with self._paused():
             chosen = choose_for(self._call, tree, "prompt")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 from click import option
 
-from ramet.cli.setup import setup_option
+from ramet.cli.commands.setup import setup_option
 from ramet.errors import InvalidInput
 from ramet.text import parse_duration
 

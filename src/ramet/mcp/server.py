@@ -13,7 +13,18 @@ from pydantic import ValidationError
 from ramet.errors import InvalidInput
 from ramet.mcp.calls import Origin, as_handler, on_the_wire
 from ramet.mcp.results import Result
-from ramet.mcp.tools import finishing, looking, maintaining, starting
+from ramet.mcp.tools.create import worktree_detect_ecosystems, worktree_run_setup, worktree_start
+from ramet.mcp.tools.land import worktree_cleanup, worktree_merge, worktree_restore
+from ramet.mcp.tools.manage import (
+    worktree_delete_branch,
+    worktree_lock,
+    worktree_move,
+    worktree_prune,
+    worktree_rename_branch,
+    worktree_repair,
+    worktree_unlock,
+)
+from ramet.mcp.tools.status import worktree_conflicts, worktree_diff, worktree_list, worktree_status
 from ramet.text import some
 from ramet.version import __version__
 
@@ -32,23 +43,23 @@ def _hints(*, destroys: bool = False, network: bool = False) -> ToolAnnotations:
 _READS = ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False)
 
 TOOLS: dict[Callable[..., Result], ToolAnnotations] = {
-    starting.worktree_start: _hints(network=True),
-    starting.worktree_detect_ecosystems: _READS,
-    starting.worktree_run_setup: _hints(network=True),
-    looking.worktree_list: _READS,
-    looking.worktree_status: _READS,
-    looking.worktree_diff: _READS,
-    looking.worktree_conflicts: _READS,
-    finishing.worktree_merge: _hints(destroys=True, network=True),
-    finishing.worktree_cleanup: _hints(destroys=True, network=True),
-    finishing.worktree_restore: _hints(),
-    maintaining.worktree_move: _hints(),
-    maintaining.worktree_lock: _hints(),
-    maintaining.worktree_unlock: _hints(),
-    maintaining.worktree_repair: _hints(),
-    maintaining.worktree_prune: _hints(destroys=True),
-    maintaining.worktree_rename_branch: _hints(),
-    maintaining.worktree_delete_branch: _hints(destroys=True, network=True),
+    worktree_start: _hints(network=True),
+    worktree_detect_ecosystems: _READS,
+    worktree_run_setup: _hints(network=True),
+    worktree_list: _READS,
+    worktree_status: _READS,
+    worktree_diff: _READS,
+    worktree_conflicts: _READS,
+    worktree_merge: _hints(destroys=True, network=True),
+    worktree_cleanup: _hints(destroys=True, network=True),
+    worktree_restore: _hints(),
+    worktree_move: _hints(),
+    worktree_lock: _hints(),
+    worktree_unlock: _hints(),
+    worktree_repair: _hints(),
+    worktree_prune: _hints(destroys=True),
+    worktree_rename_branch: _hints(),
+    worktree_delete_branch: _hints(destroys=True, network=True),
 }
 
 

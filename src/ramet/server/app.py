@@ -8,18 +8,18 @@ from anyio import to_thread
 from fastapi import FastAPI
 from starlette.middleware.cors import CORSMiddleware
 
-from ramet.server.answers import failures
-from ramet.server.failures import handle_failures
-from ramet.server.front_door import FrontDoor
+from ramet.server.errors import handle_failures
 from ramet.server.guard import SCOPES_FIELD
 from ramet.server.idempotency import LONGEST_KEY
-from ramet.server.routes import access, events, inspecting, landing, public, runs, worktrees
-from ramet.server.service import LANE_WIDTH, Service
+from ramet.server.origins import FrontDoor
+from ramet.server.responses import failures
+from ramet.server.routes import access, events, landing, public, runs, status, worktrees
+from ramet.server.state import LANE_WIDTH, Service
 from ramet.server.tokens import SCOPES
 from ramet.version import __version__
 
 # Events come first: `/worktrees/{id}` would match `/worktrees/events` too.
-_GUARDED = (events, worktrees, inspecting, landing, runs, access)
+_GUARDED = (events, worktrees, status, landing, runs, access)
 
 _SECURITY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer"},

@@ -10,10 +10,10 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message
 
 from ramet import telemetry
-from ramet.server.failures import Refusal
+from ramet.server.errors import Refusal
 from ramet.server.idempotency import answer_once
 from ramet.server.limits import read_body
-from ramet.server.service import service_of
+from ramet.server.state import service_of
 from ramet.server.tokens import Token, authenticate
 
 SCOPES_FIELD = "x-required-scopes"

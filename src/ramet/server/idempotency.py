@@ -9,7 +9,7 @@ import anyio
 from anyio import to_thread
 from fastapi import Request, Response
 
-from ramet.server.failures import Refusal
+from ramet.server.errors import Refusal
 from ramet.store.database import Store
 
 KEPT_SECONDS = 24 * 3600

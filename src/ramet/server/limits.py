@@ -8,7 +8,7 @@ from anyio import move_on_after
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-from ramet.server.failures import Refusal
+from ramet.server.errors import Refusal
 from ramet.text import format_size
 
 LARGEST_BODY = 10 << 20

@@ -4,7 +4,7 @@ import codecs
 import os
 from pathlib import Path
 
-from ramet.server.answers import LogPart
+from ramet.server.responses import LogPart
 
 LARGEST_PART = 1 << 20
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))

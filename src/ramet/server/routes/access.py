@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request
 
-from ramet.server.answers import TokenResponse
 from ramet.server.guard import GuardedRoute, needs
+from ramet.server.responses import TokenResponse
 
 router = APIRouter(tags=["access"], route_class=GuardedRoute)
 

@@ -6,9 +6,9 @@ from anyio import to_thread
 from fastapi import APIRouter, Header, Request
 from fastapi.responses import StreamingResponse
 
-from ramet.server.failures import Refusal
+from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, identify, needs
-from ramet.server.service import service_of
+from ramet.server.state import service_of
 
 router = APIRouter(tags=["events"], route_class=GuardedRoute)
 

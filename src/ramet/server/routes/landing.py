@@ -5,7 +5,11 @@ from fastapi import APIRouter
 from ramet.landing.forecast import forecast
 from ramet.landing.merge import merge_worktrees
 from ramet.landing.model import Outcome
-from ramet.server.answers import (
+from ramet.server.errors import Refusal
+from ramet.server.guard import GuardedRoute, needs
+from ramet.server.log_reading import read_part
+from ramet.server.requests import Handle, MergeRequest
+from ramet.server.responses import (
     Conflict,
     Discarded,
     Merged,
@@ -13,11 +17,7 @@ from ramet.server.answers import (
     WorktreeResponse,
     failures,
 )
-from ramet.server.bodies import Handle, MergeRequest
-from ramet.server.failures import Refusal
-from ramet.server.guard import GuardedRoute, needs
-from ramet.server.log_reading import read_part
-from ramet.server.service import Shared, ToChange, ToRead
+from ramet.server.state import Shared, ToChange, ToRead
 from ramet.worktrees import registry, restore
 from ramet.worktrees.gc import remove_and_prune
 from ramet.worktrees.snapshots import catalogue

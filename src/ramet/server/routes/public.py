@@ -5,8 +5,8 @@ from pathlib import PurePath
 
 from fastapi import APIRouter, HTTPException, Response
 
-from ramet.server.answers import Health
-from ramet.server.service import Shared
+from ramet.server.responses import Health
+from ramet.server.state import Shared
 
 router = APIRouter()
 

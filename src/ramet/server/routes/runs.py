@@ -6,7 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from ramet.errors import NotFound
-from ramet.server.answers import (
+from ramet.server.errors import Refusal
+from ramet.server.guard import GuardedRoute, needs
+from ramet.server.log_reading import read_part
+from ramet.server.requests import Handle
+from ramet.server.responses import (
     ItemResponse,
     LogFile,
     LogPart,
@@ -14,11 +18,7 @@ from ramet.server.answers import (
     StepResponse,
     failures,
 )
-from ramet.server.bodies import Handle
-from ramet.server.failures import Refusal
-from ramet.server.guard import GuardedRoute, needs
-from ramet.server.log_reading import read_part
-from ramet.server.service import ToRead
+from ramet.server.state import ToRead
 from ramet.workflow import runs
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)

@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter
 
-from ramet.server.answers import Pruned, Repaired, WorktreeResponse, failures
-from ramet.server.bodies import CreateRequest, Handle, LockRequest, PruneRequest
 from ramet.server.guard import GuardedRoute, needs
-from ramet.server.service import ToChange, ToRead
+from ramet.server.requests import CreateRequest, Handle, LockRequest, PruneRequest
+from ramet.server.responses import Pruned, Repaired, WorktreeResponse, failures
+from ramet.server.state import ToChange, ToRead
 from ramet.text import parse_duration
 from ramet.worktrees import create, manage, registry
 from ramet.worktrees.gc import collect, remove_and_prune

@@ -10,9 +10,9 @@ import uvicorn
 from ramet.errors import RametError
 from ramet.project import Project
 from ramet.server.app import create_app
-from ramet.server.front_door import is_loopback
 from ramet.server.options import KEY_VARIABLES, ServerOptions
-from ramet.server.service import Service
+from ramet.server.origins import is_loopback
+from ramet.server.state import Service
 from ramet.server.tokens import new_secret
 
 _GRACE_SECONDS = 10

@@ -4,8 +4,8 @@ import time
 
 import click
 
+from ramet.cli.arguments import complete_snapshot, name_argument
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.naming import complete_snapshot, name_argument
 from ramet.cli.table import table
 from ramet.text import format_duration, format_size, some
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ramet.server.failures import Refusal, error_response
+from ramet.server.errors import Refusal, error_response
 from ramet.server.options import ServerOptions, host_name
 
 _BROWSER_HEADERS = {

@@ -17,7 +17,7 @@ def mcp(call: Invocation, plugin_path: bool) -> None:
     from importlib.util import find_spec
 
     if plugin_path:
-        call.result(None, str(Path(__file__).parents[1] / "mcp/plugin"))
+        call.result(None, str(Path(__file__).parents[2] / "mcp/plugin"))
         return
     if not find_spec("mcp"):
         raise missing_extra("mcp", "The MCP server")

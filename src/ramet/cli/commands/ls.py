@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ramet.cli.arguments import name_or_current
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.naming import name_or_current
 from ramet.cli.table import table
 from ramet.text import format_duration, printable
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ramet.cli.commands.setup import choose_for, setup_option
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.setup import choose_for, setup_option
 from ramet.cli.table import table
 from ramet.config.settings import OnConflict, SetupMode
 from ramet.errors import InvalidInput

@@ -15,7 +15,7 @@ from ramet.server import tokens
 from ramet.text import format_duration, parse_duration
 
 if TYPE_CHECKING:
-    from ramet.server.hosting import Address
+    from ramet.server.listen import Address
 
 
 @command("serve", "ramet serve --port 8000")
@@ -44,7 +44,7 @@ def serve(
 
     options = read_options(os.environ, host, port, allow_host, allow_origin)
     try:
-        from ramet.server import hosting
+        from ramet.server import listen
     except ModuleNotFoundError as error:
         if str(error.name).startswith("ramet"):
             raise
@@ -58,7 +58,7 @@ def serve(
 
     # Uvicorn raises the signal again once it has stopped. Dying of it would drop telemetry.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    hosting.serve(call.project, options, announce)
+    listen.serve(call.project, options, announce)
 
 
 @click.group(

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ramet.cli.commands.setup import set_up, setup_option
 from ramet.cli.invocation import Invocation, command
-from ramet.cli.setup import set_up, setup_option
 
 if TYPE_CHECKING:
     from ramet.config.settings import SetupMode

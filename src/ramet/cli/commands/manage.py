@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from ramet.cli.arguments import name_argument
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.naming import name_argument
 
 
 @command("adopt", "ramet adopt ../my-old-worktree")

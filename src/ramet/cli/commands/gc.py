@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ramet.cli.arguments import complete_worktree
 from ramet.cli.invocation import Invocation, command, examples_epilog, path_option, say
-from ramet.cli.naming import complete_worktree
 from ramet.cli.table import table
 from ramet.text import count, format_duration, format_size, parse_duration
 
@@ -72,7 +72,7 @@ def clean(
     dry_run: bool,
 ) -> None:
     """Prodigy's spelling of `gc` and `rm`."""
-    from ramet.cli import removing
+    from ramet.cli.commands import rm
     from ramet.worktrees.gc import collect
     from ramet.worktrees.registry import find_worktree
 
@@ -84,7 +84,7 @@ def clean(
         worktree = find_worktree(call.project, name)
         call.result(worktree.to_dict(), f"Would remove '{worktree.name}'.")
     else:
-        removing.remove(call, name, discard=force)
+        rm.remove(call, name, discard=force)
 
 
 def _summary(result: "Collection") -> Iterator[str]:

@@ -187,7 +187,7 @@ def dead_inspect(call: Invocation, name: str, job_id: str | None) -> None:
 @click.option("--parallel", "--max-parallel", type=int, metavar="N", help="Run N items at once.")
 def dead_retry(call: Invocation, reference: str | None, yes: bool, parallel: int | None) -> int:
     """Run a run's failed items again."""
-    from ramet.cli.running import resume_with
+    from ramet.cli.commands.run import resume_with
 
     return resume_with(call, reference, yes=yes, retry_failed=True, parallel=parallel)
 

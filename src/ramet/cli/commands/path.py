@@ -2,8 +2,8 @@
 
 import click
 
+from ramet.cli.arguments import complete_worktree, name_argument
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.naming import complete_worktree, name_argument
 
 
 @command("path", 'code "$(ramet path fix-login)"')

@@ -6,10 +6,10 @@ from fastapi import APIRouter
 
 from ramet.errors import GitError, WorktreeConflict
 from ramet.project import Project
-from ramet.server.answers import Diff, Overview, WorktreeDetails, failures
-from ramet.server.bodies import Handle
 from ramet.server.guard import GuardedRoute, needs
-from ramet.server.service import ToRead
+from ramet.server.requests import Handle
+from ramet.server.responses import Diff, Overview, WorktreeDetails, failures
+from ramet.server.state import ToRead
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import find_worktree, list_worktrees, refreshed, require_present
 from ramet.worktrees.status import statuses, worktree_diff
