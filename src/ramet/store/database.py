@@ -10,7 +10,7 @@ from typing import Any
 from ramet.errors import RametError
 from ramet.store.locks import FileLock
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
@@ -26,12 +26,8 @@ class Store:
         directory.mkdir(mode=0o700, exist_ok=True)
         (directory / "locks").mkdir(exist_ok=True)
         with self._guarded():
-            self._db = sqlite3.connect(
-                self._path, timeout=60, isolation_level=None, check_same_thread=False
-            )
+            self._db = self._connect()
             self._db.row_factory = sqlite3.Row
-            if self._version() != SCHEMA_VERSION:
-                self._create()
             self._db.execute("PRAGMA synchronous = NORMAL")
             self._db.execute("PRAGMA foreign_keys = ON")
 
@@ -70,21 +66,18 @@ class Store:
         with self._mutex:
             self._db.close()
 
-    def _version(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+    def _connect(self) -> sqlite3.Connection:
+        """A connection to the current format, which cannot change while it is open."""
+        while True:
+            db = sqlite3.connect(
+                self._path, timeout=60, isolation_level=None, check_same_thread=False
+            )
+            if db.execute("PRAGMA user_version").fetchone()[0] == SCHEMA_VERSION:
+                return db
+            db.close()
+            from ramet.store.migrations import migrate
 
-    def _create(self) -> None:
-        # The switch to WAL does not wait for other connections, so first users take turns.
-        with self.lock("schema").held():
-            if self._version() > SCHEMA_VERSION:
-                raise RametError(f"A newer Ramet wrote {self._path}.", "Upgrade Ramet.")
-            if self._version() == 0:
-                files = sorted(Path(__file__).with_name("schema").glob("*.sql"))
-                tables = "\n".join(file.read_text(encoding="utf-8") for file in files)
-                self._db.executescript(
-                    "PRAGMA journal_mode = WAL; BEGIN IMMEDIATE;"
-                    f"{tables}\nPRAGMA user_version = {SCHEMA_VERSION}; COMMIT;"
-                )
+            migrate(self._path, SCHEMA_VERSION, self.lock("schema"))
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
