@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ramet.git.repository import Repository
-from ramet.workflow.cluster.bundles import BadBundle, take_bundle, write_bundle
+from ramet.jobs.cluster.bundles import BadBundle, take_bundle, write_bundle
 from support.repos import Checkout
 from support.runs import files_under
 

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ramet.workflow.engine.schedule import Schedule
+from ramet.jobs.scheduler import Schedule
 from ramet.workflow.format.models import ErrorPolicy
 
 FILES = st.frozensets(st.sampled_from("abcd"), min_size=1)

@@ -6,7 +6,7 @@ import pytest
 
 from ramet.agents.results import AgentUnavailable
 from ramet.workflow.format.options import Retry
-from ramet.workflow.steps.retry import retry_delay
+from ramet.workflow.steps.executor import retry_delay
 
 FAILING = "echo run$TEST_ATTEMPT >> trace; exit 1"
 

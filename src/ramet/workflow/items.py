@@ -14,9 +14,9 @@ from ramet.workflow.language.item_lists import parse_item_list
 from ramet.workflow.language.selection import distinct_items, field_of, select, sort_items
 from ramet.workflow.language.values import as_json, as_text
 from ramet.workflow.language.variables import reference_at, substitute
+from ramet.workflow.steps.commands import output_of
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.frame import Frame
-from ramet.workflow.steps.shell import output_of
 
 MAX_INPUT_BYTES = 64 << 20
 MAX_ITEMS = 100_000

@@ -15,10 +15,9 @@ from ramet.agents.results import Usage
 from ramet.errors import RametError
 from ramet.project import Project
 from ramet.text import printable
-from ramet.workflow.engine.bookmarks import Bookmark
 from ramet.workflow.engine.journal import Journal, Notes
 from ramet.workflow.engine.options import RunOptions
-from ramet.workflow.engine.sequence import StepReport
+from ramet.workflow.engine.sequence import Bookmark, StepReport
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.runs import (
     RUN_LOG,

@@ -6,12 +6,12 @@ from contextlib import closing
 from typing import Any
 
 from ramet.errors import missing_extra
+from ramet.jobs.collect import Integration
+from ramet.jobs.local import LocalExecutor
+from ramet.jobs.model import ItemExecutor, MapJob
+from ramet.jobs.scheduler import MapPhase
 from ramet.text import count
 from ramet.workflow.engine.context import Recorder, RunStopped, Session
-from ramet.workflow.engine.executor import ItemExecutor, MapJob
-from ramet.workflow.engine.integration import Integration
-from ramet.workflow.engine.local import LocalExecutor
-from ramet.workflow.engine.mapping import MapPhase
 from ramet.workflow.engine.sequence import run_sequence
 from ramet.workflow.engine.workspace import Workspace, find_provisions
 from ramet.workflow.format.models import MapSpec
@@ -152,7 +152,7 @@ def _executor(session: Session, workspace: Workspace, spec: MapSpec, items: int)
     if options.cluster is None:
         return LocalExecutor(session, workspace.worktree, job, slots)
     try:
-        from ramet.workflow.cluster.executor import ClusterExecutor
+        from ramet.jobs.cluster.client.executor import ClusterExecutor
     except ModuleNotFoundError:
         raise missing_extra("cluster", "--cluster") from None
     return ClusterExecutor(session, workspace.worktree, job, slots)

@@ -13,10 +13,9 @@ from ramet.workflow.format.inputs import EnvValue, Secret
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.language.values import as_text
 from ramet.workflow.language.variables import substitute
-from ramet.workflow.steps.captures import capture_names
+from ramet.workflow.steps.commands import capture_names, output_of
 from ramet.workflow.steps.context import RunEnvironment, StepContext
 from ramet.workflow.steps.frame import MAX_ARGUMENT_BYTES, Frame
-from ramet.workflow.steps.shell import output_of
 
 MAX_ENV_FILE_BYTES = 1 << 20
 _COMMAND_SECONDS = 300

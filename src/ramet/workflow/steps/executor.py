@@ -1,30 +1,115 @@
-"""Running one step with all its options. Every phase and every nested step comes through here.
+"""A step's `retry`: which failures it covers, and the delays between attempts.
+
+One run of a step's action, whatever its kind.
+
+Running one step with all its options. Every phase and every nested step comes through here.
 
 In order: `when`; the command, with `retry` inside `on_failure`; captures; `on_exit_code`;
 `auto_commit`; `commit_required`; `validate`; `outputs`; `on_success`.
 """
 
+import os
+import re
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from typing import Any
 
 from ramet import telemetry
+from ramet.agents import backoff
 from ramet.agents.results import AgentUnavailable
 from ramet.errors import RametError, from_os_error
 from ramet.git.commit import commit_all
 from ramet.text import count, printable
+from ramet.workflow.format.options import Backoff, Retry
 from ramet.workflow.format.step import Step
 from ramet.workflow.steps import git_variables
-from ramet.workflow.steps.actions import act
-from ramet.workflow.steps.captures import capture, handler_variables
-from ramet.workflow.steps.context import StepContext, StepResult
+from ramet.workflow.steps.commands import (
+    MAX_CAPTURE_BYTES,
+    capture,
+    capture_names,
+    handler_variables,
+    run_program,
+    run_prompt,
+    run_script,
+)
+from ramet.workflow.steps.context import StepContext, StepLog, StepResult
+from ramet.workflow.steps.files import open_for_step, write_file
 from ramet.workflow.steps.frame import Frame, Outcome
-from ramet.workflow.steps.log import StepLog
-from ramet.workflow.steps.retry import with_retries
-from ramet.workflow.steps.shell import run_program
-from ramet.workflow.steps.validation import Validator, run_fix
+from ramet.workflow.steps.loop import run_loop
+from ramet.workflow.steps.validation import RunSteps, Validator, run_fix
+
+_CAUSES = {
+    "network": r"network|connection|unreachable|refused|could not resolve|\bECONN|\bENOTFOUND",
+    "rate_limit": r"rate.?limit|too many requests|\b429\b",
+    "server_error": r"server error|bad gateway|service unavailable|\b50[0-4]\b",
+    "timeout": r"time[d ]*out",
+}
+
+
+def _policy(retry: Retry, attempts: int) -> backoff.Backoff:
+    growth = retry.backoff or Backoff()
+    return backoff.Backoff(
+        attempts, growth.type, retry.initial_delay, retry.max_delay, growth.base,
+        growth.increment, jitter=0.25 if retry.jitter else 0,
+    )  # fmt: skip
+
+
+def retry_delay(retry: Retry, failures: int) -> float:
+    """The seconds to wait after this many failures."""
+    return [0.0, *_policy(retry, failures + 1).delays()][-1]
+
+
+def with_retries(attempt: Callable[[], Outcome], retry: Retry | None, frame: Frame) -> Outcome:
+    started, outcome = time.monotonic(), attempt()
+    if retry is None:
+        return outcome
+    for number, delay in enumerate(_policy(retry, retry.attempts).delays(), 2):
+        if outcome.ok or frame.halts(outcome) or not _is_covered(outcome, retry.retry_on):
+            break
+        if retry.retry_budget and time.monotonic() + delay - started > retry.retry_budget:
+            break
+        frame.log.activity(
+            f"Failed ({outcome.error}); attempt {number} of {retry.attempts} in {delay:.3g} s"
+        )
+        backoff.wait(frame.context.seconds_left(delay) or 0, frame.context.cancel)
+        if frame.context.stopped:
+            return frame.interruption()
+        outcome = attempt()
+    return outcome
+
+
+def _is_covered(outcome: Outcome, causes: list[str]) -> bool:
+    text = f"{outcome.error}\n{outcome.output}"
+    return not causes or any(
+        int(cause) == outcome.exit_code
+        if re.fullmatch("[0-9]{1,3}", cause) and int(cause) < 256
+        else re.search(_CAUSES.get(cause, re.escape(cause)), text, re.IGNORECASE)
+        for cause in causes
+    )
+
+
+def act(step: Step, frame: Frame, run: RunSteps) -> Outcome:
+    if step.write_file:
+        return write_file(step.write_file, frame)
+    if step.foreach:
+        return run_loop(step.foreach, frame.within(step.timeout), run)
+    if step.claude or step.agent:
+        outcome = run_prompt(step, frame)
+        if step.output_file:
+            with open_for_step(step.output_file, frame) as file:
+                file.write(os.fsencode(outcome.stdout))
+        return outcome
+    keep = MAX_CAPTURE_BYTES if step.keeps_output or capture_names(step) else 0
+    with ExitStack() as stack:
+        copy = None
+        if step.output_file:
+            copy = stack.enter_context(open_for_step(step.output_file, frame))
+        if step.argv:
+            return run_program(step.argv, frame, step.timeout, keep, copy)
+        return run_script(step.shell or "", frame, step.timeout, keep, copy)
+
 
 _SKIPPED = Outcome()
 _RECORDED_OUTPUT = 4000

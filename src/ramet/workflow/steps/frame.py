@@ -15,9 +15,8 @@ from ramet.workflow.format.step import Step
 from ramet.workflow.language.expressions import holds
 from ramet.workflow.language.values import MISSING, as_text
 from ramet.workflow.language.variables import Scope, substitute
-from ramet.workflow.steps.context import StepContext
+from ramet.workflow.steps.context import StepContext, StepLog
 from ramet.workflow.steps.git_variables import GitVariables
-from ramet.workflow.steps.log import StepLog
 
 # Linux refuses to start a program with an argument or variable of 128 KiB.
 MAX_ARGUMENT_BYTES = (128 << 10) - 1024

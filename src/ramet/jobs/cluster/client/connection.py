@@ -20,10 +20,17 @@ import distributed
 from dask.utils import parse_timedelta
 
 from ramet.errors import InvalidInput, RametError, missing_extra
+from ramet.jobs.cluster.protocol import TOPIC, Needs, Ticket
+from ramet.jobs.cluster.worker.tasks import (
+    other_version,
+    ramet_finish,
+    ramet_heartbeat,
+    ramet_inspect,
+    ramet_item,
+    ramet_stop,
+)
 from ramet.text import format_duration, printable
 from ramet.version import __version__
-from ramet.workflow.cluster import remote
-from ramet.workflow.cluster.brief import TOPIC, Needs, Ticket
 
 POLL_SECONDS = 0.05
 _LOOPBACK = "127.0.0.1"
@@ -72,7 +79,7 @@ class Cluster:
             if not self.refresh() and time.monotonic() - started > self.patience:
                 raise self._deserted()
         self._require_same_version()
-        for address, problem in self._ask_all(remote.ramet_inspect, needs).items():
+        for address, problem in self._ask_all(ramet_inspect, needs).items():
             if isinstance(problem, Exception):
                 problem = repr(problem), "See that worker's log."
             if problem:
@@ -90,7 +97,7 @@ class Cluster:
         placement = {"workers": list(others), "allow_other_workers": True} if others else {}
         try:
             future = self._client.submit(
-                remote.ramet_item, __version__, *ticket, key=ticket.key, **placement
+                ramet_item, __version__, *ticket, key=ticket.key, **placement
             )
         except Exception:
             self.require_alive()
@@ -117,7 +124,7 @@ class Cluster:
                 self._silent.discard(start.address)
 
         self._silent.add(start.address)
-        self.call(start.address, remote.ramet_stop, start.line).add_done_callback(answered)
+        self.call(start.address, ramet_stop, start.line).add_done_callback(answered)
 
     def require_alive(self) -> None:
         if self._client.status != "running":
@@ -156,7 +163,7 @@ class Cluster:
         if not self._failure:
             with suppress(RametError):
                 self.refresh()
-                self._ask_all(remote.ramet_finish, self._id)
+                self._ask_all(ramet_finish, self._id)
         with suppress(Exception):
             self._client.close(timeout=2)
 
@@ -171,9 +178,7 @@ class Cluster:
             versions[f"The worker {self._name(address)}"] = found
         for who, found in versions.items():
             if found != __version__:
-                raise remote.other_version(
-                    who, found if isinstance(found, str) else None, __version__
-                )
+                raise other_version(who, found if isinstance(found, str) else None, __version__)
 
     def _ask_all(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         """Answers or exceptions by address. Workers that do not answer in time are left out."""
@@ -208,7 +213,7 @@ class Cluster:
             while not self._closing.wait(self.patience / 6):
                 self._soon(
                     lambda: self._client.run(
-                        remote.ramet_heartbeat, self._id, set(self._starts), on_error="ignore"
+                        ramet_heartbeat, self._id, set(self._starts), on_error="ignore"
                     )
                 )
                 if self.refresh():

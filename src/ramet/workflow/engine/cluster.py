@@ -8,10 +8,10 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ramet.errors import InvalidInput
+from ramet.jobs.model import MapJob
 from ramet.setup.local_files import find_local_files
 from ramet.text import nearest, printable, some
 from ramet.workflow.engine.context import Session
-from ramet.workflow.engine.executor import MapJob
 from ramet.workflow.steps.environment import read_env_file
 from ramet.workflow.steps.masking import Masker
 from ramet.worktrees.model import Worktree

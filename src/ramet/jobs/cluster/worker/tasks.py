@@ -18,10 +18,9 @@ from distributed import Worker, get_worker
 
 from ramet import version
 from ramet.errors import RametError, from_os_error
-from ramet.workflow.cluster.brief import TOPIC, Message, Needs, Ticket
-from ramet.workflow.cluster.errand import run_errand
-from ramet.workflow.cluster.line import Disconnected, Line
-from ramet.workflow.cluster.site import Site, require_fit
+from ramet.jobs.cluster.protocol import TOPIC, Message, Needs, Ticket
+from ramet.jobs.cluster.worker.channel import Disconnected, Line
+from ramet.jobs.cluster.worker.runner import Site, require_fit, run_errand
 
 _WATCH_SECONDS = 0.1
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ramet.config.settings import Settings
-from ramet.workflow.engine.executor import MapJob
+from ramet.jobs.model import MapJob
 
 TOPIC = "ramet"
 """The Dask event by which a task says where it has started."""

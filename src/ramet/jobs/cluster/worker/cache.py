@@ -14,11 +14,11 @@ from pathlib import Path
 from ramet import files
 from ramet.errors import RametError
 from ramet.git.runner import ANY_EXIT, Git
+from ramet.jobs.cluster.bundles import take_bundle
+from ramet.jobs.cluster.protocol import Origin
+from ramet.jobs.cluster.worker.channel import Disconnected, Line
 from ramet.project import Project
 from ramet.store.locks import FileLock
-from ramet.workflow.cluster.brief import Origin
-from ramet.workflow.cluster.bundles import take_bundle
-from ramet.workflow.cluster.line import Disconnected, Line
 from ramet.worktrees.names import slug
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.snapshots.catalogue import delete_snapshot, list_snapshots

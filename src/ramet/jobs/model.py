@@ -8,9 +8,8 @@ from ramet.agents.results import AgentUnavailable
 from ramet.errors import RametError
 from ramet.project import Project
 from ramet.text import format_duration
-from ramet.workflow.engine.bookmarks import Bookmark
 from ramet.workflow.engine.readiness import ready_environment
-from ramet.workflow.engine.sequence import Reporter, Verdict, run_sequence
+from ramet.workflow.engine.sequence import Bookmark, Reporter, Verdict, run_sequence
 from ramet.workflow.format.step import Step
 from ramet.workflow.items import item_variables
 from ramet.workflow.runs import item_name

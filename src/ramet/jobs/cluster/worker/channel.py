@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ramet.workflow.cluster.brief import CHUNK_BYTES, Message, Parcel
+from ramet.jobs.cluster.protocol import CHUNK_BYTES, Message, Parcel
 
 # The logs get everything; the live view of a flood may skip some.
 _MOST_WAITING_OUTPUT = 1 << 18

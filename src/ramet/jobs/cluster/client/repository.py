@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ramet import files
 from ramet.errors import RametError
+from ramet.jobs.cluster.protocol import Origin
 from ramet.project import Project
 from ramet.text import some
-from ramet.workflow.cluster.brief import Origin
 from ramet.worktrees.changes.index import Index
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import slug

@@ -1,0 +1,1 @@
+"""The side of a cluster run that stays on the user's machine."""
