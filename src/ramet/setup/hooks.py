@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from ramet.errors import RametError
+from ramet.files import entries
 from ramet.project import Project
-from ramet.setup.paths import entries
 from ramet.text import printable, some
 
 HookName = Literal["post_create", "pre_merge", "pre_remove"]

@@ -19,10 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from ramet.errors import InvalidInput
-from ramet.files import parents
+from ramet.files import entries, is_beyond_link, parents, replace_file
+from ramet.git.paths import matching_ignore_rules, tracked
 from ramet.project import Project
-from ramet.setup.git_view import matching_ignore_rules, tracked
-from ramet.setup.paths import entries, is_beyond_link, replace_file
 from ramet.text import printable, read_text, some
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ramet.setup.paths import contents, entries
+from ramet.files import contents, entries
 from ramet.text import decode
 
 _MANIFEST_LIMIT = 1 << 22

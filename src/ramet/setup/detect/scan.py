@@ -15,12 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet.errors import InvalidInput, RametError
-from ramet.files import parents
+from ramet.files import contents, parents, replace_file
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.project import Project
 from ramet.setup.detect.recipe import Folder, Recipe
 from ramet.setup.detect.rules import RULES, Rule, is_flutter
-from ramet.setup.paths import contents, replace_file
 
 _MEMBERS_OUTSIDE = re.compile(r"""(?:workspaces"|members)\s*[:=]\s*\[[^\]]*["']\.\./""")
 _FLUTTER_PLATFORMS = ("android", "ios", "linux", "macos", "web", "windows")

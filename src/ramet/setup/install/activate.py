@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from ramet.files import entries
 from ramet.setup.install.checkouts import Redirection, other_checkouts
 from ramet.setup.install.venv import import_roots, is_virtualenv
-from ramet.setup.paths import entries
 
 
 def activated(tree: Path, env: Mapping[str, str]) -> dict[str, str]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from ramet.files import entries
 from ramet.git.links import admin_of, tree_of
-from ramet.setup.paths import entries
 
 
 def other_checkouts(tree: Path) -> list[str]:

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ramet.errors import RametError
+from ramet.git.paths import holding_work
 from ramet.project import Project
 from ramet.setup.detect.node import install_scripts, local_dependencies
 from ramet.setup.detect.python import CREATE_VIRTUALENV
 from ramet.setup.detect.recipe import Folder, Step
 from ramet.setup.detect.scan import Ecosystem
-from ramet.setup.git_view import holding_work
 from ramet.setup.install.relocate import discard, redirect
 from ramet.setup.install.stamp import (
     Mark,

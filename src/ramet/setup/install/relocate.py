@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from ramet.files import delete
+from ramet.files import contents, delete, entries, is_beyond_link, replace_file
+from ramet.git.paths import holding_work
 from ramet.project import Project
-from ramet.setup.git_view import holding_work
 from ramet.setup.install.checkouts import Redirection, other_checkouts
 from ramet.setup.install.stamp import checksum, read_mark, remove_mark, write_mark
 from ramet.setup.install.venv import (
@@ -24,7 +24,6 @@ from ramet.setup.install.venv import (
     scripts,
     with_usable_shebang,
 )
-from ramet.setup.paths import contents, entries, is_beyond_link, replace_file
 from ramet.text import printable
 
 

@@ -15,11 +15,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ramet.files import parents
+from ramet.files import contents, entries, parents, replace_file
 from ramet.git.runner import Git
 from ramet.setup.detect.recipe import Folder
 from ramet.setup.detect.scan import Ecosystem
-from ramet.setup.paths import contents, entries, replace_file
 
 MARK_FILE = ".ramet-installed"
 _LIST_FILE = ".ramet-contents"

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from ramet.files import parents
+from ramet.git.paths import tracked
 from ramet.git.runner import Git
 from ramet.setup.detect.recipe import Folder
 from ramet.setup.detect.scan import Ecosystem
-from ramet.setup.git_view import tracked
 
 _GENERATED = (
     *("node_modules", ".venv", "vendor", "deps", "_build", "build", "target", "obj", ".build"),

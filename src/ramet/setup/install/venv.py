@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from urllib.parse import unquote
 
-from ramet.setup.paths import contents, entries
+from ramet.files import contents, entries
 
 _ACTIVATION = re.compile(r"""(?m)^[ \t]*(?:export )?VIRTUAL_ENV=(['"]?/.*)""")
 # A `#!` line, or the shell prelude that stands in for one that is long or has spaces.

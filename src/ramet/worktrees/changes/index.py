@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet import files
+from ramet.files import replace_file
 from ramet.git.runner import Git, nul_joined
-from ramet.setup.paths import replace_file
 
 GITLINK = "160000"
 
