@@ -1,7 +1,4 @@
-"""File operations that never follow a link out of a tree.
-
-File helpers for trees in which anything may be missing, unreadable or a link.
-"""
+"""File operations for trees in which anything may be missing, unreadable or a symbolic link."""
 
 import os
 import stat

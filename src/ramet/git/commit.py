@@ -1,4 +1,4 @@
-"""The one auto-commit."""
+"""Committing all the work in a checkout. Every automatic commit is made here."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -57,7 +57,7 @@ def commit_all(
             f"The commit in {git.cwd} failed: {cause}",
             "The changes are still there. Fix what the hook or the signing program reports.",
         )
-    return git.text("rev-parse", "HEAD")
+    return git.head()
 
 
 def _commit(git: Git, *options: str, stdin: bytes | None = None) -> str | None:
@@ -68,8 +68,8 @@ def _commit(git: Git, *options: str, stdin: bytes | None = None) -> str | None:
 def stage_all(git: Git) -> bool:
     """Stage all work, and say whether there is any.
 
-    Pointers that lead nowhere once the worktree is gone stay out: a link to shared dependencies,
-    and a nested repository that is no submodule.
+    Two things are left out, since they would point nowhere once the worktree is gone: a link to
+    shared dependencies, and a nested repository that is not a declared submodule.
     """
     _unhide_edits(git)
     git.run("add", "--all", "--sparse", finish=True)
@@ -78,7 +78,7 @@ def stage_all(git: Git) -> bool:
     pointers = [
         change.path
         for change in added
-        if (change.mode == LINK and _stands_for_ignored(git, change.path))
+        if (change.mode == LINK and _replaces_ignored_directory(git, change.path))
         or (change.mode == SUBMODULE and change.path not in _declared_submodules(git))
     ]
     if pointers:
@@ -107,17 +107,16 @@ def _declared_submodules(git: Git) -> list[str]:
     return [entry.partition("\n")[2] for entry in found.fields]
 
 
-def _stands_for_ignored(git: Git, link: str) -> bool:
+def _replaces_ignored_directory(git: Git, link: str) -> bool:
     """Whether a link stands where a directory would be ignored, as `node_modules/` has it."""
     import tempfile
 
-    # Git matches such a rule against real directories only, so ask it about a likeness.
+    # Git matches such a rule against real directories only, so ask about one in a scratch folder.
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, link).mkdir(parents=True)
         for directory in Path(link).parents:
             if (rules := git.cwd / directory / ".gitignore").is_file():
                 Path(scratch, directory, ".gitignore").write_bytes(rules.read_bytes())
-        git_dir = git.text("rev-parse", "--absolute-git-dir")
-        likeness = git.with_env(GIT_DIR=git_dir, GIT_WORK_TREE=scratch)
-        likeness.cwd = Path(scratch)
-        return likeness.run("check-ignore", "--no-index", "-q", f"./{link}", ok=(0, 1)).ok
+        replica = git.with_env(GIT_DIR=str(git.git_dir()), GIT_WORK_TREE=scratch)
+        replica.cwd = Path(scratch)
+        return bool(replica.matching_ignore_rules([link]))

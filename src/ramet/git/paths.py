@@ -1,26 +1,14 @@
-"""What git says about some paths of a checkout."""
+"""Which paths of a checkout hold files that git tracks, or that may be the user's new work."""
 
 import os
 from bisect import bisect_left
 from collections.abc import Collection
 from pathlib import Path
 
-from ramet.git.runner import Git, nul_joined
+from ramet.git.runner import Git
 
 # Git compares every pathspec with every index entry, so past this a full listing is cheaper.
 _MOST_PATHSPECS = 50
-
-
-def matching_ignore_rules(tree: Path, paths: Collection[str]) -> set[str]:
-    """The paths that an ignore rule covers, tracked or not."""
-    if not paths:
-        return set()
-    # The prefix keeps a leading colon from being read as pathspec magic.
-    asked = nul_joined(f"./{path}" for path in paths)
-    found = Git.at_root(tree).run(
-        "check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1)
-    )
-    return {path.removeprefix("./") for path in found.fields}
 
 
 def tracked(tree: Path, paths: Collection[str]) -> set[str]:
@@ -28,7 +16,7 @@ def tracked(tree: Path, paths: Collection[str]) -> set[str]:
     if not paths:
         return set()
     pathspecs = paths if len(paths) <= _MOST_PATHSPECS else ()
-    files = sorted(Git.at_root(tree).run("ls-files", "-z", "--", *pathspecs).fields)
+    files = sorted(Git.at_root(tree).tracked_files(*pathspecs))
 
     def following(text: str) -> str:
         position = bisect_left(files, text)
@@ -42,8 +30,6 @@ def holding_work(tree: Path, directories: Collection[str]) -> set[str]:
     found = tracked(tree, directories)
     for directory in set(directories) - found:
         # People keep files of their own in `vendor`, but not in `node_modules` or `.venv`.
-        if os.path.basename(directory) == "vendor" and Git.at_root(tree).text(
-            "ls-files", "--others", "--exclude-standard", "--", directory
-        ):
+        if os.path.basename(directory) == "vendor" and Git.at_root(tree).untracked_files(directory):
             found.add(directory)
     return found

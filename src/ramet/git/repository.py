@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet.errors import RametError
-from ramet.git.runner import ANY_EXIT, Git
+from ramet.git.runner import ANY_EXIT, WAIT_FOR_PACKED_REFS, Git
 from ramet.process.threads import Pending
 
 MINIMUM_GIT = (2, 38)
@@ -73,7 +73,7 @@ class Repository:
         if self.common_dir.name == ".git":
             return self.common_dir.parent
         # With --separate-git-dir, only the checkout itself knows that it is the main one.
-        if Path(self.here.text("rev-parse", "--absolute-git-dir")) == self.common_dir:
+        if self.here.git_dir() == self.common_dir:
             return self.checkout
         return None
 
@@ -89,7 +89,7 @@ class Repository:
     @cached_property
     def config(self) -> dict[str, str]:
         """Git's settings; section and key names are in lower case."""
-        git = Git(self.common_dir, {"GIT_DIR": str(self.common_dir)})
+        git = Git.in_git_dir(self.common_dir)
         entries = (entry.partition("\n") for entry in git.run("config", "-z", "--list").fields)
         return {key: value if separator else "true" for key, separator, value in entries}
 
@@ -129,8 +129,7 @@ class Repository:
         return found.text.removeprefix("refs/heads/") or None
 
     def refs(self, *prefixes: str) -> dict[str, str]:
-        lines = self.git.run("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).lines
-        return dict(line.split(" ") for line in lines)
+        return self.git.refs(*prefixes)
 
     def is_ancestor(self, ancestor: str, descendant: str) -> bool:
         if ancestor == descendant:
@@ -180,8 +179,7 @@ class Repository:
 
     def delete_ref(self, ref: str, *, expected: str | None = None) -> None:
         old = () if expected is None else (expected,)
-        # Every deletion takes the one packed-refs lock, so parallel ones must wait their turn.
-        self.git.run("update-ref", "-d", ref, *old, config={"core.packedRefsTimeout": "10000"})
+        self.git.run("update-ref", "-d", ref, *old, config=WAIT_FOR_PACKED_REFS)
 
 
 PRIVATE_IDENTITY = {

@@ -1,9 +1,10 @@
-"""The one place that starts git."""
+"""The one place that starts git, and names for the calls that recur. Each starts one process."""
 
 import os
 import subprocess
 import threading
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -11,6 +12,8 @@ from ramet.errors import GitError, RametError
 from ramet.process.environment import PROCESS_TAG, inherited_environment, with_tag
 
 ANY_EXIT = range(-128, 256)
+# Every deletion of a ref takes the one packed-refs lock, so parallel ones must wait their turn.
+WAIT_FOR_PACKED_REFS = {"core.packedRefsTimeout": "10000"}
 
 _FIXED_VARIABLES = {
     "LANGUAGE": "en",
@@ -53,6 +56,11 @@ def nul_joined(fields: Iterable[str]) -> bytes:
     return b"".join(os.fsencode(field) + b"\0" for field in fields)
 
 
+def line_joined(lines: Iterable[str]) -> bytes:
+    """Input for a `--stdin` command that reads lines."""
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
 class Git:
     """Git, run in one directory."""
 
@@ -65,12 +73,25 @@ class Git:
         """Git for a checkout's top directory; it never falls through to a repository above."""
         return cls(tree, {"GIT_CEILING_DIRECTORIES": str(tree.parent)})
 
+    @classmethod
+    def in_git_dir(cls, git_dir: Path) -> "Git":
+        """Git for a git directory alone, whose checkout may be missing."""
+        return cls(git_dir, {"GIT_DIR": str(git_dir)})
+
     def with_env(self, **variables: str) -> "Git":
         return Git(self.cwd, {**self._env, **variables})
 
     def without_index(self) -> "Git":
         """For comparing two commits, where git would read the whole index and not use it."""
         return self.with_env(GIT_INDEX_FILE="/nonexistent/index")
+
+    @contextmanager
+    def temporary_index(self) -> Iterator[tuple["Git", Path]]:
+        """The same git with an index of its own, and that index's path. It does not exist yet."""
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="ramet-") as folder:
+            yield self.with_env(GIT_INDEX_FILE=f"{folder}/index"), Path(folder, "index")
 
     def run(
         self,
@@ -127,6 +148,83 @@ class Git:
 
     def text(self, *args: str | Path, stdin: bytes | None = None) -> str:
         return self.run(*args, stdin=stdin).text
+
+    def head(self) -> str:
+        return self.text("rev-parse", "--verify", "HEAD")
+
+    def head_and_ref(self) -> tuple[str, str] | None:
+        """HEAD's commit and its branch's full name ("HEAD" if detached). None without commits."""
+        found = self.run("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--", ok=ANY_EXIT)
+        return (found.lines[0], found.lines[1]) if found.ok else None
+
+    def tree_of(self, commit: str) -> str:
+        return self.text("rev-parse", f"{commit}^{{tree}}")
+
+    def git_dir(self) -> Path:
+        return Path(self.text("rev-parse", "--absolute-git-dir"))
+
+    def prefix(self) -> str:
+        """This directory's path in its checkout, with a final slash; empty at the top."""
+        return self.text("rev-parse", "--show-prefix")
+
+    def object_ids(self, names: Iterable[str]) -> list[str]:
+        """The id of each name, such as `main^{tree}`; empty where there is no such object."""
+        found = self.run("cat-file", "--batch-check=%(objectname)", stdin=line_joined(names))
+        return [line if line.isalnum() else "" for line in found.lines]
+
+    def refs(self, *filters: str) -> dict[str, str]:
+        """Object ids by full ref name. Takes the prefixes and options of `git for-each-ref`."""
+        lines = self.run("for-each-ref", "--format=%(refname) %(objectname)", *filters).lines
+        return dict(line.split(" ") for line in lines)
+
+    def update_refs(self, commands: Iterable[str]) -> None:
+        """Run commands such as `delete REF` and `update REF ID` as one transaction."""
+        if stdin := line_joined(commands):
+            self.run("update-ref", "--stdin", stdin=stdin, config=WAIT_FOR_PACKED_REFS)
+
+    def commits(self, *revisions: str) -> list[str]:
+        """Newest first. Takes the revisions and options of `git rev-list`, as the next two do."""
+        return self.run("rev-list", *revisions, "--").lines
+
+    def count_commits(self, *revisions: str) -> int:
+        return int(self.commits("--count", *revisions)[0])
+
+    def commit_parents(self, *revisions: str, heads: Iterable[str] = ()) -> dict[str, list[str]]:
+        """Each commit's parents. `heads` are further revisions, which may be many or missing."""
+        options = ("--ignore-missing", "--stdin") if (stdin := line_joined(heads)) else ()
+        lines = self.run("rev-list", "--parents", *options, *revisions, "--", stdin=stdin).lines
+        return {commit: parents for commit, *parents in map(str.split, lines)}
+
+    def changed_paths(self, old: str, new: str, *options: str) -> list[str]:
+        """The paths that differ between two commits or trees. A rename counts as both paths."""
+        listing = ("-r", "-z", "--name-only", "--no-renames", *options, "--end-of-options")
+        return self.without_index().run("diff-tree", *listing, old, new, "--").fields
+
+    def staged_paths(self, commit: str, config: Mapping[str, str] | None = None) -> list[str]:
+        """The paths in which the index differs from a commit."""
+        listing = ("--cached", "-z", "--name-only", "--no-renames")
+        return self.run("diff-index", *listing, commit, "--", config=config).fields
+
+    def tracked_files(self, *paths: str) -> list[str]:
+        """The files in the index: all, or those at or below the paths."""
+        return self.run("ls-files", "-z", "--", *paths).fields
+
+    def untracked_files(self, *paths: str) -> list[str]:
+        """Like `tracked_files`, for those that are neither tracked nor ignored."""
+        return self.run("ls-files", "-z", "--others", "--exclude-standard", "--", *paths).fields
+
+    def ignores(self, path: str) -> bool:
+        """Whether git ignores the path, which it never does with a tracked one."""
+        return self.run("check-ignore", "-q", "--", path, ok=(0, 1)).ok
+
+    def matching_ignore_rules(self, paths: Collection[str]) -> set[str]:
+        """The paths that an ignore rule covers, tracked or not."""
+        if not paths:
+            return set()
+        # The prefix keeps a leading colon from being read as pathspec magic.
+        asked = nul_joined(f"./{path}" for path in paths)
+        found = self.run("check-ignore", "--no-index", "-z", "--stdin", stdin=asked, ok=(0, 1))
+        return {path.removeprefix("./") for path in found.fields}
 
 
 # These run hooks, whose own pathspecs must keep their meaning. check-ignore refuses the variable.

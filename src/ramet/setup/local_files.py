@@ -20,7 +20,8 @@ from typing import Any
 
 from ramet.errors import InvalidInput
 from ramet.files import entries, is_beyond_link, parents, replace_file
-from ramet.git.paths import matching_ignore_rules, tracked
+from ramet.git.paths import tracked
+from ramet.git.runner import Git
 from ramet.project import Project
 from ramet.text import printable, read_text, some
 
@@ -42,7 +43,7 @@ def copy_local_files(project: Project, tree: Path, paths: Collection[str]) -> li
     # A copied directory may bring the `.gitignore` that covers it, as `.husky/_` does.
     own_rules = [path for path in absent if path.endswith("/.gitignore")]
     copied = [path for path in own_rules if _copy(project, tree, path, set())]
-    ignored = matching_ignore_rules(tree, absent)
+    ignored = Git.at_root(tree).matching_ignore_rules(absent)
     for path in set(copied) - ignored:
         (tree / path).unlink()
         copied.remove(path)
@@ -204,7 +205,7 @@ class LocalSearch:
         if self._changed or self._closed != self._old_closed:
             self._remember()
         above = {parent for file in self._files for parent in parents(file)}
-        ignored = matching_ignore_rules(self._home, [*self._files, *above])
+        ignored = Git.at_root(self._home).matching_ignore_rules([*self._files, *above])
         ignored -= tracked(self._home, ignored)
         return sorted(it for it in self._files if it in ignored and self._is_open(it, ignored))
 
@@ -256,7 +257,7 @@ class LocalSearch:
     def _admit(self, directories: list[str]) -> list[str]:
         """Leave out ignored directories, such as build output, unless a pattern names them."""
         above = {parent for directory in directories for parent in parents(directory)}
-        ignored = matching_ignore_rules(self._home, {*directories, *above})
+        ignored = Git.at_root(self._home).matching_ignore_rules({*directories, *above})
         closed = {it for it in directories if not self._is_open(f"{it}/", ignored)}
         closed -= tracked(self._home, closed - self._old_closed)
         self._closed |= closed
