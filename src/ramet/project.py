@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ramet.config.settings import Settings
+from ramet.events import Event, Listener, Message, lines_to
 from ramet.git.repository import Repository
 from ramet.store.database import Store
+from ramet.store.events import publish
 
 Notify = Callable[[str], None]
 
@@ -17,8 +19,33 @@ class Project:
 
     def __init__(self, path: Path | str = ".", notify: Notify | None = None) -> None:
         self.repo = Repository.discover(Path(path))
-        self.notify: Notify = notify or (lambda message: None)
         self.state_dir = self.repo.common_dir / "ramet"
+        self._listener = lines_to(notify)
+        self._relay: Listener | None = None
+
+    def emit(self, event: Event) -> None:
+        """Report progress: to other processes through the store, and to the listener."""
+        if self._relay:
+            self._relay(event)
+            return
+        if event.stored:
+            publish(self.store, *event.encode())
+        self._listener(event)
+
+    def notify(self, text: str) -> None:
+        self.emit(Message(text))
+
+    def heard_by(self, listener: Listener) -> "Project":
+        """The same project with another listener, for a front end that shows more than text."""
+        other = self.variant()
+        other._listener = listener
+        return other
+
+    def relayed(self, relay: Listener) -> "Project":
+        """The same project, whose events go only to `relay`, which may pass them on."""
+        other = self.variant()
+        other._relay = relay
+        return other
 
     @cached_property
     def store(self) -> Store:
@@ -41,7 +68,9 @@ class Project:
     def variant(self, notify: Notify | None = None, **settings: Any) -> "Project":
         """The same project and store, with another listener or with settings given by flags."""
         other = object.__new__(Project)
-        vars(other).update(vars(self), store=self.store, notify=notify or self.notify)
+        vars(other).update(vars(self), store=self.store)
+        if notify:
+            other._listener, other._relay = lines_to(notify), None
         untrusted = self.settings.untrusted - settings.keys()
         other.settings = self.settings._replace(**settings, untrusted=untrusted)
         return other

@@ -1,12 +1,17 @@
-"""Events: stored for other processes, and handed to this process's subscribers."""
+"""The table of events, and the public bus for this process's worktree events.
+
+`Project.emit` writes here. `ramet/events.py` says what the names and payloads mean.
+"""
 
 import json
-import queue
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ramet.store.database import Store
+
+if TYPE_CHECKING:
+    import queue
 
 KEPT_PER_TOPIC = 20_000
 _TRIM_EVERY = 500
@@ -30,6 +35,8 @@ class EventBus:
 
     def register(self) -> "queue.Queue[WorktreeEvent]":
         """A queue of the events from now on. When it is full, its oldest event is dropped."""
+        import queue
+
         subscriber: queue.Queue[WorktreeEvent] = queue.Queue(_QUEUE_SIZE)
         self._subscribers.append(subscriber)
         return subscriber
@@ -40,6 +47,8 @@ class EventBus:
 
     def _deliver(self, event: WorktreeEvent) -> None:
         for subscriber in list(self._subscribers):
+            import queue  # Only here, since most commands have no subscriber.
+
             with suppress(queue.Empty, queue.Full):
                 if subscriber.full():
                     subscriber.get_nowait()
