@@ -9,7 +9,7 @@ from ramet.config.settings import SetupMode, parse_setup_mode
 from ramet.errors import WorktreeNotFound
 from ramet.landing.advance import open_project
 from ramet.landing.forecast import Collision, forecast
-from ramet.landing.merge import merge_worktrees
+from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.landing.model import Outcome, Strategy
 from ramet.project import Notify, Project
 from ramet.setup.detect.choose import choose, mode_in_force, select
@@ -18,7 +18,7 @@ from ramet.setup.install.run import SetupResult
 from ramet.text import parse_duration
 from ramet.worktrees import registry, status
 from ramet.worktrees import repair as repairing
-from ramet.worktrees.create import create_worktree
+from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.gc import Collection, collect, remove_and_prune
 from ramet.worktrees.install import ecosystems_of, set_up
@@ -71,16 +71,18 @@ class WorktreeManager:
 
         return create_worktree(
             project,
-            name,
-            task=task,
-            base=base,
-            branch=branch,
-            detach=detach,
-            no_checkout=no_checkout,
-            sparse=sparse,
-            lock=lock,
-            lock_reason=lock_reason,
-            carry=carry,
+            NewRequest(
+                name,
+                task=task,
+                base=base,
+                branch=branch,
+                detach=detach,
+                no_checkout=no_checkout,
+                sparse=sparse,
+                lock=lock,
+                lock_reason=lock_reason,
+                carry=carry,
+            ),
             install=install if mode in ("auto", "all") else None,
         )
 
@@ -143,7 +145,8 @@ class WorktreeManager:
         project = self._open()
         found = [_resolve(project, worktree) for worktree in worktrees]
         return merge_worktrees(
-            project, found, strategy=strategy, into=into, gate=gate, commit=commit, keep=keep
+            project,
+            MergeRequest(found, strategy=strategy, into=into, gate=gate, commit=commit, keep=keep),
         )
 
     def conflicts(self) -> _List[Collision]:

@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ramet.landing.forecast import forecast, simulate
-from ramet.landing.merge import merge_worktrees
+from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.project import Project
 from support.landing import branch, statuses, worktree
 from support.repos import Checkout
@@ -56,7 +56,7 @@ def test_the_suggested_order_lands_the_most(repo, project):
     trees = {name: worktree(project, name, files)[0] for name, files in work.items()}
     result = forecast(project)
     assert (result.order, result.clean, result.names) == (["x", "y", "hub"], ["x", "y"], list(work))
-    outcomes = merge_worktrees(project, [trees[name] for name in result.order])
+    outcomes = merge_worktrees(project, MergeRequest([trees[name] for name in result.order]))
     assert statuses(outcomes) == ["landed", "landed", "conflict"]
 
 
@@ -100,7 +100,7 @@ def test_undoing_a_commit_that_another_builds_on_collides(repo, project):
 
 def test_squashed_missing_and_unrelated_worktrees_are_left_out(repo, project, messages):
     kept, _ = worktree(project, "kept", {"README.md": "kept\n"})
-    merge_worktrees(project, [kept], strategy="squash", keep=True)
+    merge_worktrees(project, MergeRequest([kept], strategy="squash", keep=True))
     repo.commit({"README.md": "later\n"})
     shutil.rmtree(worktree(project, "missing", {"README.md": "x\n"})[0].path)
     _, orphan = worktree(project, "orphan")

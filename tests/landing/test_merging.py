@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from ramet.errors import InvalidInput, WorktreeConflict, WorktreeDirty, WorktreeForbidden
-from ramet.landing.merge import merge_worktrees
+from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.project import Project
 from ramet.worktrees.registry import lease, list_worktrees
 from ramet.worktrees.snapshots.catalogue import list_snapshots
@@ -19,7 +19,7 @@ def test_a_landed_worktree_and_its_branch_go(repo, project, strategy):
     a, checkout = worktree(project, "a", {"a": "1\n"})
     checkout.commit({"a": "2\n"})
     repo.commit({"newer": "x\n"})
-    (outcome,) = merge_worktrees(project, [a, a], strategy=strategy)
+    (outcome,) = merge_worktrees(project, MergeRequest([a, a], strategy=strategy))
     assert (outcome.removed, outcome.branch_deleted, outcome.target) == (True, True, "main")
     assert (repo.read("a"), repo.branches, a.path.exists()) == ("2\n", ["main"], False)
 
@@ -28,7 +28,7 @@ def test_the_recorded_target_holds_whatever_the_user_checks_out(repo, project):
     a, _ = worktree(project, "a", {"a": "a\n"})
     repo.git("switch", "-q", "-c", "feature")
     b, _ = worktree(project, "b", {"b": "b\n"})
-    merge_worktrees(project, [a, b])
+    merge_worktrees(project, MergeRequest([a, b]))
     assert (files_of(repo), files_of(repo, "feature")) == ({"README.md", "a"}, {"README.md", "b"})
 
 
@@ -37,8 +37,8 @@ def test_a_detached_start_needs_a_branch_to_land_on(repo, project):
     a, _ = worktree(project, "a", {"a": "a\n"})
     for into in (None, "nowhere", "HEAD", "*", "--help", a.branch):
         with pytest.raises(InvalidInput):
-            merge_worktrees(project, [a], into=into)
-    assert statuses(merge_worktrees(project, [a], into="main")) == ["landed"]
+            merge_worktrees(project, MergeRequest([a], into=into))
+    assert statuses(merge_worktrees(project, MergeRequest([a], into="main"))) == ["landed"]
 
 
 def test_uncommitted_work_is_refused_before_anything_lands(repo, project):
@@ -46,9 +46,12 @@ def test_uncommitted_work_is_refused_before_anything_lands(repo, project):
     b, checkout = worktree(project, "b")
     checkout.write({"b": "b\n"})
     with pytest.raises(WorktreeDirty):
-        merge_worktrees(project, [a, b])
+        merge_worktrees(project, MergeRequest([a, b]))
     assert files_of(repo) == {"README.md"}
-    assert statuses(merge_worktrees(project, [a, b], commit=True)) == ["landed", "landed"]
+    assert statuses(merge_worktrees(project, MergeRequest([a, b], commit=True))) == [
+        "landed",
+        "landed",
+    ]
     assert "Commit the work of b" in subjects(repo)
 
 
@@ -56,15 +59,15 @@ def test_a_commit_that_fails_keeps_the_worktree(repo, project):
     a, checkout = worktree(project, "a")
     checkout.write({"a": "a\n"})
     script(repo.path / ".git/hooks/pre-commit", "exit 1")
-    assert statuses(merge_worktrees(project, [a], commit=True)) == ["blocked"]
+    assert statuses(merge_worktrees(project, MergeRequest([a], commit=True))) == ["blocked"]
     assert checkout.read("a") == "a\n"
 
 
 def test_a_worktree_without_a_checkout_commits_no_deletions(repo, project):
     a, checkout = worktree(project, "a", no_checkout=True)
-    assert statuses(merge_worktrees(project, [a], commit=True)) == ["empty"]
+    assert statuses(merge_worktrees(project, MergeRequest([a], commit=True))) == ["empty"]
     checkout.write({"a": "a\n"})
-    assert statuses(merge_worktrees(project, [a], commit=True)) == ["blocked"]
+    assert statuses(merge_worktrees(project, MergeRequest([a], commit=True))) == ["blocked"]
     assert files_of(repo, a.branch) == {"README.md"}
 
 
@@ -72,9 +75,9 @@ def test_a_run_lands_its_commits_and_its_leftovers_are_saved(repo, project, mess
     run, checkout = worktree(project, "session-1", kind="run", run="1")
     checkout.write({"items.json": "[]"})
     with pytest.raises(WorktreeDirty):
-        merge_worktrees(project, [run])
+        merge_worktrees(project, MergeRequest([run]))
     checkout.commit({"a": "a\n"})
-    (outcome,) = merge_worktrees(project, [run])
+    (outcome,) = merge_worktrees(project, MergeRequest([run]))
     assert (outcome.removed, files_of(repo)) == (True, {"README.md", "a"})
     assert "items.json" in list_snapshots(project)[0].files
     assert "items.json" in messages[-1]
@@ -87,7 +90,7 @@ def test_the_real_head_lands(repo, project, away):
     checkout = Checkout(a.path)
     checkout.git("switch", "-q", *away)
     checkout.commit({"further": "x\n"})
-    assert statuses(merge_worktrees(project, list_worktrees(project))) == ["landed"]
+    assert statuses(merge_worktrees(project, MergeRequest(list_worktrees(project)))) == ["landed"]
     assert files_of(repo) == {"README.md", "a", "further"}
 
 
@@ -97,7 +100,7 @@ def test_a_head_that_leaves_the_branchs_work_behind_is_refused(repo, project, aw
     checkout.git("switch", "-q", *away)
     checkout.commit({"other": "x\n"})
     with pytest.raises(WorktreeConflict, match=a.branch):
-        merge_worktrees(project, list_worktrees(project))
+        merge_worktrees(project, MergeRequest(list_worktrees(project)))
 
 
 def test_a_half_done_merge_is_neither_committed_nor_landed(repo, project):
@@ -106,7 +109,7 @@ def test_a_half_done_merge_is_neither_committed_nor_landed(repo, project):
     checkout.git("merge", "main", check=False)
     checkout.git("add", "-A")
     with pytest.raises(WorktreeDirty, match="merge is under way"):
-        merge_worktrees(project, [a], commit=True)
+        merge_worktrees(project, MergeRequest([a], commit=True))
 
 
 @pytest.mark.parametrize("reason", ["keep", "lock", "occupant", "empty"])
@@ -116,7 +119,7 @@ def test_a_worktree_stays_when_it_is_wanted(repo, project, reason):
     )
     place = a.path if reason == "occupant" else repo.path
     with subprocess.Popen(["cat"], cwd=place, stdin=subprocess.PIPE):
-        (outcome,) = merge_worktrees(project, [a], keep=reason == "keep")
+        (outcome,) = merge_worktrees(project, MergeRequest([a], keep=reason == "keep"))
     assert (outcome.ok, outcome.removed, a.path.exists()) == (True, False, True)
     assert a.branch in repo.branches
 
@@ -124,7 +127,9 @@ def test_a_worktree_stays_when_it_is_wanted(repo, project, reason):
 @pytest.mark.parametrize("then", ["true", "git add late && git commit -qm Late"])
 def test_work_that_arrives_during_the_gate_neither_lands_nor_is_removed(repo, project, then):
     a, checkout = worktree(project, "a", {"a": "a\n"})
-    (outcome,) = merge_worktrees(project, [a], gate=f"cd {a.path} && echo x > late && {then}")
+    (outcome,) = merge_worktrees(
+        project, MergeRequest([a], gate=f"cd {a.path} && echo x > late && {then}")
+    )
     assert (outcome.status, outcome.removed) == ("landed", False)
     assert (files_of(repo), checkout.read("late")) == ({"README.md", "a"}, "x\n")
 
@@ -132,8 +137,8 @@ def test_work_that_arrives_during_the_gate_neither_lands_nor_is_removed(repo, pr
 def test_a_worktree_stays_while_another_is_to_land_on_it(repo, project):
     a, _ = worktree(project, "a", {"a": "a\n"})
     b, _ = worktree(Project(a.path), "b", {"b": "b\n"})
-    assert [it.removed for it in merge_worktrees(project, [a, b])] == [False, True]
-    assert merge_worktrees(project, [a])[0].removed
+    assert [it.removed for it in merge_worktrees(project, MergeRequest([a, b]))] == [False, True]
+    assert merge_worktrees(project, MergeRequest([a]))[0].removed
     assert files_of(repo) == {"README.md", "a", "b"}
 
 
@@ -142,7 +147,9 @@ def test_a_worktree_that_a_run_holds_is_refused(project, monkeypatch):
     a, _ = worktree(project, "a", {"a": "a\n"})
     outcomes = []
     other = threading.Thread(
-        target=lambda: outcomes.extend(merge_worktrees(project, [a], skip_unready=True))
+        target=lambda: outcomes.extend(
+            merge_worktrees(project, MergeRequest([a], skip_unready=True))
+        )
     )
     with lease(project, a):
         other.start()
@@ -153,15 +160,15 @@ def test_a_worktree_that_a_run_holds_is_refused(project, monkeypatch):
 def test_the_hook_judges_each_worktree(repo, project):
     work = [worktree(project, name, {name: "x\n"})[0] for name in ("bad", "good")]
     hooked = project.variant(pre_merge='test "$RAMET_TARGET" = main && test ! -e bad')
-    assert statuses(merge_worktrees(hooked, work)) == ["rejected", "landed"]
+    assert statuses(merge_worktrees(hooked, MergeRequest(work))) == ["rejected", "landed"]
     assert files_of(repo) == {"README.md", "good"}
 
 
 def test_what_the_hook_edits_needs_a_commit(repo, project):
     a, _ = worktree(project, "a", {"a": "a\n"})
     hooked = project.variant(pre_merge="echo formatted > a")
-    assert statuses(merge_worktrees(hooked, [a])) == ["blocked"]
-    assert statuses(merge_worktrees(hooked, [a], commit=True)) == ["landed"]
+    assert statuses(merge_worktrees(hooked, MergeRequest([a]))) == ["blocked"]
+    assert statuses(merge_worktrees(hooked, MergeRequest([a], commit=True))) == ["landed"]
     assert repo.read("a") == "formatted\n"
 
 
@@ -170,7 +177,7 @@ def test_an_untrusted_command_refuses_the_landing(repo, project, tmp_path, setti
     a, _ = worktree(project, "a", {"a": "a\n"})
     repo.write({".ramet.toml": f'{setting} = "touch {tmp_path}/ran"\n'})
     with pytest.raises(WorktreeForbidden):
-        merge_worktrees(Project(repo.path), [a], skip_unready=True)
+        merge_worktrees(Project(repo.path), MergeRequest([a], skip_unready=True))
     assert (files_of(repo), (tmp_path / "ran").exists()) == ({"README.md"}, False)
 
 
@@ -181,7 +188,7 @@ def test_submodule_commits_outlive_the_worktree(repo, tmp_path):
     a, checkout = worktree(project, "a")
     Checkout(a.path / "library").commit({"new": "only here\n"})
     checkout.git("commit", "-qam", "Move the library")
-    assert merge_worktrees(project, [a], gate="test -e library/new")[0].removed
+    assert merge_worktrees(project, MergeRequest([a], gate="test -e library/new"))[0].removed
     repo.git("submodule", "update", "--no-fetch")
     assert repo.read("library/new") == "only here\n"
 
@@ -190,7 +197,10 @@ def test_a_bare_repository_lands_through_a_gate(repo, tmp_path):
     repo.git("clone", "-q", "--bare", ".", tmp_path / "bare.git")
     project = Project(tmp_path / "bare.git")
     work = [worktree(project, name, {name: "x\n"})[0] for name in "ab"]
-    assert statuses(merge_worktrees(project, work, gate="test -e a")) == ["landed", "landed"]
+    assert statuses(merge_worktrees(project, MergeRequest(work, gate="test -e a"))) == [
+        "landed",
+        "landed",
+    ]
     assert files_of(Checkout(tmp_path / "bare.git")) == {"README.md", "a", "b"}
 
 

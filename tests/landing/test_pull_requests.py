@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from ramet.errors import InvalidInput
-from ramet.landing.merge import merge_worktrees
+from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.landing.pull_requests import Request
 from ramet.project import Project
 from support.landing import script, statuses, worktree
@@ -35,7 +35,9 @@ def gh(tmp_path, monkeypatch):
 
 
 def propose(repo, tree, **options):
-    return merge_worktrees(Project(repo.path), [tree], pull_request=True, **options)[0]
+    return merge_worktrees(Project(repo.path), MergeRequest([tree], pull_request=True, **options))[
+        0
+    ]
 
 
 def test_the_branch_is_pushed_and_nothing_local_changes(repo, project, origin, gh):

@@ -5,7 +5,7 @@ import shlex
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate
 from ramet.landing.queue import land
-from ramet.worktrees.create import create_worktree
+from ramet.worktrees.create import NewRequest, create_worktree
 from support.repos import Checkout
 
 MAIN = "refs/heads/main"
@@ -41,7 +41,7 @@ def adding(repo, *names):
 
 def worktree(project, name, files=None, **options):
     """A managed worktree and its checkout, with `files` committed."""
-    made = create_worktree(project, name, **options)
+    made = create_worktree(project, NewRequest(name, **options))
     checkout = Checkout(made.path)
     if files:
         checkout.commit(files, f"Work of {name}")

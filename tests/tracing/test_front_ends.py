@@ -112,8 +112,8 @@ def test_mcp_and_python(repo):
                 await asyncio.sleep(0.02)
 
     program = (
-        "from ramet.project import Project; from ramet.worktrees.create import create_worktree;"
-        "create_worktree(Project(), 'job')"
+        "from ramet.project import Project; from ramet.worktrees.create import *;"
+        "create_worktree(Project(), NewRequest('job'))"
     )
     with Collector() as collector:
         env = {**os.environ, **collector.env, "OTEL_BSP_SCHEDULE_DELAY": "20"}

@@ -10,7 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from ramet.errors import WorktreeConflict, WorktreeDirty, WorktreeLimit
 from ramet.project import Project
-from ramet.worktrees.create import create_worktree
+from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.gc import collect
 from ramet.worktrees.manage import lock_worktree, move_worktree, unlock_worktree
 from ramet.worktrees.registry import find_worktree, list_worktrees
@@ -47,9 +47,9 @@ class Lifecycle(RuleBasedStateMachine):
         name = self.fresh_name()
         if len(self.live) == LIMIT:
             with pytest.raises(WorktreeLimit):
-                create_worktree(self.project, name)
+                create_worktree(self.project, NewRequest(name))
             return
-        path = create_worktree(self.project, name).path
+        path = create_worktree(self.project, NewRequest(name)).path
         assert contents(path) == contents(self.repo.path)
         self.live[name] = state(path)
 

@@ -6,7 +6,7 @@ import pytest
 
 from ramet.errors import GitError
 from ramet.project import Project
-from ramet.worktrees.create import create_worktree
+from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.manage import move_worktree
 from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.remove import remove_worktree
@@ -21,7 +21,7 @@ FILES = {"README.md": "hello\n", "in/a": "a\n", "out/b": "b\n"}
 
 def whole_lifecycle(path, **options):
     project = Project(path)
-    worktree = create_worktree(project, "a", **options)
+    worktree = create_worktree(project, NewRequest("a", **options))
     tree = Checkout(worktree.path)
     fresh = contents(tree.path)
     tree.commit({"in/work": "work\n"})
@@ -32,7 +32,7 @@ def whole_lifecycle(path, **options):
     status = worktree_status(project, worktree)
     assert (status.ahead, status.untracked) == (1, ["out/new"])
     remove_worktree(project, worktree, discard=True)
-    assert contents(create_worktree(project, "b", **options).path) == fresh
+    assert contents(create_worktree(project, NewRequest("b", **options)).path) == fresh
     assert state(restore_worktree(project, "a").path) == before
     with Worker(project, "w", worktree.head) as worker:
         worker.switch(tree.head)
@@ -97,7 +97,9 @@ def test_lfs(repo):
     repo.commit({**FILES, ".gitattributes": repo.read(".gitattributes"), "big.bin": "one"})
     whole_lifecycle(repo.path)
     repo.commit({"big.bin": "two"})
-    assert Checkout(create_worktree(Project(repo.path), "c").path).read("big.bin") == "two"
+    assert (
+        Checkout(create_worktree(Project(repo.path), NewRequest("c")).path).read("big.bin") == "two"
+    )
 
 
 @pytest.mark.parametrize("cause", ["filter", "remote"])
@@ -113,7 +115,7 @@ def test_a_failed_checkout_leaves_nothing(repo, tmp_path, cause):
         shutil.rmtree(repo.path)
     project = Project(clone.path)
     with pytest.raises(GitError):
-        create_worktree(project, "a")
+        create_worktree(project, NewRequest("a"))
     assert (clone.branches, len(list_worktrees(project, all=True))) == (["main"], 1)
     assert os.listdir(tmp_path / ".worktrees/clone") == [".ramet"]
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ramet.errors import WorktreeConflict
 from ramet.project import Project
-from ramet.worktrees.create import create_worktree
+from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.pool import janitor
 from ramet.worktrees.pool.spares import all_spares
 from ramet.worktrees.remove import remove_worktree
@@ -90,7 +90,7 @@ def check_recycling(dirt, next_commit, in_place):
         project, first = Project(repo.path), repo.head
         shell(repo.path, f"{next_commit}; git add -A; git commit -qm Next --allow-empty")
         worker = Worker(project, "w", first) if in_place else None
-        old = worker.worktree if worker else create_worktree(project, "old", base=first)
+        old = worker.worktree if worker else create_worktree(project, NewRequest("old", base=first))
         written = (old.path / "untouched").stat().st_mtime_ns
         for script in dirt:
             shell(old.path, script)
@@ -100,7 +100,7 @@ def check_recycling(dirt, next_commit, in_place):
             assert recycled.path == old.path
         else:
             remove_worktree(project, old, discard=True)
-            recycled = create_worktree(project, "new")
+            recycled = create_worktree(project, NewRequest("new"))
         repo.git("worktree", "add", "-q", "--detach", "../fresh")
         assert whole_state(recycled.path) == whole_state(repo.path.parent / "fresh")
         reused = (recycled.path / "untouched").stat().st_mtime_ns == written

@@ -23,9 +23,9 @@ from ramet.project import Project
 from ramet.setup.detect.choose import choose, chosen_again
 from ramet.setup.detect.scan import detect
 from ramet.setup.install.activate import activated
-from ramet.setup.install.run import install
 from ramet.text import format_duration, printable, some
 from ramet.worktrees.environment import stop_processes, worktree_environment
+from ramet.worktrees.install import set_up
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.workers import Worker
 
@@ -138,7 +138,7 @@ class Gate:
         _fill_out(worker.worktree)
         env = with_variables(worker.environment(), self._env)
         try:
-            reason, output = self._prepare(worker.worktree.path, env) or self._execute(
+            reason, output = self._prepare(worker.worktree, env) or self._execute(
                 worker, env, commit
             )
         finally:
@@ -155,15 +155,16 @@ class Gate:
         """`post_create` may need the dependencies. A failure shows again before the command."""
         _fill_out(worktree)
         own = worktree_environment(self._project, worktree)
-        self._prepare(worktree.path, with_variables(own, self._env))
+        self._prepare(worktree, with_variables(own, self._env))
 
-    def _prepare(self, tree: Path, env: dict[str, str]) -> tuple[str, str] | None:
+    def _prepare(self, worktree: Worktree, env: dict[str, str]) -> tuple[str, str] | None:
         """Install what this commit needs; on failure, give the reason and the output."""
         if self._ecosystems is not None:
-            chosen = chosen_again(tree, self._ecosystems)
+            chosen = chosen_again(worktree.path, self._ecosystems)
         else:
-            chosen = choose(detect(tree), self._setup if self._setup in ("auto", "none") else "all")
-        result = install(self._project, tree, chosen, env, self._cancel)
+            mode = self._setup if self._setup in ("auto", "none") else "all"
+            chosen = choose(detect(worktree.path), mode)
+        result = set_up(self._project, worktree, chosen, self._cancel, env=env)
         if result.ok:
             return None
         return "its dependencies did not install", "\n".join(result.messages) + "\n"

@@ -1,14 +1,16 @@
-"""Landing worktrees: checks and hooks, then the queue or a pull request, then removal.
+"""Landing worktrees.
+
+1. Lease and check every worktree, so that a refusal comes before anything has changed.
+2. Commit if asked, run the `pre_merge` hook, and pin the commit that is to land.
+3. Hand the commits to the queue of their target, or open pull requests.
+4. Remove the worktrees that landed, unless something still needs them.
 
 Nothing here needs a record of its own. After a kill, the queue finds the work already landed, and
 the same command goes on to the removal.
-
-Deciding what a worktree has to land, and refusing where that is unclear or unsafe.
-
-What a run asked of its landing. That holds whichever command lands its worktree later.
 """
 
 import json
+import shlex
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -44,46 +46,51 @@ from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 
 
-class _Job(NamedTuple):
+class _Entry(NamedTuple):
     worktree: Worktree
     target: Target
     candidate: Candidate
 
 
+class MergeRequest(NamedTuple):
+    """The flags of `ramet merge`."""
+
+    worktrees: Sequence[Worktree]
+    strategy: Strategy = "merge"
+    into: str | None = None
+    gate: str | Gate | None = None
+    """Defaults to the gate of the worktree's run, and then to the configured one."""
+    extra_gate: str | None = None
+    """Must pass besides the configured gate, for callers that may not replace that."""
+    setup: SetupMode | None = None
+    ecosystems: Sequence[str] | None = None
+    commit: bool = False
+    keep: bool = False
+    pull_request: bool = False
+    message: str | None = None
+    skip_unready: bool = False
+    """Leave out unfinished runs, and report an unready worktree as blocked instead of raising."""
+    on_conflict: OnConflict | None = None
+    resolver: Resolver | None = None
+
+
 def merge_worktrees(
-    project: Project,
-    worktrees: Sequence[Worktree],
-    *,
-    strategy: Strategy = "merge",
-    into: str | None = None,
-    gate: str | Gate | None = None,
-    setup: SetupMode | None = None,
-    ecosystems: Sequence[str] | None = None,
-    commit: bool = False,
-    keep: bool = False,
-    pull_request: bool = False,
-    message: str | None = None,
-    skip_unready: bool = False,
-    on_conflict: OnConflict | None = None,
-    resolver: Resolver | None = None,
-    cancel: threading.Event | None = None,
+    project: Project, request: MergeRequest, *, cancel: threading.Event | None = None
 ) -> list[Outcome]:
-    """Land each worktree on its target, or on `into`.
-
-    The gate defaults to that of the worktree's run, and then to the config's.
-
-    A worktree that is not ready, such as a dirty one, raises before anything has changed; with
-    `skip_unready` it is blocked instead, and the others land; unfinished runs are then left out.
-    """
-    if pull_request and strategy != "merge":
+    """Land each worktree on its target. A conflict or a failed gate is an outcome, not an error."""
+    gate, commit = request.gate, request.commit
+    if request.pull_request and request.strategy != "merge":
         raise InvalidInput(
-            f"A pull request cannot be combined with --{strategy}.",
+            f"A pull request cannot be combined with --{request.strategy}.",
             "Choose how it lands when you accept it.",
         )
     project.settings.require_trust("pre_merge")
-    message = (message or "").strip() or None
+    message = (request.message or "").strip() or None
     recover_landings(project)
-    unique = {worktree.uid: worktree for worktree in worktrees}
+    unique = {worktree.uid: worktree for worktree in request.worktrees}
+    if request.extra_gate:
+        commands = filter(None, (configured_gate(project), request.extra_gate))
+        gate = " && ".join(f"sh -c {shlex.quote(command)}" for command in commands)
     usual = gate if isinstance(gate, Gate) else configured_gate(project, gate)
     outcomes: dict[str, Outcome] = {}
     with ExitStack() as stack:
@@ -93,51 +100,54 @@ def merge_worktrees(
             if not isinstance(wanted, str):
                 return wanted
             made = Gate(
-                project, wanted, setup=setup, ecosystems=ecosystems, cancel=cancel, sandbox=sandbox
-            )
+                project, wanted, setup=request.setup, ecosystems=request.ecosystems,
+                cancel=cancel, sandbox=sandbox,
+            )  # fmt: skip
             return stack.enter_context(made)
 
         opened(usual, False)  # An empty command is refused even if there is nothing to land.
         ready = []
         for worktree in unique.values():
             terms = run_terms(project, worktree)
-            if skip_unready and terms.unfinished:
+            if request.skip_unready and terms.unfinished:
                 project.notify(f"Leaving out {worktree.name}, whose run has not finished.")
                 continue
             judge = opened(terms.gate if terms.gate and gate is None else usual, terms.sandbox)
             try:
                 stack.enter_context(lease(project, worktree))
                 current = refreshed(project, worktree)
-                ready.append((current, _check(project, current, into, commit), judge))
+                ready.append((current, _check(project, current, request.into, commit), judge))
             except RametError as error:
-                if not skip_unready:
+                if not request.skip_unready:
                     raise
                 outcomes[worktree.uid] = Outcome.of_error(worktree.name, error)
 
-        queues: dict[tuple[str, Gate | None], list[_Job]] = {}
+        queues: dict[tuple[str, Gate | None], list[_Entry]] = {}
         for worktree, target, judge in ready:
             prepared = _prepare(project, worktree, target, commit, message)
             if isinstance(prepared, Outcome):
                 outcomes[worktree.uid] = prepared._replace(target=target.branch)
             else:
-                queues.setdefault((target.ref, judge), []).append(_Job(worktree, target, prepared))
+                queues.setdefault((target.ref, judge), []).append(
+                    _Entry(worktree, target, prepared)
+                )
 
-        for (target_ref, judge), jobs in queues.items():
-            if pull_request:
-                results = [propose(project, it.candidate, it.target, judge) for it in jobs]
+        for (target_ref, judge), entries in queues.items():
+            if request.pull_request:
+                results = [propose(project, it.candidate, it.target, judge) for it in entries]
             else:
                 results = land(
                     project,
-                    [job.candidate for job in jobs],
+                    [entry.candidate for entry in entries],
                     target_ref,
-                    strategy=strategy,
+                    strategy=request.strategy,
                     gate=judge,
-                    on_conflict=on_conflict or project.settings.on_conflict,
-                    resolver=resolver,
+                    on_conflict=request.on_conflict or project.settings.on_conflict,
+                    resolver=request.resolver,
                     cancel=cancel,
                 )
-            for job, outcome in zip(jobs, results, strict=True):
-                outcomes[job.worktree.uid] = _conclude(project, job, outcome, keep)
+            for entry, outcome in zip(entries, results, strict=True):
+                outcomes[entry.worktree.uid] = _conclude(project, entry, outcome, request.keep)
     return [outcomes[uid] for uid in unique if uid in outcomes]
 
 
@@ -187,8 +197,8 @@ def _prepare(
     return Candidate(worktree.name, head, branch, worktree.base_sha, message)
 
 
-def _conclude(project: Project, job: _Job, outcome: Outcome, keep: bool) -> Outcome:
-    worktree = job.worktree
+def _conclude(project: Project, entry: _Entry, outcome: Outcome, keep: bool) -> Outcome:
+    worktree = entry.worktree
     if outcome.status != "landed":
         return outcome
     details = {"target": outcome.target, "commit": outcome.commit}
@@ -196,7 +206,7 @@ def _conclude(project: Project, job: _Job, outcome: Outcome, keep: bool) -> Outc
     if keep:
         return outcome
     try:
-        if not (reason := _reason_to_keep(project, job)):
+        if not (reason := _reason_to_keep(project, entry)):
             if worktree.kind == "run":
                 removal, leftovers = remove_despite_leftovers(project, worktree)
             else:
@@ -212,9 +222,9 @@ def _conclude(project: Project, job: _Job, outcome: Outcome, keep: bool) -> Outc
     return outcome._replace(message=f"{outcome.message} Its worktree stays. {reason}")
 
 
-def _reason_to_keep(project: Project, job: _Job) -> str | None:
-    worktree = job.worktree
-    if project.repo.resolve("HEAD", worktree.git) != job.candidate.commit:
+def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
+    worktree = entry.worktree
+    if project.repo.resolve("HEAD", worktree.git) != entry.candidate.commit:
         return "It has gained commits meanwhile, which have not landed."
     if (worktree.git_dir / "locked").exists():
         return "It is locked."

@@ -11,7 +11,7 @@ from ramet.mcp.manager_settings import with_manager_settings
 from ramet.project import Project
 from ramet.setup.detect.choose import choose, mode_in_force
 from ramet.setup.detect.scan import Ecosystem
-from ramet.worktrees.create import create_worktree
+from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.install import ecosystems_of, set_up
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import check_name, configured_root, slug
@@ -56,7 +56,7 @@ def start_worktree(
         waiting = [ecosystem for ecosystem in found if ecosystem not in chosen]
         prepared.append(Prepared(worktree, mode, complete, result.messages, waiting))
 
-    create_worktree(project, name, path=path, install=furnish, **options)
+    create_worktree(project, NewRequest(name, path=path, **options), install=furnish)
     return prepared[0]
 
 

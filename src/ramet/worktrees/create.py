@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ramet import files, telemetry
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
@@ -46,67 +46,70 @@ from ramet.worktrees.pool.switch import Files
 Stage = Callable[[Worktree], None]
 
 
-def create_worktree(
-    project: Project,
-    name: str,
-    *,
-    task: str = "work",
-    base: str | None = None,
-    branch: str | None = None,
-    path: Path | str | None = None,
-    detach: bool = False,
-    no_checkout: bool = False,
-    sparse: Sequence[str] = (),
-    lock: bool = False,
-    lock_reason: str | None = None,
-    carry: bool = False,
-    kind: Kind = "user",
-    run: str | None = None,
-    owner_pid: int | None = None,
-    install: Stage | None = None,
-) -> Worktree:
-    """An existing `branch` is checked out as it is; `base` then only names the target.
+class NewRequest(NamedTuple):
+    """The flags of `ramet new`, and what only Ramet itself asks for."""
 
-    `install` runs once the local files are there, before the `post_create` hook.
-    """
+    name: str
+    task: str = "work"
+    base: str | None = None
+    branch: str | None = None
+    """If it exists, it is checked out as it is, and `base` only names the target."""
+    path: Path | str | None = None
+    detach: bool = False
+    no_checkout: bool = False
+    sparse: Sequence[str] = ()
+    lock: bool = False
+    lock_reason: str | None = None
+    carry: bool = False
+    kind: Kind = "user"
+    run: str | None = None
+    owner_pid: int | None = None
+
+
+def create_worktree(
+    project: Project, request: NewRequest, *, install: Stage | None = None
+) -> Worktree:
+    """`install` runs once the local files are there, before the `post_create` hook."""
     started = time.monotonic()
-    _check_options(branch=branch, detach=detach, no_checkout=no_checkout, carry=carry)
-    check_lock_reason(lock_reason)
+    _check_request(request)
     with telemetry.span("git.worktree.add") as span:
-        start = find_start(project, base)
-        if detach and start.branch:
+        start = find_start(project, request.base)
+        if request.detach and start.branch:
             hint = f"Leave out --detach, or name the commit: --base {start.commit[:12]}"
             policy.require_unprotected(project, start.branch, "the base of --detach", hint)
-        existing = _existing_tip(project, branch)
-        planned = plan(project, name, task, start, branch=branch, path=path, detach=detach)
-        if path is not None:
+        existing = _existing_tip(project, request.branch)
+        planned = plan(
+            project, request.name, request.task, start,
+            branch=request.branch, path=request.path, detach=request.detach,
+        )  # fmt: skip
+        if request.path is not None:
             policy.require_outside_checkouts(project, planned.path)
         if existing:
             fork = project.repo.merge_base(existing, start.commit) or existing
             planned = planned._replace(head=existing, base_sha=fork, own_branch=None)
         planned = planned._replace(
-            kind=kind,
-            base=base or start.branch or "HEAD",
-            run=run,
-            owner_pid=owner_pid,
-            no_checkout=no_checkout,
-            locked=lock or lock_reason is not None,
-            lock_reason=(lock_reason or "").strip() or None,
+            kind=request.kind,
+            base=request.base or start.branch or "HEAD",
+            run=request.run,
+            owner_pid=request.owner_pid,
+            no_checkout=request.no_checkout,
+            locked=request.lock or request.lock_reason is not None,
+            lock_reason=(request.lock_reason or "").strip() or None,
         )
         span |= planned.span_attributes()
-        local_files = Pending(lambda: [] if no_checkout else find_local_files(project))
+        local_files = Pending(lambda: [] if request.no_checkout else find_local_files(project))
         worktree = plant(
             project,
             planned,
             existing_branch=existing is not None,
-            before_checkout=_narrowing(project, sparse),
-            after_checkout=_carrying(project, planned) if carry else None,
+            before_checkout=_narrowing(project, request.sparse),
+            after_checkout=_carrying(project, planned) if request.carry else None,
         )
     announce(project, worktree, started)
-    if not no_checkout:
+    if not request.no_checkout:
         provision(project, worktree, local_files.result(), install=install)
-    if base is None and not carry and not existing:
-        _mention_changes_left_behind(project, kind)
+    if request.base is None and not request.carry and not existing:
+        _mention_changes_left_behind(project, request.kind)
     return worktree
 
 
@@ -215,11 +218,12 @@ def announce(project: Project, worktree: Worktree, started: float) -> None:
     janitor.tidy_soon(project)
 
 
-def _check_options(*, branch: str | None, detach: bool, no_checkout: bool, carry: bool) -> None:
-    if detach and branch:
+def _check_request(request: NewRequest) -> None:
+    if request.detach and request.branch:
         raise InvalidInput("--detach and --branch contradict each other.", "Leave one out.")
-    if carry and no_checkout:
+    if request.carry and request.no_checkout:
         raise InvalidInput("--carry needs a checkout to copy into.", "Leave out --no-checkout.")
+    check_lock_reason(request.lock_reason)
 
 
 def _existing_tip(project: Project, branch: str | None) -> str | None:

@@ -1,14 +1,18 @@
-"""Installing a worktree's dependencies, the same way for every front end."""
+"""Installing a worktree's dependencies, for commands, runs, jobs and the gate alike."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from ramet.errors import RametError
 from ramet.project import Project
+from ramet.setup.detect.choose import chosen_again
 from ramet.setup.detect.scan import Ecosystem, detect
+from ramet.setup.install.activate import activated
 from ramet.setup.install.run import OnProgress, SetupResult, install
+from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import lease, require_present
+from ramet.worktrees.registry import require_present
 
 
 def ecosystems_of(worktree: Worktree) -> list[Ecosystem]:
@@ -22,8 +26,29 @@ def set_up(
     chosen: Sequence[Ecosystem],
     cancel: threading.Event | None = None,
     on_progress: OnProgress | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> SetupResult:
-    """Install with the worktree's own variables, while nobody can remove or move it."""
-    with lease(project, worktree):
-        env = worktree_environment(project, worktree)
-        return install(project, worktree.path, chosen, env, cancel, on_progress)
+    """Install with the worktree's own variables, or with `env`. The caller holds its lease."""
+    env = env or worktree_environment(project, worktree)
+    return install(project, worktree.path, chosen, env, cancel, on_progress)
+
+
+def ready_environment(
+    project: Project,
+    worktree: Worktree,
+    labels: Sequence[str],
+    cancel: threading.Event,
+    on_progress: OnProgress | None = None,
+    env: Mapping[str, str] | None = None,
+) -> dict[str, str]:
+    """Install the ecosystems with these labels, and return the environment that finds them."""
+    env = env or worktree_environment(project, worktree)
+    chosen = chosen_again(worktree.path, labels)
+    result = set_up(project, worktree, chosen, cancel, on_progress, env)
+    if not result.ok and not cancel.is_set():
+        details = "" if on_progress else " " + " ".join(result.messages)
+        raise RametError(
+            f"The dependencies of {some(result.failed)} did not install.{details}",
+            "Fix that, or resume with --setup none.",
+        )
+    return {**project.repo.identity_fallback, **activated(worktree.path, env)}

@@ -54,7 +54,7 @@ def merge(
     land. Your own uncommitted changes stay as they are.
     """
     from ramet.landing.gate import configured_gate
-    from ramet.landing.merge import merge_worktrees
+    from ramet.landing.merge import MergeRequest, merge_worktrees
     from ramet.worktrees.registry import find_worktree, list_worktrees
 
     if bool(names) == everything:
@@ -69,18 +69,20 @@ def merge(
         ecosystems = [it.label for it in choose_for(call, worktrees[0].path, "prompt")]
     outcomes = merge_worktrees(
         project,
-        worktrees,
-        strategy="squash" if squash else "rebase" if rebase else "merge",
-        into=into,
-        gate=gate,
-        setup=setup,
-        ecosystems=ecosystems,
-        commit=commit,
-        keep=keep,
-        pull_request=pr,
-        message=message,
-        skip_unready=everything,
-        on_conflict=on_conflict,
+        MergeRequest(
+            worktrees,
+            strategy="squash" if squash else "rebase" if rebase else "merge",
+            into=into,
+            gate=gate,
+            setup=setup,
+            ecosystems=ecosystems,
+            commit=commit,
+            keep=keep,
+            pull_request=pr,
+            message=message,
+            skip_unready=everything,
+            on_conflict=on_conflict,
+        ),
     )
     if not outcomes:
         say("There are no worktrees to merge.")

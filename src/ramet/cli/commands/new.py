@@ -26,16 +26,15 @@ if TYPE_CHECKING:
 @setup_option
 def new(call: Invocation, name: str, setup: "SetupMode | None", **options: Any) -> None:
     """Create a worktree and print its path."""
-    from ramet.worktrees.create import create_worktree
+    from ramet.worktrees.create import NewRequest, create_worktree
 
     results: list[SetupResult | None] = []
     worktree = create_worktree(
         call.project,
-        name,
+        NewRequest(name, **options),
         install=lambda created: results.append(
             set_up(call, created, setup, carried=options["carry"])
         ),
-        **options,
     )
     installed = next((result.to_dict() for result in results if result), None)
     call.result({**worktree.to_dict(), "setup": installed}, str(worktree.path))

@@ -1,13 +1,12 @@
 """Landing a worktree, removing it, and bringing it back."""
 
-from shlex import quote
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from ramet.errors import RametError
 from ramet.landing.gate import configured_gate
-from ramet.landing.merge import merge_worktrees
+from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.landing.model import Outcome, Strategy
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
@@ -41,23 +40,24 @@ def worktree_merge(
     then remove the worktree. After a conflict or a failing gate, nothing has landed.
     """
     worktree = call.worktree(worktree_path)
-    gates = [it for it in (configured_gate(call.project), gate) if it]
     [outcome] = merge_worktrees(
         call.project,
-        [worktree],
-        strategy=strategy,
-        into=target_branch,
-        gate=" && ".join(f"sh -c {quote(it)}" for it in gates) if len(gates) > 1 else gate,
-        commit=commit,
-        keep=keep,
-        message=message,
+        MergeRequest(
+            [worktree],
+            strategy=strategy,
+            into=target_branch,
+            extra_gate=gate,
+            commit=commit,
+            keep=keep,
+            message=message,
+        ),
         cancel=call.cancel,
     )
     return results.Merged(
         worktree_path=str(worktree.path),
         status=outcome.status,
         merged=outcome.status == "landed",
-        gated=bool(gates),
+        gated=bool(gate or configured_gate(call.project)),
         target_branch=outcome.target,
         commit=outcome.commit,
         files=list(outcome.files),
@@ -103,7 +103,7 @@ def worktree_cleanup(
         if force:
             policy.require_force_allowed(project)
         [outcome] = merge_worktrees(
-            project, [worktree], into=target_branch, keep=True, cancel=call.cancel
+            project, MergeRequest([worktree], into=target_branch, keep=True), cancel=call.cancel
         )
         answer = answer.model_copy(update=_verdict(outcome))
         answer.merged = outcome.status == "landed"

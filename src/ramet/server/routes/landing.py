@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter
 
+from ramet.landing import merge
 from ramet.landing.forecast import forecast
-from ramet.landing.merge import merge_worktrees
 from ramet.landing.model import Outcome
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, needs
@@ -41,14 +41,16 @@ def merge_worktree(
 ) -> Merged:
     """Land it through the repository's gate. Work that does not land is a 409, and is kept."""
     body = body or MergeRequest()
-    [outcome] = merge_worktrees(
+    [outcome] = merge.merge_worktrees(
         project,
-        [registry.find_worktree(project, id)],
-        strategy=body.strategy,
-        into=body.into,
-        commit=body.commit,
-        keep=body.keep,
-        message=body.message,
+        merge.MergeRequest(
+            [registry.find_worktree(project, id)],
+            strategy=body.strategy,
+            into=body.into,
+            commit=body.commit,
+            keep=body.keep,
+            message=body.message,
+        ),
         cancel=service.stopping,
     )
     if not outcome.ok:

@@ -25,13 +25,15 @@ def create_worktree(body: CreateRequest, project: ToChange) -> WorktreeResponse:
     """Answers when the checkout is complete. It installs no dependencies."""
     worktree = create.create_worktree(
         project,
-        body.run_id,
-        task=body.task,
-        base=body.base,
-        detach=body.detach,
-        no_checkout=body.no_checkout,
-        lock=body.lock or body.lock_reason is not None,
-        lock_reason=body.lock_reason,
+        create.NewRequest(
+            body.run_id,
+            task=body.task,
+            base=body.base,
+            detach=body.detach,
+            no_checkout=body.no_checkout,
+            lock=body.lock or body.lock_reason is not None,
+            lock_reason=body.lock_reason,
+        ),
     )
     return WorktreeResponse.of(worktree)
 

@@ -5,7 +5,7 @@ from typing import Any
 from ramet.errors import RametError
 from ramet.git.changes import changes_between
 from ramet.landing.gate import configured_gate, gate_excerpt
-from ramet.landing.merge import merge_worktrees
+from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
 from ramet.workflow.engine.context import Choice, Proposal, RunStopped, Session
@@ -129,12 +129,14 @@ class _Conclusion:
         command = configured_gate(self._project, session.options.gate) or workspace.map_gate
         [outcome] = merge_worktrees(
             self._project,
-            [self._worktree],
-            strategy="squash" if squash else "merge",
-            into=self._run.target,
-            gate=None if command is None else workspace.gate(command),
-            on_conflict=session.options.on_conflict,
-            resolver=workspace.resolver,
+            MergeRequest(
+                [self._worktree],
+                strategy="squash" if squash else "merge",
+                into=self._run.target,
+                gate=None if command is None else workspace.gate(command),
+                on_conflict=session.options.on_conflict,
+                resolver=workspace.resolver,
+            ),
             cancel=session.cancel,
         )
         if not outcome.ok:

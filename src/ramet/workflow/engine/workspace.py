@@ -18,15 +18,15 @@ from ramet.setup.detect.choose import choose
 from ramet.setup.detect.scan import detect
 from ramet.setup.local_files import find_local_files
 from ramet.workflow.engine.context import Session
-from ramet.workflow.engine.readiness import ready_environment
 from ramet.workflow.language.shell import render_script
 from ramet.workflow.language.variables import Scope
 from ramet.workflow.runs import Run, find_run, run_refs
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
 from ramet.worktrees.changes.inventory import take_inventory
-from ramet.worktrees.create import create_worktree
-from ramet.worktrees.environment import stop_processes, worktree_environment
+from ramet.worktrees.create import NewRequest, create_worktree
+from ramet.worktrees.environment import stop_processes
+from ramet.worktrees.install import ready_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.pool import janitor
 from ramet.worktrees.registry import find_worktree, lease
@@ -50,17 +50,17 @@ class Workspace:
             known = run.target and session.project.repo.branch_tip(run.target)
             base = run.target if known else run.base
         create_worktree(
-            session.project, run.worktree_name, base=base, kind="run", run=run.id,
+            session.project,
+            NewRequest(run.worktree_name, base=base, kind="run", run=run.id),
             install=self._enter,
-        )  # fmt: skip
+        )
 
     def install(self) -> None:
         """Install the chosen dependencies, as far as they are missing or out of date."""
         session, project = self._session, self._session.project
         self.context.env = ready_environment(
             project,
-            self.worktree.path,
-            worktree_environment(project, self.worktree),
+            self.worktree,
             session.notes.ecosystems or (),
             session.cancel,
             lambda progress: session.say(progress.message),
