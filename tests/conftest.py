@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ramet.project import Project
+from support import warm
 from support.repos import SOURCE_ROOT, Checkout
 
 settings.register_profile(
@@ -51,7 +52,7 @@ def _seal(monkeypatch, scratch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def sealed_session(tmp_path_factory):
+def sealed_session(tmp_path_factory, pytestconfig):
     """Covers fixtures that are wider than one test."""
     with pytest.MonkeyPatch.context() as monkeypatch:
         # rustup finds its toolchains through the real HOME.
@@ -59,6 +60,8 @@ def sealed_session(tmp_path_factory):
         programs = [Path(sys.executable).parent, SOURCE_ROOT / ".tools/bin"]
         monkeypatch.setenv("PATH", os.pathsep.join([*map(str, programs), os.environ["PATH"]]))
         _seal(monkeypatch, tmp_path_factory.mktemp("session"))
+        if not pytestconfig.getoption("--cold"):
+            monkeypatch.setattr(Checkout, "warm", warm.Server())
         yield
 
 
@@ -106,4 +109,5 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-programs", action="store_true", help="fail where a missing program would skip"
     )
+    parser.addoption("--cold", action="store_true", help="start a new Python for every command")
     parser.addoption("--full-sweep", action="store_true", help="try every point of the crash sweep")

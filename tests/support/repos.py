@@ -18,6 +18,8 @@ SHARED = SOURCE_ROOT.parent / "shared"
 class Checkout:
     """A repository or one of its worktrees."""
 
+    warm = None  # The session's `support.warm.Server`.
+
     def __init__(self, path):
         self.path = Path(path)
 
@@ -26,7 +28,7 @@ class Checkout:
         Path(path).mkdir(parents=True, exist_ok=True)
         checkout = cls(path)
         checkout.git("init", "-q", "-b", "main", *options)
-        checkout.commit(files or {"README.md": "hello\n"}, "Start")
+        checkout._commit(files or {"README.md": "hello\n"}, "Start")
         return checkout
 
     def git(self, *args, check=True, stdin=None):
@@ -51,10 +53,14 @@ class Checkout:
         return (self.path / name).read_text()
 
     def commit(self, files, message="Change"):
+        self._commit(files, message)
+        return self.head
+
+    def _commit(self, files, message):
         self.write(files)
         self.git("add", "-f", "--", *files)
-        self.git("commit", "-q", "-m", message)
-        return self.head
+        # Otherwise each commit starts a second git, which finds nothing to do.
+        self.git("-c", "maintenance.auto=false", "commit", "-q", "-m", message)
 
     @property
     def head(self):
@@ -64,18 +70,26 @@ class Checkout:
     def branches(self):
         return self.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split()
 
-    def ramet(self, *args, code=0, env=None, stdin=None, timeout=300):
-        """Run the command here, and check its exit code unless `code` is None."""
-        done = subprocess.run(
-            [*RAMET, *map(str, args)],
-            cwd=self.path,
-            env={**os.environ, **(env or {})},
-            input=stdin or "",
-            capture_output=True,
-            text=True,
-            errors="surrogateescape",
-            timeout=timeout,
-        )
+    def ramet(self, *args, code=0, env=None, stdin=None, timeout=300, cold=False):
+        """Run the command here, and check its exit code unless `code` is None.
+
+        With `cold` it starts a new Python, for a test of what a command imports or inherits.
+        """
+        args = [str(arg) for arg in args]
+        env = {name: str(value) for name, value in {**os.environ, **(env or {})}.items()}
+        if not cold and self.warm and self.warm.can_run(env):
+            done = self.warm.run(args, self.path.absolute(), env, stdin or "", timeout)
+        else:
+            done = subprocess.run(
+                [*RAMET, *args],
+                cwd=self.path,
+                env=env,
+                input=stdin or "",
+                capture_output=True,
+                text=True,
+                errors="surrogateescape",
+                timeout=timeout,
+            )
         assert "Traceback (most recent" not in done.stderr, done.stderr
         assert code is None or done.returncode == code, f"{done.stderr}\n{done.stdout}"
         return done

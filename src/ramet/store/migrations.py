@@ -29,12 +29,13 @@ _PATIENCE_SECONDS = 3
 
 def migrate(path: Path, version: int, lock: FileLock) -> None:
     """Create the database or upgrade it to `version`. The caller must have no connection to it."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    started = time.monotonic()
     with lock.held():
         while (found := _version(path)) < version:
             if _upgrade_alone(path, version):
                 return
-            if time.monotonic() > deadline:
+            # Nobody works in a new database, so its other users are only about to wait for us.
+            if time.monotonic() - started > (_PATIENCE_SECONDS if found else 60):
                 raise _in_use(path)
             time.sleep(0.05)
     if found > version:
