@@ -1,10 +1,14 @@
 """Moving the target: the only step of a landing that anybody can see.
 
-Keeping a checkout whole when its fast-forward stops halfway.
+A private ref moves in one atomic step. A branch may be checked out, and git then writes the files,
+the index and the branch in turn. It can be killed in between, or fail on a full disk. So:
 
-Git writes the files, then the index, then the branch. It outlives a killed Ramet, but it can be
-killed too, or fail on a full disk or a broken filter. So the move is recorded first, and settled
-afterwards by whoever comes next: finished if the index was written, and otherwise taken back.
+1. Record the move, with a stamp of each file that it will change.
+2. Check that the checkout is still at the old commit, because a fast-forward does not.
+3. Fast-forward, and delete the record.
+
+Whoever finds a record left over settles it: the move is finished if the index was written, and
+taken back otherwise. The stamps show which files git reached. The user's later edits are kept.
 """
 
 import json
@@ -26,6 +30,8 @@ from ramet.store.locks import FileLock
 from ramet.worktrees.recovery import recover
 
 _PATIENCE_SECONDS = 3.0
+# File times come from a coarser clock than ours.
+_CLOCK_SLACK_SECONDS = 2.0
 
 
 def advance(project: Project, target: Target, old: str, new: str, why: str) -> None:
@@ -59,7 +65,7 @@ def _try_to_move(project: Project, target: Target, old: str, new: str, why: str)
         return swap()
     checkout = target.checkout()
     record = Advance.begin(project, target.ref, old, new, checkout)
-    # A fast-forward takes no expected value: it would undo a reset, or move another branch.
+    # Unchecked, a fast-forward would undo a reset, or move a branch that the user switched to.
     if checkout and not record.is_at_start():
         record.forget()
         raise TargetMoved(f"{target.label} moved.")
@@ -76,10 +82,6 @@ def _try_to_move(project: Project, target: Target, old: str, new: str, why: str)
     else:
         record.settle()
     return done
-
-
-# File times come from a coarser clock than ours.
-_CLOCK_SLACK_SECONDS = 2.0
 
 
 def queue_lock(project: Project, target_ref: str) -> FileLock:
@@ -109,11 +111,11 @@ def recover_landings(project: Project) -> None:
 
 
 def recover_target(project: Project, target_ref: str) -> None:
-    """The caller holds the queue's lock."""
+    """Settle the target's unfinished move, if it has one. The caller holds the queue's lock."""
     for row in project.store.query("SELECT * FROM advances WHERE target = ?", (target_ref,)):
         if row["process"] != PROCESS_TAG:
             wait_for_tagged(row["process"])
-        record = Advance(project, target_ref, row["started_at"], **json.loads(row["plan"]))
+        record = Advance(project, target_ref, row["started_at"], Plan.from_json(row["plan"]))
         try:
             if record.drop_dead_locks() or not record.is_halfway():
                 record.settle()
@@ -128,15 +130,34 @@ def recover_target(project: Project, target_ref: str) -> None:
         )
 
 
-class Advance(NamedTuple):
-    project: Project
-    ref: str
-    started_at: float
+class FileStamp(NamedTuple):
+    inode: int
+    size: int
+    changed_ns: int
+
+
+class Plan(NamedTuple):
+    """What recovery needs to know about a move. It is stored as JSON in `advances.plan`."""
+
     old: str
     new: str
     checkout: str | None
-    stamps: dict[str, list[int] | None]
-    """How each file that is about to change looked before, to tell which of them git reached."""
+    stamps: dict[str, FileStamp | None]
+    """How each file that is about to change looked before; None if it did not exist."""
+
+    @classmethod
+    def from_json(cls, text: str) -> "Plan":
+        stored = json.loads(text)
+        stamps = {path: it and FileStamp(*it) for path, it in stored["stamps"].items()}
+        return cls(stored["old"], stored["new"], stored["checkout"], stamps)
+
+
+class Advance:
+    """A recorded move of a branch."""
+
+    def __init__(self, project: Project, ref: str, started_at: float, plan: Plan) -> None:
+        self.project, self.ref, self.started_at = project, ref, started_at
+        self.old, self.new, self.checkout, self.stamps = plan
 
     @classmethod
     def begin(
@@ -146,20 +167,16 @@ class Advance(NamedTuple):
         if checkout:
             changes = changes_between(project.repo.git, old, new)
             stamps = {change.path: _stamp(checkout / change.path) for change in changes}
-        now, place = time.time(), str(checkout) if checkout else None
-        plan = json.dumps({"old": old, "new": new, "checkout": place, "stamps": stamps})
+        now, plan = time.time(), Plan(old, new, str(checkout) if checkout else None, stamps)
         project.store.execute(
             "INSERT OR REPLACE INTO advances VALUES (?, ?, ?, ?)",
-            (ref, PROCESS_TAG, now, plan),
+            (ref, PROCESS_TAG, now, json.dumps(plan._asdict())),
         )
-        return cls(project, ref, now, old, new, place, stamps)
+        return cls(project, ref, now, plan)
 
     def is_at_start(self) -> bool:
         """Whether the checkout is on the branch, and the branch has not moved."""
-        if not self._has_checkout():
-            return False
-        head = self._git.run("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", ok=ANY_EXIT)
-        return head.lines == [self.old, self.ref]
+        return self._has_checkout() and self._git.head_and_ref() == (self.old, self.ref)
 
     def is_halfway(self) -> bool:
         return self.is_at_start() and any(map(self._touched, self.stamps))
@@ -176,12 +193,9 @@ class Advance(NamedTuple):
         )  # fmt: skip
 
     def settle(self) -> None:
-        """Leave the checkout at either end of the move, then forget the move."""
+        """Finish the move or take it back, then delete its record."""
         if self.is_halfway():
-            differing = self._git.run(
-                "diff-index", "--cached", "-z", "--name-only", "--no-renames", self.new, "--"
-            ).fields
-            if self.stamps.keys() & differing:
+            if self.stamps.keys() & self._git.staged_paths(self.new):
                 self._take_back(changes_between(self._git, self.old, self.new))
             elif not self.fast_forward("ramet: finish a landing").ok:
                 self._take_back_index()
@@ -200,7 +214,7 @@ class Advance(NamedTuple):
         """Remove the lock files of a git that was killed. False if a live git could own one."""
         common_dir = git_dir = self.project.repo.common_dir
         if self._has_checkout():
-            git_dir = Path(self._git.text("rev-parse", "--absolute-git-dir"))
+            git_dir = self._git.git_dir()
         own = ("index", "HEAD", "ORIG_HEAD") if self.checkout else ("HEAD",)
         locks = [common_dir / f"{self.ref}.lock", *(git_dir / f"{name}.lock" for name in own)]
         place = Path(self.checkout or self.project.repo.root)
@@ -237,7 +251,7 @@ class Advance(NamedTuple):
         paths = [
             it.path for it in written if it.status != "A" and not is_real_directory(top / it.path)
         ]
-        self._report(
+        self._warn_if_failed(
             self._git.run(
                 "checkout-index", "--force", "--index", "-z", "--stdin",
                 stdin=nul_joined(paths), ok=ANY_EXIT, finish=True,
@@ -245,11 +259,11 @@ class Advance(NamedTuple):
         )  # fmt: skip
 
     def _take_back_index(self) -> None:
-        self._report(
+        self._warn_if_failed(
             self._git.run("read-tree", "-m", "-u", self.new, self.old, ok=ANY_EXIT, finish=True)
         )
 
-    def _report(self, undone: GitResult) -> None:
+    def _warn_if_failed(self, undone: GitResult) -> None:
         if not undone.ok:
             self.warn(undone.stderr)
 
@@ -271,12 +285,12 @@ class Advance(NamedTuple):
         return self._git.run("cat-file", *arguments, ok=ANY_EXIT).stdout
 
 
-def _stamp(path: Path) -> list[int] | None:
+def _stamp(path: Path) -> FileStamp | None:
     """None unless a file or a link is there."""
     status = lstat(path)
     if not status or is_real_directory(path):
         return None
-    return [status.st_ino, status.st_size, status.st_ctime_ns]
+    return FileStamp(status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 def _git_runs_in(place: Path) -> bool:

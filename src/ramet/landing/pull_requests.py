@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ramet.errors import RametError, WorktreeForbidden
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
-from ramet.landing.strategies import Builder, Entry, Tip, read_commits, summary
+from ramet.landing.strategies import Builder, Entry, Tip, combined_message, read_commits
 from ramet.landing.target import Target
 from ramet.process.command import run_command
 from ramet.process.environment import inherited_environment
@@ -38,7 +38,7 @@ class Request(NamedTuple):
                 "source-branch": self.branch,
                 "target-branch": self.base,
                 "title": self.title,
-                # A lone dash would open an editor, and nothing at all a prompt.
+                # glab opens an editor for a lone dash, and prompts if the text is empty.
                 "description": self.body if self.body.strip("-") else self.title + "\n",
                 **({"head": self.fork} if self.fork else {}),
             }
@@ -69,13 +69,13 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
     remote, upstream = _remotes(project, branch, target.label)
     url = project.repo.config[f"remote.{remote}.url"]
     program = _program(url)
-    if gate and (refusal := _refusal(project, candidate, target, tip, gate)):
+    if gate and (refusal := _gate_failure(project, candidate, target, tip, gate)):
         return refusal
     project.notify(f"Pushing {branch} to {remote}.")
     project.repo.git.run(
         "push", "--no-follow-tags", "--", remote, f"{candidate.commit}:refs/heads/{branch}"
     )
-    title, _, body = summary(candidate, commits).partition("\n")
+    title, _, body = combined_message(candidate, commits).partition("\n")
     request = Request(
         branch,
         target.label,
@@ -86,12 +86,11 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
     return _open(project, name, program, request, remote)
 
 
-def _refusal(
+def _gate_failure(
     project: Project, candidate: Candidate, target: Target, tip: Tip, gate: Gate
 ) -> Outcome | None:
-    """Gate what the pull request would make of the local target."""
-    tree = project.repo.git.text("rev-parse", f"{candidate.commit}^{{tree}}")
-    entry = Entry(0, candidate, Tip(candidate.commit, tree))
+    """Run the gate on the candidate as merged with the local target."""
+    entry = Entry(0, candidate, Tip(candidate.commit, project.repo.git.tree_of(candidate.commit)))
     merged = Builder(project, target.ref, target.label, "merge").build(tip, entry)
     if isinstance(merged, Outcome):
         return merged._replace(status="empty", commit=None) if merged.ok else merged

@@ -62,7 +62,7 @@ class _Step(NamedTuple):
     result: Tip
     """The top of the stack with this entry on it."""
     outcome: Outcome | None
-    """Set when the entry adds no commit. It holds only once all the steps below have landed."""
+    """Set when the entry adds no commit. It is final only once all steps below have landed."""
 
 
 class _Queue:
@@ -82,28 +82,27 @@ class _Queue:
         self._outcomes: dict[int, Outcome] = {}
 
     def run(self, candidates: list[Candidate]) -> list[Outcome]:
-        self._enter(candidates)
+        self._enqueue(candidates)
         try:
-            with self._turn():
-                self._drain()
+            with self._locked():
+                self._land_all()
         except RametError as error:
             for entry in list(self._waiting.values()):
                 self._decide(entry, Outcome.of_error(entry.candidate.name, error))
         return [self._outcomes[position] for position in range(len(candidates))]
 
-    def _enter(self, candidates: list[Candidate]) -> None:
-        asked = "".join(f"{it.commit}^{{commit}}\n{it.commit}^{{tree}}\n" for it in candidates)
-        git = self._project.repo.git
-        found = git.run("cat-file", "--batch-check=%(objectname)", stdin=asked.encode()).lines
+    def _enqueue(self, candidates: list[Candidate]) -> None:
+        names = (f"{it.commit}^{{{kind}}}" for it in candidates for kind in ("commit", "tree"))
+        found = self._project.repo.git.object_ids(names)
         for position, candidate in enumerate(candidates):
             source = Tip(*found[2 * position : 2 * position + 2])
-            if not source.commit.isalnum():
+            if not source.commit:
                 raise InvalidInput(f"{candidate.commit!r} is not a commit.", "Pass a commit id.")
             pinned = candidate._replace(commit=source.commit)
             self._waiting[position] = Entry(position, pinned, source)
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         lock, told = queue_lock(self._project, self._target.ref), False
         while not self._cancel.is_set():
             with lock.held(timeout=0.5) as ours:
@@ -116,7 +115,7 @@ class _Queue:
                 told = True
         raise Cancelled
 
-    def _drain(self) -> None:
+    def _land_all(self) -> None:
         rebuilds = 0
         while self._waiting:
             if self._cancel.is_set():
@@ -136,9 +135,9 @@ class _Queue:
         start = self._target.tip()
         steps = self._stack(start)
         fresh = [index for index, step in enumerate(steps) if step.outcome is None]
-        passing = self._passing(start, [steps[index] for index in fresh])
+        passing = self._count_passing(start, [steps[index] for index in fresh])
         if passing is None:
-            return self._report_red_target(start, steps)
+            return self._report_failing_target(start, steps)
         if passing == len(fresh):
             return self._publish(start, steps)
         self._publish(start, steps[: fresh[passing]])
@@ -149,7 +148,7 @@ class _Queue:
         if self._target.branch or self._gate:
             obstacles = Obstacles(self._project, self._target.checkout(), start)
         steps, top = [], start
-        for entry in (self._still_valid(it, start) for it in self._waiting.values()):
+        for entry in (self._without_stale_resolution(it, start) for it in self._waiting.values()):
             name = entry.candidate.name
             try:
                 built = self._builder.build(top, entry)
@@ -162,14 +161,14 @@ class _Queue:
             steps.append(_Step(entry, top, None if isinstance(built, Tip) else built))
         return steps
 
-    def _still_valid(self, entry: Entry, start: Tip) -> Entry:
-        """A resolution holds the target as it was, and must not bring back what was reset since."""
+    def _without_stale_resolution(self, entry: Entry, start: Tip) -> Entry:
+        """Drop a resolution if the target was reset since: it would bring those commits back."""
         merge = entry.resolution
         if merge and not self._project.repo.is_ancestor(f"{merge.commit}^", start.commit):
             return entry._replace(resolution=None)
         return entry
 
-    def _passing(self, start: Tip, stack: list[_Step]) -> int | None:
+    def _count_passing(self, start: Tip, stack: list[_Step]) -> int | None:
         """How many steps lie below the first that fails. None if the target itself fails."""
 
         def passes(height: int) -> bool:
@@ -233,7 +232,7 @@ class _Queue:
             outcome = outcome._replace(message=f"{outcome.message} An agent had resolved it.")
         self._decide(step.entry, outcome)
 
-    def _report_red_target(self, start: Tip, steps: list[_Step]) -> None:
+    def _report_failing_target(self, start: Tip, steps: list[_Step]) -> None:
         assert self._gate
         self._require_unmoved(start)
         verdict = self._gate.check(start.commit)

@@ -1,4 +1,11 @@
-"""Having an agent resolve a conflict in a worktree of its own. Its word alone is never taken."""
+"""Having an agent resolve a conflict.
+
+1. Start the merge in a throwaway worktree, so that a bad attempt harms nothing.
+2. Run the agent on the conflicting files.
+3. Check the result rather than the agent's report: the merge is still under way or committed,
+   every conflicting file was dealt with, and no conflict markers were added.
+4. Commit the merged tree. The queue then gates it like any other work.
+"""
 
 import os
 import re
@@ -127,7 +134,7 @@ class Resolver:
     ) -> str | None:
         repo = self.project.repo
         if repo.resolve("MERGE_HEAD", git) != candidate.commit and not repo.is_ancestor(
-            candidate.commit, git.text("rev-parse", "HEAD")
+            candidate.commit, git.head()
         ):
             return "it abandoned the merge."
         # A binary or deleted file has no markers to give it away.
@@ -141,7 +148,7 @@ def _start_merge(git: Git, candidate: Candidate) -> list[str]:
     started = git.run(
         "merge", "--no-ff", "--no-commit", "--no-autostash", "--no-verify-signatures",
         "--strategy=ort", candidate.commit,
-        config={"rerere.enabled": "false"},  # The user's record of resolutions is theirs alone.
+        config={"rerere.enabled": "false"},  # Keep the agent out of the user's rerere cache.
         ok=ANY_EXIT,
     )  # fmt: skip
     conflicts = unmerged_paths(git)
@@ -154,7 +161,7 @@ def _start_merge(git: Git, candidate: Candidate) -> list[str]:
 
 
 def _with_markers(git: Git, tree: str, ours: str, theirs: str) -> list[str]:
-    """Files that hold more markers than both sides had, as a manual about git may have some."""
+    """Files with new conflict markers. Old ones may be meant, as in a manual about git."""
 
     def markers(revision: str, path: str) -> Counter[bytes]:
         content = git.run("cat-file", "blob", f"{revision}:{path}", ok=ANY_EXIT).stdout

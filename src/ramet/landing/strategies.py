@@ -1,8 +1,11 @@
-"""The commits of a branch, and the messages that describe them once landed.
+"""Building the commit that lands a candidate on a tip: by merge, squash or rebase.
 
-Putting one candidate on top of a commit. It happens in the object store, and moves no ref.
+It all happens in the object store and moves no ref, so a failure leaves nothing to undo.
 
-Finds work that was squashed or rebased earlier, so that it never lands twice.
+1. Look for a part of the candidate that was squashed or rebased into the tip earlier. Git cannot
+   see that in the history, and would land it twice or report conflicts with it.
+2. Merge the trees. That shows conflicts, and work that adds nothing, for every strategy.
+3. Make the strategy's commits, keeping the authors and messages of the original ones.
 """
 
 from textwrap import indent
@@ -14,8 +17,29 @@ from ramet.git.runner import Git
 from ramet.landing.model import Candidate, Outcome, Strategy
 from ramet.project import Project
 from ramet.text import some
+from ramet.worktrees.merged import recorded_landings
 
-_FORMAT = ("%H", "%P", "%an", "%ae", "%ad", "%B")
+_COMMIT_FIELDS = ("%H", "%P", "%an", "%ae", "%ad", "%B")
+
+
+class Tip(NamedTuple):
+    commit: str
+    tree: str
+
+
+class Entry(NamedTuple):
+    """A candidate in the queue."""
+
+    position: int
+    candidate: Candidate
+    original: Tip
+    resolution: Tip | None = None
+    """An agent's merge of the target (its first parent) and the candidate."""
+    attempts: int = 0
+
+    @property
+    def source(self) -> Tip:
+        return self.resolution or self.original
 
 
 class Commit(NamedTuple):
@@ -39,69 +63,6 @@ class Commit(NamedTuple):
             "GIT_AUTHOR_EMAIL": self.email,
             "GIT_AUTHOR_DATE": f"@{self.date}",
         }
-
-
-def read_commits(git: Git, *revisions: str) -> list[Commit]:
-    """Parents come before their children."""
-    fields = git.run(
-        "rev-list", "--reverse", "--topo-order", "--no-commit-header", "--date=raw",
-        "--format=" + "".join(f"{field}%x00" for field in _FORMAT), *revisions, "--",
-    ).fields  # fmt: skip
-    records = zip(*[iter(fields)] * len(_FORMAT), strict=True)
-    return [Commit(it.strip(), parents.split(), *rest) for it, parents, *rest in records]
-
-
-def merge_message(candidate: Candidate, target_ref: str) -> str:
-    if candidate.message:
-        return candidate.message.strip() + "\n"
-    source = f"branch '{candidate.branch}'" if candidate.branch else candidate.name
-    branch = target_ref.removeprefix("refs/heads/")
-    return f"Merge {source}\n" if branch == target_ref else f"Merge {source} into {branch}\n"
-
-
-def _subject(commits: list[Commit]) -> str:
-    """The first commit's. In a series, such as a map makes, that alone would mislead."""
-    subjects = [commit.message.strip().partition("\n")[0] for commit in commits]
-    openings = {subject.partition(" ")[0] for subject in subjects}
-    is_series = len(set(subjects)) > 2 and len(openings) == 1
-    return f"{subjects[0]} (and {len(subjects) - 1} more)" if is_series else subjects[0]
-
-
-def summary(candidate: Candidate, commits: list[Commit]) -> str:
-    """One message for all the commits, which keeps each of theirs and names further authors."""
-    own = [commit for commit in commits if not commit.is_merge]
-    if candidate.message:
-        text = candidate.message
-    elif len(own) == 1:
-        text = own[0].message
-    else:
-        source = candidate.branch or candidate.name
-        subject = _subject(own) if own else f"Land {source}"
-        listed = ["*" + indent(commit.message.strip(), "  ")[1:] for commit in own]
-        text = "\n\n".join([subject, f"The commits of {source}:", *listed] if own else [subject])
-    authors = list(dict.fromkeys(f"{commit.author} <{commit.email}>" for commit in own))
-    trailers = "".join(f"\nCo-authored-by: {author}" for author in authors[1:])
-    return f"{text.strip()}\n{trailers}".strip() + "\n"
-
-
-class Tip(NamedTuple):
-    commit: str
-    tree: str
-
-
-class Entry(NamedTuple):
-    """A candidate in the queue."""
-
-    position: int
-    candidate: Candidate
-    original: Tip
-    resolution: Tip | None = None
-    """An agent's merge of the target (its first parent) and the candidate."""
-    attempts: int = 0
-
-    @property
-    def source(self) -> Tip:
-        return self.resolution or self.original
 
 
 class Builder:
@@ -134,11 +95,11 @@ class Builder:
         # The author of the first commit stays the author; the date is today's.
         first = next((commit.authorship for commit in commits if not commit.is_merge), {})
         author = {key: value for key, value in first.items() if key != "GIT_AUTHOR_DATE"}
-        return self._commit(tip, merged.tree, summary(candidate, commits), author)
+        return self._commit(tip, merged.tree, combined_message(candidate, commits), author)
 
     def _merge(self, tip: Tip, entry: Entry, earlier: str | None) -> TreeMerge:
         # What was squashed before counts as merged, or later edits of it would conflict with it.
-        ours = self._stand_in(tip, [tip.commit, earlier]) if earlier else tip.commit
+        ours = self._with_parents(tip, [tip.commit, earlier]) if earlier else tip.commit
         try:
             return self._repo.merge_trees(ours, entry.source.commit)
         except GitError:
@@ -172,14 +133,14 @@ class Builder:
             return Tip(candidate.commit, whole.tree)
         if not linear and not whole.clean:
             return self._conflict(candidate, whole)
-        # Commits that were cherry-picked into the target are left out, as git's rebase has it.
-        unpicked = self._repo.git.run(
-            "rev-list", "--cherry-pick", "--right-only", "--min-parents=1", "--max-parents=1",
-            f"{start.commit}...{candidate.commit}", "--",
-        ).lines  # fmt: skip
+        # Commits that were cherry-picked into the target are left out, as `git rebase` does.
+        unpicked = self._repo.git.commits(
+            "--cherry-pick", "--right-only", "--min-parents=1", "--max-parents=1",
+            f"{start.commit}...{candidate.commit}",
+        )  # fmt: skip
         tip = start
         for commit in (commit for commit in commits if commit.id in unpicked):
-            picked = self._repo.merge_trees(self._stand_in(tip, commit.parents), commit.id)
+            picked = self._repo.merge_trees(self._with_parents(tip, commit.parents), commit.id)
             if not picked.clean and not whole.clean:
                 return self._conflict(candidate, whole)
             if not picked.clean:
@@ -193,8 +154,8 @@ class Builder:
             return self._commit(tip, whole.tree, f"{message}\n", {})
         return self._adds_nothing(candidate) if tip == start else tip
 
-    def _stand_in(self, tip: Tip, parents: list[str]) -> str:
-        """The tip's tree under other parents: git 2.38 has no other way to set a merge base."""
+    def _with_parents(self, tip: Tip, parents: list[str]) -> str:
+        """The tip's tree committed with other parents: git 2.38's only way to set a merge base."""
         return self._repo.commit_tree(tip.tree, parents, "Stand-in", private=True)
 
     def _commit(self, tip: Tip, tree: str, message: str, author: dict[str, str]) -> Tip:
@@ -219,21 +180,56 @@ class Builder:
 
 
 def rewritten_part(project: Project, target_ref: str, tip: str, commit: str) -> str | None:
-    """The newest ancestor of `commit`, or the commit itself, of which `tip` holds a rewrite."""
-    # A rewrite travels from branch to branch. A private ref has only its own, and usually none.
-    rows = project.store.query(
-        "SELECT tip, result FROM landed_tips WHERE ? OR target = ?",
-        (target_ref.startswith("refs/heads/"), target_ref),
-    )
-    if not rows:
+    """The newest commit up to `commit` that Ramet has already squashed or rebased into `tip`."""
+    if not (results := recorded_landings(project, target_ref)):
         return None
-    results: dict[str, list[str]] = {}
-    for source, result in rows:
-        results.setdefault(source, []).append(result)
     git = project.repo.git
-    for source in git.run("rev-list", "--topo-order", commit, f"^{tip}", "--").lines:
+    for source in git.commits("--topo-order", commit, f"^{tip}"):
         for result in results.get(source, ()):
             # Git may have collected a result that never landed; it then exits with 128.
             if git.run("merge-base", "--is-ancestor", result, tip, ok=(0, 1, 128)).ok:
                 return source
     return None
+
+
+def read_commits(git: Git, *revisions: str) -> list[Commit]:
+    """Parents come before their children."""
+    fields = git.run(
+        "rev-list", "--reverse", "--topo-order", "--no-commit-header", "--date=raw",
+        "--format=" + "".join(f"{field}%x00" for field in _COMMIT_FIELDS), *revisions, "--",
+    ).fields  # fmt: skip
+    records = zip(*[iter(fields)] * len(_COMMIT_FIELDS), strict=True)
+    return [Commit(it.strip(), parents.split(), *rest) for it, parents, *rest in records]
+
+
+def merge_message(candidate: Candidate, target_ref: str) -> str:
+    if candidate.message:
+        return candidate.message.strip() + "\n"
+    source = f"branch '{candidate.branch}'" if candidate.branch else candidate.name
+    branch = target_ref.removeprefix("refs/heads/")
+    return f"Merge {source}\n" if branch == target_ref else f"Merge {source} into {branch}\n"
+
+
+def combined_message(candidate: Candidate, commits: list[Commit]) -> str:
+    """One message for all the commits, which keeps each of theirs and names further authors."""
+    own = [commit for commit in commits if not commit.is_merge]
+    if candidate.message:
+        text = candidate.message
+    elif len(own) == 1:
+        text = own[0].message
+    else:
+        source = candidate.branch or candidate.name
+        subject = _subject(own) if own else f"Land {source}"
+        listed = ["*" + indent(commit.message.strip(), "  ")[1:] for commit in own]
+        text = "\n\n".join([subject, f"The commits of {source}:", *listed] if own else [subject])
+    authors = list(dict.fromkeys(f"{commit.author} <{commit.email}>" for commit in own))
+    trailers = "".join(f"\nCo-authored-by: {author}" for author in authors[1:])
+    return f"{text.strip()}\n{trailers}".strip() + "\n"
+
+
+def _subject(commits: list[Commit]) -> str:
+    """The first commit's subject, with a count if the others are a series like it, as in a map."""
+    subjects = [commit.message.strip().partition("\n")[0] for commit in commits]
+    openings = {subject.partition(" ")[0] for subject in subjects}
+    is_series = len(set(subjects)) > 2 and len(openings) == 1
+    return f"{subjects[0]} (and {len(subjects) - 1} more)" if is_series else subjects[0]

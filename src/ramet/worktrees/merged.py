@@ -14,6 +14,19 @@ def record_landing(project: Project, tip: str, target: str, result: str) -> None
     )
 
 
+def recorded_landings(project: Project, target_ref: str) -> dict[str, list[str]]:
+    """For each tip that was squashed or rebased, the resulting commits that the ref might hold."""
+    # Branches are merged into each other, so any record counts. A private ref has only its own.
+    rows = project.store.query(
+        "SELECT tip, result FROM landed_tips WHERE ? OR target = ?",
+        (target_ref.startswith("refs/heads/"), target_ref),
+    )
+    results: dict[str, list[str]] = {}
+    for tip, result in rows:
+        results.setdefault(tip, []).append(result)
+    return results
+
+
 def was_landed(project: Project, tip: str, target: str | None) -> bool:
     """Whether Ramet itself landed the tip, on that target or on the one that it was told to."""
     repo = project.repo
@@ -36,14 +49,14 @@ def is_merged(project: Project, tip: str, target: str) -> bool:
         return False
     merge = repo.merge_trees(target_tip, tip)
     if merge.clean:
-        return merge.tree == repo.git.text("rev-parse", f"{target_tip}^{{tree}}")
+        return merge.tree == repo.git.tree_of(target_tip)
     return _was_squashed(project, base, tip, target_tip)
 
 
 def _was_squashed(project: Project, base: str, tip: str, target_tip: str) -> bool:
     """Whether one commit on the target makes the branch's whole change, edited since or not."""
     git = project.repo.git
-    paths = git.run("diff-tree", "-r", "-z", "--name-only", base, tip).fields[:_MOST_PATHS]
+    paths = git.changed_paths(base, tip)[:_MOST_PATHS]
     commits = git.run(
         "rev-list", "--no-merges", "--full-history", f"-n{_MOST_COMMITS_COMPARED}",
         f"{base}..{target_tip}", "--", *paths,
