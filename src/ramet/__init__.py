@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ramet.api import resume_run as resume_run
+    from ramet.api import run_workflow as run_workflow
     from ramet.errors import GitError as GitError
     from ramet.errors import InvalidInput as InvalidInput
     from ramet.errors import NotFound as NotFound
@@ -27,8 +29,6 @@ if TYPE_CHECKING:
     from ramet.store.events import WorktreeEvent as WorktreeEvent
     from ramet.store.events import get_event_bus as get_event_bus
     from ramet.version import __version__ as __version__
-    from ramet.workflow.api import resume_run as resume_run
-    from ramet.workflow.api import run_workflow as run_workflow
     from ramet.workflow.engine.options import RunOptions as RunOptions
     from ramet.workflow.runs import Run as Run
     from ramet.worktrees.gc import Collection as Collection
@@ -56,7 +56,7 @@ _NAMES_BY_MODULE = {
     "setup.install.run": ("SetupResult",),
     "store.events": ("WorktreeEvent", "get_event_bus"),
     "version": ("__version__",),
-    "workflow.api": ("resume_run", "run_workflow"),
+    "api": ("resume_run", "run_workflow"),
     "workflow.engine.options": ("RunOptions",),
     "workflow.runs": ("Run",),
     "worktrees.gc": ("Collection",),

@@ -149,6 +149,8 @@ class StepStarted(Event, kind="progress.step_start"):
     label: str
     log: str
     """The name of its log file, in the folder of its run or item."""
+    offset: int
+    """Where its output begins in that file, which earlier tries have written to."""
 
 
 class Output(Event, kind="progress.output", stored=False):

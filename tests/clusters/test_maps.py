@@ -6,7 +6,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 from ramet.project import Project
-from ramet.workflow.runs import run_logs
+from ramet.workflow.logs import run_logs
 from ramet.worktrees.restore import restore_worktree
 from support.repos import Checkout, wait_until
 from support.runs import COMMIT, WRITE_ITEM, files_under, until

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ramet.server.log_reading import read_part
+from ramet.workflow.logs import read_part
 from support.repos import wait_until
 from support.serving import refusal, running, wait_for_file
 
@@ -60,6 +60,19 @@ def test_a_running_run_keeps_its_worktree_until_it_is_cancelled(api, repo, tmp_p
         assert api.post(f"{at}/cancel").status_code == 202
         process.wait(120)
     assert api.read(at)["status"] == "cancelled"
+
+
+def test_an_interrupted_run_can_be_cancelled(api, repo, tmp_path):
+    began = tmp_path / "began"
+    step = f"shell: touch {began}; {wait_for_file(tmp_path / 'never')}"
+    with running(repo, "exec", step) as process:
+        wait_until(began.exists)
+        process.kill()
+        process.wait()
+        [run] = api.read("/runs")
+        answer = api.post(f"/runs/{run['id']}/cancel")
+    assert run["status"] == "interrupted"
+    assert (answer.status_code, answer.json()["status"]) == (202, "cancelled")
 
 
 @given(st.text(max_size=20), st.data())

@@ -7,9 +7,9 @@ import pytest
 from ramet.agents.results import AgentUnavailable
 from ramet.errors import InvalidInput
 from ramet.project import Project
+from ramet.service.workflows import ResumeRequest, resume_run
 from ramet.setup.detect.scan import detect
 from ramet.store.events import events_after
-from ramet.workflow.engine import driver
 from ramet.workflow.engine.context import Observer
 from ramet.workflow.runs import run_steps
 from support.repos import require
@@ -89,7 +89,7 @@ def test_a_parameter_that_feeds_a_secret_must_be_given_again(runner, repo):
     (runner.marks / "go").touch()
     with pytest.raises(InvalidInput, match="--param key"):
         runner.resume()
-    driver.resume(Project(repo.path), param_pairs=[f"key={SECRET}"])
+    resume_run(Project(repo.path), ResumeRequest(param_pairs=[f"key={SECRET}"]))
     assert runner.marked("seen") == [SECRET]
 
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from ramet.api import run_workflow
 from ramet.project import Project
-from ramet.workflow.api import run_workflow
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.runs import run_steps
 from support.repos import SOURCE_ROOT, Checkout

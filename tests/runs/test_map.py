@@ -7,7 +7,8 @@ import pytest
 from ramet.project import Project
 from ramet.workflow.engine.context import Observer
 from ramet.workflow.history import forget_runs
-from ramet.workflow.runs import list_runs, run_logs
+from ramet.workflow.logs import run_logs
+from ramet.workflow.runs import list_runs
 from support.repos import SHARED, Checkout
 from support.runs import COMMIT, WRITE_ITEM, is_alive, until
 

@@ -2,12 +2,13 @@
 
 import pytest
 
+from ramet.api import run_workflow
 from ramet.errors import InvalidInput, NotFound, RametError
 from ramet.project import Project
-from ramet.workflow.api import run_workflow
-from ramet.workflow.engine import driver
+from ramet.service.workflows import ResumeRequest, resume_run
 from ramet.workflow.engine.context import Observer
-from ramet.workflow.runs import list_runs, run_logs, run_steps
+from ramet.workflow.logs import run_logs
+from ramet.workflow.runs import list_runs, run_steps
 from support.repos import Checkout
 from support.runs import COMMIT, is_alive
 
@@ -148,7 +149,7 @@ def test_resume_uses_an_edited_file_only_when_forced(runner, repo):
     runner.file(['echo one >> "$MARKS/ran"', ADD])
 
     assert runner.resume(run).status == "failed" and "has changed" in runner.said
-    assert driver.resume(Project(repo.path), run.id, reload=True, accept=True).merged
+    assert resume_run(Project(repo.path), ResumeRequest(run.id, reload=True, accept=True)).merged
     assert runner.marked("ran") == ["one"]
 
 
@@ -172,7 +173,7 @@ def test_the_gate_guards_the_final_merge(runner, repo):
     assert (run.status, runner.files) == ("failed", set()) and run.worktree.exists()
 
     changes = {"gate": "test -e new.txt", "squash": True}
-    assert driver.resume(Project(repo.path), changes=changes, accept=True).merged
+    assert resume_run(Project(repo.path), ResumeRequest(changes=changes, accept=True)).merged
 
 
 def test_an_untrusted_gate_refuses_the_landing_until_it_is_trusted(runner, repo):

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import psutil
 
+from ramet.api import resume_run, run_workflow
 from ramet.landing.advance import open_project
 from ramet.project import Project
-from ramet.workflow.api import resume_run, run_workflow
-from ramet.workflow.engine import driver
+from ramet.service.workflows import StartRequest, start_run
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.runs import list_runs, run_items
@@ -62,10 +62,8 @@ class Runner:
     def run(self, workflow, *, merge=True, observer=None, cancel=None, **options):
         file, options, notify = self.file(workflow), RunOptions(**options), self.messages.append
         if observer:
-            return driver.start(
-                open_project(self.repo.path, notify), load_workflow(file), options, source=file,
-                accept=merge, observer=observer, cancel=cancel,
-            )  # fmt: skip
+            request = StartRequest(load_workflow(file), options, file, accept=merge)
+            return start_run(open_project(self.repo.path, notify), request, observer, cancel)
         return run_workflow(
             file, self.repo.path, options, merge=merge, notify=notify, cancel=cancel
         )

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ramet.agents.results import Usage
 from ramet.cli.invocation import Invocation
+from ramet.service.runs import ItemCounts, Usage
+from ramet.service.workflows import Choice, Observer, Proposal
 from ramet.text import printable
-from ramet.workflow.engine.context import Choice, Observer, Proposal
-from ramet.workflow.runs import ItemCounts
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -14,11 +14,9 @@ from contextlib import suppress
 from anyio import to_thread
 
 from ramet.errors import RametError
-from ramet.store import events
-from ramet.store.database import Store
+from ramet.service import events
+from ramet.service.events import PAGE, POLL_SECONDS, Store
 
-_PAGE = 500
-_POLL_SECONDS = 0.05
 _RECHECK_SECONDS = 1.0
 _HEARTBEAT = b": heartbeat\n\n"
 
@@ -98,25 +96,19 @@ class Feed:
             if frames and not self._closed:
                 self._recent.extend(frames)
                 self._newest = frames[-1][0]
-                while len(self._recent) > _PAGE:
+                while len(self._recent) > PAGE:
                     self._floor = self._recent.popleft()[0]
                 self._news.set()
                 self._news = asyncio.Event()
-            if len(frames) < _PAGE:
-                await asyncio.sleep(_POLL_SECONDS)
+            if len(frames) < PAGE:
+                await asyncio.sleep(POLL_SECONDS)
 
     def _replay(self, position: int) -> list[Frame]:
-        found = events.events_after(self._store, self._topic, position, _PAGE)
+        found = events.events_after(self._store, self._topic, position)
         frames = [(it.id, _frame(it.id, it.name, it.timestamp, it.payload)) for it in found]
-        if len(found) == _PAGE and self._was_trimmed(position):
+        if len(found) == PAGE and events.was_trimmed(self._store, self._topic, position):
             frames.insert(0, (found[0].id - 1, _gap(found[0].id - 1)))
         return frames
-
-    def _was_trimmed(self, position: int) -> bool:
-        oldest, kept = self._store.query(
-            "SELECT min(id), count(*) FROM events WHERE topic = ?", (self._topic,)
-        )[0]
-        return bool(kept >= events.KEPT_PER_TOPIC and position < oldest - 1)
 
 
 def _frame(number: int, name: str, timestamp: float, payload: object) -> bytes:

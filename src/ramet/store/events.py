@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import queue
 
 KEPT_PER_TOPIC = 20_000
+PAGE = 500
 _TRIM_EVERY = 500
 _QUEUE_SIZE = 10_000
 
@@ -74,10 +75,12 @@ def publish(store: Store, name: str, payload: dict[str, Any]) -> WorktreeEvent:
     return event
 
 
-def events_after(store: Store, topic: str, last_id: int, limit: int = 500) -> list[WorktreeEvent]:
+def events_after(store: Store, topic: str | None, last_id: int) -> list[WorktreeEvent]:
+    """The next page of one topic, or of all."""
     rows = store.query(
-        "SELECT * FROM events WHERE topic = ? AND id > ? ORDER BY id LIMIT ?",
-        (topic, last_id, limit),
+        f"SELECT * FROM events WHERE {'topic = :topic AND' if topic else ''} id > :last"
+        " ORDER BY id LIMIT :page",
+        {"topic": topic, "last": last_id, "page": PAGE},
     )
     return [
         WorktreeEvent(row["id"], row["name"], row["timestamp"], json.loads(row["payload"]))
@@ -87,6 +90,12 @@ def events_after(store: Store, topic: str, last_id: int, limit: int = 500) -> li
 
 def last_event_id(store: Store) -> int:
     return int(store.query("SELECT coalesce(max(id), 0) FROM events")[0][0])
+
+
+def was_trimmed(store: Store, topic: str, last_id: int) -> bool:
+    """Whether events that came after this one may have been dropped to make room."""
+    oldest, kept = store.query("SELECT min(id), count(*) FROM events WHERE topic = ?", (topic,))[0]
+    return bool(kept >= KEPT_PER_TOPIC and last_id < oldest - 1)
 
 
 def _trim(store: Store) -> None:

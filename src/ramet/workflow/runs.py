@@ -43,13 +43,17 @@ WORKTREE_PREFIX = "session-"
 RUN_LOG = "run.log"
 
 
+class NotRunning(RametError):
+    """The run has ended, so there is nothing to cancel."""
+
+
 class ItemCounts(NamedTuple):
     total: int = 0
     successful: int = 0
     failed: int = 0
     running: int = 0
     not_landed: int = 0
-    """Those of the successful that left edits but no commit."""
+    """How many of the successful items left edits but made no commit."""
 
     @classmethod
     def of(cls, by_status: Mapping[str, int]) -> "ItemCounts":
@@ -182,12 +186,6 @@ def find_run(project: Project, reference: str) -> Run:
     return _run(project, rows[0])
 
 
-def latest_run(project: Project) -> Run:
-    for run in list_runs(project, 1):
-        return run
-    raise NotFound("There are no runs yet.", "Start one with: ramet run FILE")
-
-
 def run_items(project: Project, run: Run) -> list[Item]:
     rows = project.store.query(
         f"SELECT {', '.join(Item._fields)} FROM run_items WHERE run = ? ORDER BY number", (run.id,)
@@ -212,21 +210,13 @@ def run_steps(project: Project, run: Run) -> list[StepRecord]:
     return [StepRecord(**_decoded(row)) for row in rows]
 
 
-def run_logs(project: Project, run: Run) -> dict[str, Path]:
-    """Log files by name, such as `run.log` or `item_3/step-1.log`, least recently written first."""
-    directory = log_directory(project, run.id)
-    files = [path for path in directory.rglob("*") if path.is_file()]
-    files.sort(key=lambda path: (path.stat().st_mtime_ns, path))
-    return {path.relative_to(directory).as_posix(): path for path in files}
-
-
 def cancel_run(project: Project, run: Run, wait: float = 0) -> Run:
     """Ask the run's process to stop it, and wait up to `wait` seconds. It can be resumed."""
     lock = run_lock(project, run.id)
     if not lock.is_held():
         if run.status == "interrupted":
             return _cancel_interrupted(project, run)
-        raise RametError(
+        raise NotRunning(
             f"Run {run.id} is not running: it is {run.status}.", f"See: ramet runs show {run.id}"
         )
     run_directory(project, run.id).mkdir(parents=True, exist_ok=True)
@@ -259,7 +249,7 @@ def run_refs(run_id: str) -> str:
 
 
 def item_name(run_id: str, number: int) -> str:
-    """Under which `ramet restore` knows an item's work."""
+    """The name under which `ramet restore` finds an item's work."""
     return f"{WORKTREE_PREFIX}{run_id}-{item_id(number)}"
 
 
@@ -284,7 +274,7 @@ def _run(project: Project, row: sqlite3.Row) -> Run:
 
 
 def _cancel_interrupted(project: Project, run: Run) -> Run:
-    """A killed run's step may still be running."""
+    """Stop the steps that outlived the run's process, and record the run as cancelled."""
     from ramet.worktrees.environment import stop_processes
     from ramet.worktrees.registry import list_worktrees
 

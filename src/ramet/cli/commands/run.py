@@ -15,8 +15,8 @@ from ramet.errors import InvalidInput
 from ramet.text import count, printable, some
 
 if TYPE_CHECKING:
-    from ramet.workflow.format.models import Workflow
-    from ramet.workflow.runs import Run
+    from ramet.service.runs import Run
+    from ramet.service.workflows import Workflow
 
 _DASHES = "ramet.dashes"
 
@@ -54,9 +54,7 @@ def run(
     Exits with 0 when done, 1 when it failed, 2 for an invalid file, 3 when some items failed, and
     130 when interrupted.
     """
-    from ramet.workflow.adhoc import mapped_arguments
-    from ramet.workflow.format.loading import load_workflow
-    from ramet.workflow.steps.parameters import resolve_parameters
+    from ramet.service.workflows import mapped_arguments, read_workflow, resolve_parameters
 
     if resumed and not flags["dry_run"]:
         del flags["dry_run"], flags["iterations"]
@@ -65,9 +63,7 @@ def run(
         raise InvalidInput("Name the workflow's file.", "See: ramet run --help")
     if not os.path.exists(file) and os.path.exists(call.path / file):
         file = call.path / file
-    workflow = load_workflow(file)
-    for warning in workflow.warnings:
-        say(f"Warning: {warning}")
+    workflow = read_workflow(file, say)
     flags["args"] = (*args, *mapped_arguments(call.path, globs))
     if param or param_file or not flags["dry_run"]:
         flags["params"] = resolve_parameters(workflow, param, param_file)
@@ -103,7 +99,7 @@ def exec_command(
 
     COMMAND is 'shell: ...', 'claude: ...', 'agent: ...', or a program and its arguments after --.
     """
-    from ramet.workflow.adhoc import exec_workflow
+    from ramet.service.workflows import exec_workflow
 
     prefixed = words[0].startswith(("shell:", "claude:", "agent:"))
     is_text = prefixed or (len(words) == 1 and not click.get_current_context().meta[_DASHES])
@@ -134,8 +130,8 @@ def batch(
     call: Invocation, pattern: str, text: str, retry: int, timeout: float | None, **flags: Any
 ) -> int:
     """Run a command for each committed file that matches, in parallel worktrees."""
-    from ramet.project import Project
-    from ramet.workflow.adhoc import batch_workflow, matching_files
+    from ramet.service.project import Project
+    from ramet.service.workflows import batch_workflow, matching_files
 
     if extra := click.get_current_context().args:
         raise InvalidInput(
@@ -177,17 +173,15 @@ def resume_with(
     param: tuple[str, ...] = (),
     **flags: Any,
 ) -> int:
-    from ramet.workflow.engine import driver
+    from ramet.service.workflows import ResumeRequest, resume_run
 
     changes = {
         name: value
         for name, value in flags.items()
         if value is not None and value is not False and value != ()
     }
-    return _follow(
-        call, verbose, driver.resume, reference, retry_failed=retry_failed, reload=force,
-        changes=changes, param_pairs=param, accept=yes,
-    )  # fmt: skip
+    request = ResumeRequest(reference, retry_failed, force, changes, param, accept=yes)
+    return _drive(call, verbose, resume_run, request)
 
 
 def _start(
@@ -201,9 +195,7 @@ def _start(
     items: list[str] | None = None,
     **flags: Any,
 ) -> int:
-    from ramet.workflow.engine import driver
-    from ramet.workflow.engine.driver import check_options
-    from ramet.workflow.engine.options import RunOptions
+    from ramet.service.workflows import RunOptions, StartRequest, check_options, start_run
 
     options = RunOptions(**flags)
     check_options(workflow, options)
@@ -212,21 +204,17 @@ def _start(
         plan |= {"items": items} if items else {}
         call.result(plan, _describe(plan))
         return 0
-    return _follow(
-        call, verbose, driver.start, workflow, options, source=source, items=items, accept=yes
-    )
+    return _drive(call, verbose, start_run, StartRequest(workflow, options, source, items, yes))
 
 
-def _follow(
-    call: Invocation, verbose: int, drive: "Callable[..., Run]", *arguments: Any, **options: Any
-) -> int:
+def _drive(call: Invocation, verbose: int, drive: "Callable[..., Run]", request: object) -> int:
     from ramet.cli.progress import RunDisplay
 
     display = RunDisplay(call, bool(verbose))
     project = call.project.variant(display.say)
     _interrupt_once()
     with display.showing():
-        run = drive(project, *arguments, observer=display, **options)
+        run = drive(project, request, display)
     ending = {"merged": f", merged into {run.target}", "empty": ", nothing to merge", None: ""}
     told = ending.get(run.ending, f", {run.ending}")
     status = run.status.replace("partial", f"ended with {count(run.items.failed, 'failed item')}")

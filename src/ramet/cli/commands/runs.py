@@ -13,8 +13,7 @@ from ramet.errors import InvalidInput, NotFound
 from ramet.text import count, format_duration, parse_duration, printable, some
 
 if TYPE_CHECKING:
-    from ramet.agents.results import Usage
-    from ramet.workflow.runs import Item, Run, StepRecord
+    from ramet.service.runs import Item, StepRecord, Usage
 
 _COLOURS = {
     **dict.fromkeys(("completed", "landed", "ok"), "green"),
@@ -54,18 +53,17 @@ def show(call: Invocation, reference: str | None) -> None:
 
     Without RUN, it shows the latest.
     """
-    from ramet.workflow.runs import log_directory, run_items, run_steps
-    from ramet.workflow.summary import summary
+    from ramet.service import runs as service
 
     project = call.project
-    run = _named_or_latest(call, reference)
-    steps, items = run_steps(project, run), run_items(project, run)
+    run = service.get_run(call.project, reference)
+    steps, items = service.run_steps(project, run), service.run_items(project, run)
     facts = {
         "Run": f"{run.id} ({run.name})",
         "Status": run.status + (f", {run.ending}" if run.ending else f" in {run.phase or 'start'}"),
         "Worktree": run.worktree if run.worktree and run.worktree.exists() else None,
         "Branch": f"{run.branch} → {run.target or 'no branch'}" if run.branch else None,
-        "Logs": log_directory(project, run.id),
+        "Logs": service.log_directory(project, run.id),
     }
     parts = ["\n".join(f"{k + ':':<10}{printable(str(v))}" for k, v in facts.items() if v)]
     own = [step for step in steps if step.item is None]
@@ -76,7 +74,7 @@ def show(call: Invocation, reference: str | None) -> None:
         parts.append(table(("STEP", "STATUS", "TIME", "COST", "WHAT"), rows, _COLOURS))
     if items:
         parts.append(_item_table(items))
-    parts.append("\n".join(summary(project, run, most=len(items))))
+    parts.append("\n".join(service.summary(project, run, most=len(items))))
     details = {
         "logs": str(facts["Logs"]),
         "steps": [step.to_dict() for step in steps],
@@ -94,18 +92,18 @@ def logs(call: Invocation, reference: str | None, part: str | None, follow: bool
 
     Without RUN, it prints those of the latest.
     """
-    from ramet.workflow.following import LogReader
+    from ramet.service import runs as service
 
     if follow and call.as_json:
         raise InvalidInput("--follow prints text, not JSON.", "Leave one of them out.")
-    reader = LogReader(call.project, _named_or_latest(call, reference), part)
-    if not (files := reader.files()) and not follow:
+    run = service.get_run(call.project, reference)
+    if not (files := service.select_logs(call.project, run, part)) and not follow:
         raise NotFound(f"The run has no log '{printable(part or '')}'.", "Leave the name out.")
     if call.as_json:
         call.result([{"name": name, "path": str(path)} for name, path in files.items()])
         return
     out, heading, at_line_start = sys.stdout.buffer, None, True
-    for name, chunk in reader.chunks(follow):
+    for name, chunk in service.stream_logs(call.project, run, part, follow):
         if name != heading:
             out.write(b"\n" * (not at_line_start) + f"==> {name} <==\n".encode())
         heading, at_line_start = name, chunk.endswith(b"\n")
@@ -117,9 +115,11 @@ def logs(call: Invocation, reference: str | None, part: str | None, follow: bool
 @click.argument("reference", metavar="RUN")
 def cancel(call: Invocation, reference: str) -> int:
     """Stop a run and its steps. It can be resumed."""
-    from ramet.workflow.runs import cancel_run, find_run
+    from ramet.service import runs as service
 
-    run = cancel_run(call.project, find_run(call.project, reference), _CANCEL_SECONDS)
+    run = service.cancel_run(
+        call.project, service.get_run(call.project, reference), _CANCEL_SECONDS
+    )
     if run.status == "running":
         call.result(run.to_dict(), f"Run {run.id} has been asked to stop, but has not yet.")
         return 1
@@ -134,9 +134,9 @@ def cancel(call: Invocation, reference: str) -> int:
 @click.option("--dry-run", is_flag=True, help="Only say which.")
 def clean(call: Invocation, older_than: str, dry_run: bool) -> None:
     """Delete the records and logs of runs whose worktree is gone."""
-    from ramet.workflow.history import forget_runs
+    from ramet.service import runs as service
 
-    gone = forget_runs(call.project, older_than=parse_duration(older_than), dry_run=dry_run)
+    gone = service.forget_runs(call.project, older_than=parse_duration(older_than), dry_run=dry_run)
     verb, ids = "Would delete" if dry_run else "Deleted", [run.id for run in gone]
     call.result(ids, f"{verb} {count(len(ids), 'run')}{': ' * bool(ids)}{some(ids)}.")
 
@@ -155,7 +155,9 @@ def dlq() -> None:
 @click.option("--job-id", hidden=True)
 def dead_list(call: Invocation, reference: str | None, job_id: str | None) -> None:
     """List the failed items of one run, or of all."""
-    found = _dead_letters(call, reference or job_id)
+    from ramet.service import runs as service
+
+    found = service.failed_items(call.project, reference or job_id)
     rows = [(run.id, it.id, it.label, it.status, it.error or "") for run, it in found]
     if not rows and not call.as_json:
         say("No item has failed.")
@@ -170,11 +172,11 @@ def dead_list(call: Invocation, reference: str | None, job_id: str | None) -> No
 @click.option("--job-id", metavar="RUN", help="By default the latest run in which it failed.")
 def dead_inspect(call: Invocation, name: str, job_id: str | None) -> None:
     """Show why an item failed, and where its work is."""
-    from ramet.workflow.summary import describe_remains
+    from ramet.service import runs as service
 
-    for run, item in _dead_letters(call, job_id):
+    for run, item in service.failed_items(call.project, job_id):
         if name in (item.id, item.label):
-            lines = [_item_table([item]), describe_remains(item), item.output or ""]
+            lines = [_item_table([item]), service.describe_remains(item), item.output or ""]
             lines.append(f"Its logs: ramet runs logs {run.id} {item.id}")
             call.result({"run": run.id, **item.to_dict()}, "\n".join(filter(None, lines)))
             return
@@ -209,9 +211,9 @@ for _name in ("clear", "purge"):
 
 
 def _list(call: Invocation) -> None:
-    from ramet.workflow.runs import list_runs
+    from ramet.service import runs as service
 
-    found = list_runs(call.project)
+    found = service.list_runs(call.project)
     rows = [
         (
             run.id,
@@ -228,20 +230,6 @@ def _list(call: Invocation) -> None:
         say("There are no runs yet. Start one with: ramet run FILE")
     header = ("RUN", "WORKFLOW", "STATUS", "RESULT", "ITEMS", "COST", "STARTED")
     call.result([run.to_dict() for run in found], table(header, rows, _COLOURS) if rows else None)
-
-
-def _named_or_latest(call: Invocation, reference: str | None) -> "Run":
-    from ramet.workflow.runs import find_run, latest_run
-
-    return latest_run(call.project) if reference is None else find_run(call.project, reference)
-
-
-def _dead_letters(call: Invocation, reference: str | None) -> "list[tuple[Run, Item]]":
-    from ramet.workflow.runs import dead_letters, find_run, list_runs
-
-    project = call.project
-    found = [find_run(project, reference)] if reference else list_runs(project)
-    return [(run, item) for run in found if run.items.failed for item in dead_letters(project, run)]
 
 
 def _item_table(items: "list[Item]") -> str:

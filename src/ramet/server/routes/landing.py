@@ -7,7 +7,6 @@ from ramet.landing.forecast import forecast
 from ramet.landing.model import Outcome
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, needs
-from ramet.server.log_reading import read_part
 from ramet.server.requests import Handle, MergeRequest
 from ramet.server.responses import (
     Conflict,
@@ -18,6 +17,7 @@ from ramet.server.responses import (
     failures,
 )
 from ramet.server.state import Shared, ToChange, ToRead
+from ramet.service.runs import read_part
 from ramet.worktrees import registry, restore
 from ramet.worktrees.gc import remove_and_prune
 from ramet.worktrees.snapshots import catalogue

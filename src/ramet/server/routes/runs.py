@@ -5,10 +5,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from ramet.errors import NotFound
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, needs
-from ramet.server.log_reading import read_part
 from ramet.server.requests import Handle
 from ramet.server.responses import (
     ItemResponse,
@@ -19,7 +17,7 @@ from ramet.server.responses import (
     failures,
 )
 from ramet.server.state import ToRead
-from ramet.workflow import runs
+from ramet.service import runs
 
 router = APIRouter(prefix="/runs", tags=["runs"], route_class=GuardedRoute)
 
@@ -37,20 +35,20 @@ def list_runs(
 @router.get("/{id}", responses=failures(404), openapi_extra=_READ)
 def get_run(id: Handle, project: ToRead) -> RunResponse:
     """One run, with its item counts, tokens and cost."""
-    return RunResponse(**runs.find_run(project, id).to_dict())
+    return RunResponse(**runs.get_run(project, id).to_dict())
 
 
 @router.get("/{id}/items", responses=failures(404), openapi_extra=_READ)
 def list_items(id: Handle, project: ToRead) -> list[ItemResponse]:
     """The items of its map, in order."""
-    items = runs.run_items(project, runs.find_run(project, id))
+    items = runs.run_items(project, runs.get_run(project, id))
     return [ItemResponse(**item.to_dict()) for item in items]
 
 
 @router.get("/{id}/steps", responses=failures(404), openapi_extra=_READ)
 def list_steps(id: Handle, project: ToRead) -> list[StepResponse]:
     """The steps that have ended, in that order."""
-    steps = runs.run_steps(project, runs.find_run(project, id))
+    steps = runs.run_steps(project, runs.get_run(project, id))
     return [StepResponse(**step.to_dict()) for step in steps]
 
 
@@ -58,7 +56,7 @@ def list_steps(id: Handle, project: ToRead) -> list[StepResponse]:
 def list_logs(id: Handle, project: ToRead) -> list[LogFile]:
     """Its log files, least recently written first."""
     found = []
-    for name, path in runs.run_logs(project, runs.find_run(project, id)).items():
+    for name, path in runs.run_logs(project, runs.get_run(project, id)).items():
         with suppress(FileNotFoundError):
             found.append(LogFile(name=name, size=path.stat().st_size))
     return found
@@ -72,11 +70,7 @@ def read_log(
     offset: Annotated[int, Query(description="In bytes; from the end if negative.")] = 0,
 ) -> LogPart:
     """Up to 1 MiB of one log."""
-    # Only a listed name is opened, so no name can lead out of the run's folder.
-    if path := runs.run_logs(project, runs.find_run(project, id)).get(name):
-        with suppress(FileNotFoundError):
-            return read_part(path, offset)
-    raise NotFound(f"This run has no log {name!r}.", "List its logs at /runs/{id}/logs.")
+    return LogPart(**runs.read_log(project, runs.get_run(project, id), name, offset)._asdict())
 
 
 @router.post(
@@ -84,7 +78,7 @@ def read_log(
 )
 def cancel_run(id: Handle, project: ToRead) -> RunResponse:
     """Ask a run to stop, without waiting. Its work is kept, and it can be resumed."""
-    run = runs.find_run(project, id)
-    if run.status != "running":
-        raise Refusal(409, "conflict", f"Run {run.id} is not running: it is {run.status}.")
-    return RunResponse(**runs.cancel_run(project, run).to_dict())
+    try:
+        return RunResponse(**runs.cancel_run(project, runs.get_run(project, id)).to_dict())
+    except runs.NotRunning as error:
+        raise Refusal(409, "conflict", error.message) from None

@@ -1,6 +1,13 @@
-"""Starting and resuming runs. One process drives a run at a time, and holds its lock.
+"""Starting and resuming runs.
 
-Checks that refuse a run before anything is created.
+1. Check all that can refuse the run (`preflight`), so that a refusal leaves nothing behind.
+2. Take the run's lock, and hold it to the end. Only one process drives a run, and a run that is
+   recorded as running while nobody holds its lock was killed.
+3. Write the run's record, or load it. A resume first waits for the git calls of the process that
+   drove the run before, because they may still be writing.
+4. Make or find the worktree (`workspace`), run the phases, and merge, keep or discard (`finish`).
+5. Record how it ended. A failure is raised only while the run has no worktree. After that it goes
+   into the record, so that the run can be resumed.
 """
 
 import math
@@ -11,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ramet import telemetry
 from ramet.agents.catalogue import check_agent, find_agent
@@ -60,25 +67,41 @@ from ramet.workflow.summary import summary
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.registry import require_present
 
+MOST_ITERATIONS = 10_000
 _CANCEL_POLL_SECONDS = 0.1
 
 
-def start(
+class StartRequest(NamedTuple):
+    workflow: Workflow
+    options: RunOptions
+    source: Path | None = None
+    """The workflow's file."""
+    items: Sequence[Any] | None = None
+    """Used in place of the map's input."""
+    accept: bool = False
+    """Merge without asking."""
+
+
+class ResumeRequest(NamedTuple):
+    reference: str | None = None
+    """By default, the latest unfinished run."""
+    retry_failed: bool = False
+    reload: bool = False
+    """Use the workflow's file as it is now."""
+    changes: dict[str, Any] | None = None
+    """New values for some of the run's options."""
+    param_pairs: Sequence[str] = ()
+    accept: bool = False
+
+
+def start_run(
     project: Project,
-    workflow: Workflow,
-    options: RunOptions,
-    *,
-    source: Path | None = None,
-    items: Sequence[Any] | None = None,
-    accept: bool = False,
+    request: StartRequest,
     observer: Observer | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
-    """Run a workflow. `items` stands in for the map's input; `accept` merges without asking.
-
-    What refuses the run beforehand is raised. Once it has a worktree, its record tells how it
-    ended, also after Ctrl-C.
-    """
+    """Run a workflow to its end. The result tells how it ended, also after Ctrl-C."""
+    workflow, options, source, items, accept = request
     repo = project.repo
     preflight(project, workflow, options)
     if not (base := repo.resolve("HEAD", repo.here)):
@@ -102,19 +125,14 @@ def start(
         return _drive(session, find_run(project, run_id), accept, cancel)
 
 
-def resume(
+def resume_run(
     project: Project,
-    reference: str | None = None,
-    *,
-    retry_failed: bool = False,
-    reload: bool = False,
-    changes: dict[str, Any] | None = None,
-    param_pairs: Sequence[str] = (),
-    accept: bool = False,
+    request: ResumeRequest,
     observer: Observer | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
-    """Go on with a run, by default the latest unfinished one. `changes` replaces some options."""
+    """Go on with a run. Finished steps and items do not run again."""
+    reference, retry_failed, reload, changes, param_pairs, accept = request
     run = find_run(project, reference) if reference else _latest(project, retry_failed)
     journal = Journal(project, run.id, Masker())
     with run_lock(project, run.id).held(timeout=0.5) as ours:
@@ -239,9 +257,6 @@ def _watching_for_cancel(session: Session, cancel: threading.Event | None) -> It
         yield
     finally:
         over.set()
-
-
-MOST_ITERATIONS = 10_000
 
 
 def check_options(workflow: Workflow, options: RunOptions) -> None:

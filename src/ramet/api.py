@@ -4,14 +4,10 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from ramet.landing.advance import open_project
-from ramet.project import Notify
-from ramet.workflow.engine import driver
-from ramet.workflow.engine.journal import as_pairs
-from ramet.workflow.engine.options import RunOptions
-from ramet.workflow.format.loading import load_workflow
-from ramet.workflow.runs import Run
-from ramet.workflow.steps.parameters import resolve_parameters
+from ramet.service import workflows
+from ramet.service.project import Notify, open_project
+from ramet.service.runs import Run
+from ramet.service.workflows import ResumeRequest, RunOptions, StartRequest
 
 
 def run_workflow(
@@ -28,19 +24,17 @@ def run_workflow(
     Raises RametError when the run is refused. A run that fails is returned, with its `status` and
     `error`. `notify` receives the progress lines, and setting `cancel` stops the run.
     """
-    workflow = load_workflow(file)
+    workflow = workflows.read_workflow(file, notify)
     project, options = open_project(repository, notify), options or RunOptions()
-    for warning in workflow.warnings:
-        project.notify(f"Warning: {warning}")
     # Text gets the type that the workflow declares; other values have theirs already.
-    checked = resolve_parameters(workflow, as_pairs(options.params))
+    checked = workflows.resolve_parameters(workflow, workflows.as_pairs(options.params))
     options = replace(
         options,
         params=checked
         | {name: value for name, value in options.params.items() if not isinstance(value, str)},
     )
-    run = driver.start(project, workflow, options, source=Path(file), accept=merge, cancel=cancel)
-    return _unless_interrupted(run)
+    request = StartRequest(workflow, options, Path(file), accept=merge)
+    return _unless_interrupted(workflows.start_run(project, request, cancel=cancel))
 
 
 def resume_run(
@@ -54,15 +48,10 @@ def resume_run(
     cancel: threading.Event | None = None,
 ) -> Run:
     """Go on with a run, by default the latest unfinished one, as `ramet resume` does."""
-    run = driver.resume(
-        open_project(repository, notify),
-        run_id,
-        retry_failed=retry_failed,
-        changes={} if max_cost is None else {"max_cost": max_cost},
-        accept=merge,
-        cancel=cancel,
-    )
-    return _unless_interrupted(run)
+    changes = {} if max_cost is None else {"max_cost": max_cost}
+    request = ResumeRequest(run_id, retry_failed, changes=changes, accept=merge)
+    project = open_project(repository, notify)
+    return _unless_interrupted(workflows.resume_run(project, request, cancel=cancel))
 
 
 def _unless_interrupted(run: Run) -> Run:
