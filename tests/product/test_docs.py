@@ -14,7 +14,7 @@ import ramet
 from ramet.cli.main import cli
 from ramet.config.settings import Settings
 from ramet.workflow.format.schema import workflow_schema
-from ramet.worktrees.changes import caches
+from ramet.worktrees.changes import inventory
 from support.repos import SOURCE_ROOT
 
 PAGES = sorted([*SOURCE_ROOT.glob("*.md"), *SOURCE_ROOT.glob("docs/*.md")])
@@ -75,7 +75,7 @@ def test_the_commands_shown_have_the_flags_shown(path):
 def test_every_setting_cache_and_public_name_is_documented():
     for text, names in (
         (page("settings.md"), set(Settings._fields) - {"untrusted"}),
-        (page("safety.md"), {*caches._KEPT, *caches._KEPT_WITH, *caches._DROPPED}),
+        (page("safety.md"), {*inventory._KEPT, *inventory._KEPT_WITH, *inventory._DROPPED}),
         (page("python.md"), ramet.__all__),
     ):
         assert [name for name in names if f"`{name}" not in text] == []

@@ -12,7 +12,7 @@ from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.environment import process_tag, worktree_environment
 from ramet.worktrees.manage import lock_worktree
-from ramet.worktrees.pool import janitor
+from ramet.worktrees.pool import spares
 from ramet.worktrees.registry import find_worktree, list_worktrees
 from ramet.worktrees.remove import remove_worktree
 from ramet.worktrees.restore import restore_worktree
@@ -294,7 +294,7 @@ def test_a_file_written_during_the_removal_is_saved(repo, project, new):
     hook.chmod(0o755)
     remove_worktree(project, worktree)
     hook.unlink()
-    janitor.tidy(project)
+    spares.tidy(project)
     assert Checkout(restore_worktree(project, "a-late-edits").path).read("n") == "late\n"
 
 
@@ -313,7 +313,7 @@ def test_a_link_to_the_main_checkout_is_not_followed(repo, project, new):
     worktree, tree = new()
     os.symlink(repo.path / "node_modules", tree.path / "node_modules")
     remove_worktree(project, worktree, discard=True)
-    janitor.tidy(project, drain=True)
+    spares.tidy(project, drain=True)
     assert repo.read("node_modules/x/index.js") == "x"
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from ramet.errors import WorktreeConflict
 from ramet.project import Project
 from ramet.worktrees.create import NewRequest, create_worktree
-from ramet.worktrees.pool import janitor
+from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import all_spares
 from ramet.worktrees.remove import remove_worktree
 from ramet.worktrees.restore import restore_worktree
@@ -156,7 +156,7 @@ def test_a_folder_moved_into_a_spare_is_saved(repo, project, new):
     Checkout(repo.path.parent).write({"notes/deep/idea": "x"})
     remove_worktree(project, worktree)
     (repo.path.parent / "notes").rename(all_spares(project)[0].tree / "notes")
-    janitor.tidy(project, drain=True)
+    spares.tidy(project, drain=True)
     assert list_snapshots(project)[0].files == ["notes/deep/idea"]
 
 
@@ -200,7 +200,7 @@ def test_spares_are_bounded_in_number_and_age(project, new):
         remove_worktree(project.variant(spares=2), worktree)
     kept = all_spares(project)
     assert [spare.name for spare in kept] == ["c", "b"]
-    assert janitor.tidy(project.variant(spare_ttl=0)) > 0
+    assert spares.tidy(project.variant(spare_ttl=0)) > 0
     assert os.listdir(kept[0].slot.parent) == []
 
 
@@ -219,7 +219,7 @@ def test_prefill_works_in_the_background(repo, project):
 
 
 def test_a_large_tree_is_cleaned_in_the_background(repo, project, new, monkeypatch):
-    monkeypatch.setattr(janitor, "LARGE_INDEX_BYTES", 0)
+    monkeypatch.setattr(spares, "LARGE_INDEX_BYTES", 0)
     worktree, tree = new()
     tree.write({"stray": ""})
     remove_worktree(project, worktree, discard=True)

@@ -39,9 +39,15 @@ from ramet.store.events import publish
 from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.gitdir import verify_identity
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import in_use, lease, recorded, refreshed, require_present
+from ramet.worktrees.registry import (
+    in_use,
+    lease,
+    recorded,
+    refreshed,
+    require_present,
+    verify_identity,
+)
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 

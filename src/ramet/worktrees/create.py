@@ -4,6 +4,8 @@ Bringing a planned worktree into being: record it, register it, fill it, mark it
 
 Until it is ready its state is `creating`, and a failure or a kill takes back only what this
 attempt made.
+
+Which commit a new worktree starts from, and which branch it will be merged into.
 """
 
 import os
@@ -23,13 +25,17 @@ from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.setup.local_files import copy_local_files, find_local_files
 from ramet.setup.submodules import init_submodules
 from ramet.store.events import publish
-from ramet.text import count, printable, some
+from ramet.text import count, nearest, printable, some
 from ramet.worktrees import names, policy, registry
-from ramet.worktrees.base import Start, find_start
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.gitdir import (
+from ramet.worktrees.model import Kind, Worktree
+from ramet.worktrees.names import own_folder, prepare_root
+from ramet.worktrees.pool import spares
+from ramet.worktrees.pool.spares import tidy_soon
+from ramet.worktrees.pool.switch import Files
+from ramet.worktrees.registry import (
     admin_root,
     checkouts,
     point_at_admin,
@@ -38,10 +44,6 @@ from ramet.worktrees.gitdir import (
     registry_lock,
     unregister,
 )
-from ramet.worktrees.model import Kind, Worktree
-from ramet.worktrees.names import own_folder, prepare_root
-from ramet.worktrees.pool import janitor, spares
-from ramet.worktrees.pool.switch import Files
 
 Stage = Callable[[Worktree], None]
 
@@ -64,6 +66,13 @@ class NewRequest(NamedTuple):
     kind: Kind = "user"
     run: str | None = None
     owner_pid: int | None = None
+
+
+class Start(NamedTuple):
+    commit: str
+    branch: str | None
+    """The local or remote branch that the base names, without the remote's name."""
+    target: str | None
 
 
 def create_worktree(
@@ -215,7 +224,7 @@ def announce(project: Project, worktree: Worktree, started: float) -> None:
     }
     telemetry.record("worktree_create_duration_ms", (time.monotonic() - started) * 1000, labels)
     telemetry.add("worktrees_active", 1)
-    janitor.tidy_soon(project)
+    tidy_soon(project)
 
 
 def _check_request(request: NewRequest) -> None:
@@ -494,3 +503,33 @@ def uproot(project: Project, worktree: Worktree, intent: dict[str, Any], *, unse
             name = f"{worktree.name}-interrupted"
             save_snapshot(project, worktree, found, "its creation was interrupted", name=name)
     retire(project, worktree, found, inspected_at, intent["new_tip"], intent)
+
+
+def find_start(project: Project, base: str | None) -> Start:
+    repo = project.repo
+    if base is None or base in ("HEAD", "@"):
+        found = repo.here.run(
+            "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--", ok=ANY_EXIT
+        )
+        if not found.ok:
+            raise RametError("The current branch has no commits yet.", "Make a first commit.")
+        commit, ref = found.lines[:2]
+        branch = None if ref == "HEAD" else ref.removeprefix("refs/heads/")
+        return Start(commit, branch, branch)
+    usable = base.isprintable() and not base.startswith("-")
+    # A branch wins over a tag of the same name.
+    local = base.removeprefix("refs/heads/")
+    if usable and (tip := repo.branch_tip(local)):
+        return Start(tip, local, local)
+    resolved = repo.resolve(base, repo.here) if usable else None
+    if not resolved:
+        guess = nearest(local, (ref.removeprefix("refs/heads/") for ref in repo.refs("refs/heads")))
+        raise RametError(
+            f"The base '{printable(base)}' is no branch, tag or commit.",
+            f"Did you mean '{guess}'?" if guess else "See `git branch --all`, or fetch it first.",
+        )
+    ref = repo.here.run("rev-parse", "--symbolic-full-name", base, ok=ANY_EXIT).text
+    if ref.startswith(("refs/remotes/", "refs/heads/")):
+        branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
+        return Start(resolved, branch, branch if repo.branch_tip(branch) else repo.current_branch())
+    return Start(resolved, None, repo.current_branch())

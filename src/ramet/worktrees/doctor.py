@@ -9,10 +9,10 @@ from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.text import count, format_size, some
 from ramet.worktrees import registry
-from ramet.worktrees.gitdir import verify_identity
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import configured_root
 from ramet.worktrees.pool import spares
+from ramet.worktrees.registry import verify_identity
 from ramet.worktrees.repair import half_made
 from ramet.worktrees.snapshots.catalogue import REF_PREFIX, list_snapshots
 

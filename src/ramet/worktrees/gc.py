@@ -14,7 +14,7 @@ from ramet.text import count, format_duration, parse_duration
 from ramet.worktrees import registry
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import configured_root
-from ramet.worktrees.pool import janitor, spares
+from ramet.worktrees.pool import spares
 from ramet.worktrees.remove import Removal, remove_worktree
 from ramet.worktrees.snapshots import catalogue
 from ramet.worktrees.snapshots.catalogue import Snapshot, holds_unique_work
@@ -108,11 +108,11 @@ def collect(
             result.removed.append(worktree)
         except (RametError, OSError) as error:
             result.kept.append((worktree, str(error).rstrip(".")))
-    surplus = janitor.surplus(project)
+    surplus = spares.surplus(project)
     if dry_run:
         result.freed_bytes += sum(files.disk_usage(spare.slot) for spare in surplus)
     else:
-        result.freed_bytes += janitor.tidy(project)
+        result.freed_bytes += spares.tidy(project)
         surplus = [spare for spare in surplus if not spare.slot.exists()]
     result.spares_deleted = len(surplus)
     _expire_snapshots(project, result, time.time() - expire, unique_too=snapshots)

@@ -24,7 +24,10 @@ from ramet.worktrees.create import (
     new_identity,
     require_free_branch,
 )
-from ramet.worktrees.gitdir import (
+from ramet.worktrees.merged import is_merged
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.names import check_name
+from ramet.worktrees.registry import (
     admin_root,
     checkouts,
     mark,
@@ -33,9 +36,6 @@ from ramet.worktrees.gitdir import (
     registry_lock,
     verify_identity,
 )
-from ramet.worktrees.merged import is_merged
-from ramet.worktrees.model import Worktree
-from ramet.worktrees.names import check_name
 from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import save_snapshot
 

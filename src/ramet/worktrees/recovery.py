@@ -35,7 +35,7 @@ def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -
     from ramet.process.tracking import wait_for_tagged
     from ramet.worktrees.create import uproot
     from ramet.worktrees.manage import finish_move
-    from ramet.worktrees.pool import janitor
+    from ramet.worktrees.pool.spares import tidy_soon
     from ramet.worktrees.remove import release, resume
 
     # One step can uncover the next: a removal undone may leave a creation to take back.
@@ -54,4 +54,4 @@ def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -
                 release(project, worktree)
             case _:
                 break
-    janitor.tidy_soon(project)
+    tidy_soon(project)

@@ -31,12 +31,12 @@ from ramet.worktrees.changes.inventory import (
     with_odd_modes,
 )
 from ramet.worktrees.environment import process_tag, stop_processes, worktree_environment
-from ramet.worktrees.gitdir import checkouts, registry_lock, unregister, verify_identity
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import configured_root, own_folder
-from ramet.worktrees.pool import janitor, spares
-from ramet.worktrees.pool.spares import Spare, Watch
+from ramet.worktrees.pool import spares
+from ramet.worktrees.pool.spares import Spare, Watch, tidy_soon
+from ramet.worktrees.registry import checkouts, registry_lock, unregister, verify_identity
 from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import hidden_commits, save_snapshot
 from ramet.worktrees.submodules import hold_work, keep_submodule_commits
@@ -92,7 +92,7 @@ def remove_worktree(
     milliseconds = (time.monotonic() - started) * 1000
     telemetry.record("worktree_remove_duration_ms", milliseconds, _prefixed(labels))
     telemetry.add("worktrees_active", -1)
-    janitor.tidy_soon(project)
+    tidy_soon(project)
     return Removal(worktree, snapshot, dropped)
 
 

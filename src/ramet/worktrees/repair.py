@@ -10,7 +10,10 @@ from ramet.git.links import admin_of, tree_of
 from ramet.project import Project
 from ramet.store.events import publish
 from ramet.worktrees import registry
-from ramet.worktrees.gitdir import (
+from ramet.worktrees.manage import reconnect
+from ramet.worktrees.model import Worktree, anchored_git
+from ramet.worktrees.names import configured_root, own_folder, prepare_root
+from ramet.worktrees.registry import (
     MARKER,
     admin_root,
     marked_record,
@@ -18,9 +21,6 @@ from ramet.worktrees.gitdir import (
     register,
     registry_lock,
 )
-from ramet.worktrees.manage import reconnect
-from ramet.worktrees.model import Worktree, anchored_git
-from ramet.worktrees.names import configured_root, own_folder, prepare_root
 from ramet.worktrees.snapshots.catalogue import REF_PREFIX, import_snapshot, list_snapshots
 
 

@@ -10,10 +10,9 @@ from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
 from ramet.worktrees import registry, submodules
-from ramet.worktrees.base import Start
-from ramet.worktrees.create import announce, plan, plant, provision
-from ramet.worktrees.gitdir import checkouts
+from ramet.worktrees.create import Start, announce, plan, plant, provision
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.registry import checkouts
 from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest, write_files
 from ramet.worktrees.snapshots.catalogue import Snapshot, find_snapshot, mark_restored
 

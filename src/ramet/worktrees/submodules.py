@@ -10,8 +10,8 @@ from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.worktrees.changes.index import Index
 from ramet.worktrees.changes.inventory import Inventory
-from ramet.worktrees.gitdir import point_at_admin, registry_lock
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.registry import point_at_admin, registry_lock
 
 # Naming a work tree overrides the module's `core.worktree`, whose folder may be gone.
 _UPLOAD = "--upload-pack=GIT_WORK_TREE=. git upload-pack"

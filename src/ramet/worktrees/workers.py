@@ -17,14 +17,13 @@ from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
 from ramet.worktrees import registry
-from ramet.worktrees.base import Start
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import Index
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
-from ramet.worktrees.create import Stage, plan, plant, provision, run_post_checkout
+from ramet.worktrees.create import Stage, Start, plan, plant, provision, run_post_checkout
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.pool import janitor
+from ramet.worktrees.pool.spares import tidy_soon
 from ramet.worktrees.pool.switch import Files, Survey, UnfitTree
 from ramet.worktrees.remove import DISPOSABLE, JOB, job_name, release, save_leftovers
 from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest
@@ -131,7 +130,7 @@ class Worker:
             try:
                 release(self._project, self.worktree, self._unchanged(), self._saved)
                 if tidy:
-                    janitor.tidy_soon(self._project)
+                    tidy_soon(self._project)
             finally:
                 self._lease.release()
 

@@ -119,9 +119,9 @@ def pool() -> None:
 @click.argument("number", metavar="[N]", type=click.IntRange(min=0), default=1)
 def fill(call: Invocation, number: int) -> None:
     """Check out spares until there are N."""
-    from ramet.worktrees.pool import janitor
+    from ramet.worktrees.pool import spares
 
-    janitor.fill(call.project, number)
+    spares.fill(call.project, number)
     _show_spares(call)
 
 
@@ -134,9 +134,9 @@ def status(call: Invocation) -> None:
 @command("drain", "ramet pool drain", group=pool)
 def drain(call: Invocation) -> None:
     """Delete every spare."""
-    from ramet.worktrees.pool import janitor
+    from ramet.worktrees.pool import spares
 
-    freed = janitor.tidy(call.project, drain=True, patience=600)
+    freed = spares.tidy(call.project, drain=True, patience=600)
     call.result({"freed_bytes": freed}, f"Freed {format_size(freed)}.")
 
 

@@ -28,7 +28,7 @@ from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.install import ready_environment
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.pool import janitor
+from ramet.worktrees.pool.spares import tidy_soon
 from ramet.worktrees.registry import find_worktree, lease
 
 
@@ -151,7 +151,7 @@ class Workspace:
     def _clean_spares(self) -> None:
         """Last, so as not to compete with the reduce and the merge. It cannot fail the run."""
         with suppress(RametError, OSError):
-            janitor.tidy_soon(self._session.project)
+            tidy_soon(self._session.project)
 
     def _choose_ecosystems(self) -> None:
         session, tree = self._session, self.worktree.path

@@ -3,6 +3,8 @@
 No git setting or index flag can hide work from this, and it never writes the tree's index.
 
 A closer look before a removal, at what git's idea of a changed file misses or overstates.
+
+Which ignored files can be rebuilt. Everything else that is ignored counts as precious.
 """
 
 import os
@@ -16,7 +18,7 @@ from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.threads import Pending
 from ramet.project import Project
-from ramet.worktrees.changes import baseline, caches
+from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.model import Worktree, anchored_git
 
@@ -256,7 +258,7 @@ def _classify(
         return not os.access(f"{root}/{directory}", os.R_OK | os.X_OK)
 
     def is_cache(directory: str) -> bool:
-        return caches.is_rebuildable(root, directory, cache_names)
+        return is_rebuildable(root, directory, cache_names)
 
     def stops_walk(directory: str) -> bool:
         return is_closed(directory) or is_cache(directory)
@@ -277,11 +279,11 @@ def _classify(
                 continue  # A socket or pipe holds no data.
             if path not in ignored:
                 found.untracked.append(path)
-            elif not caches.is_compiled(path):
+            elif not is_compiled(path):
                 found.precious.append(path)
         # A `build` that git does not ignore is the user's own, and so is one with a repository.
         real = {it for it in candidates if it in ignored and not (root / it / ".git").exists()}
-        found.caches += (it for it in sorted(real) if caches.is_kept(root, it, cache_names))
+        found.caches += (it for it in sorted(real) if is_kept(root, it, cache_names))
         others = [it for it in candidates if it not in real]
         found.directories += others
         strangers = [f"{it}/{name}" for it in others for name in os.listdir(root / it)]
@@ -348,3 +350,42 @@ def copies_of_local_files(project: Project, worktree: Worktree, found: Inventory
     import filecmp
 
     return set(filecmp.cmpfiles(worktree.path, project.home, found.precious, shallow=False)[0])
+
+
+# Not saved, and kept when a tree is recycled.
+_KEPT = frozenset(
+    {
+        *("node_modules", "bower_components", ".pnpm-store", ".next", ".turbo", ".parcel-cache"),
+        *(".venv", "__pypackages__", ".conda", ".tox", ".nox", ".mypy_cache", ".ruff_cache"),
+        *("target", "build", "_build", ".build", ".gradle", ".dart_tool", "Pods"),
+    }
+)
+# The same, but only beside (or holding) a file which shows what they are.
+_KEPT_WITH = {
+    "venv": ("pyvenv.cfg",),
+    "env": ("pyvenv.cfg",),
+    ".env": ("pyvenv.cfg",),
+    "vendor": ("../composer.json", "../go.mod", "../Gemfile"),
+    "deps": ("../mix.exs",),
+    "obj": ("project.assets.json",),
+}
+# Not saved, and not kept: stale output would mislead the next task.
+_DROPPED = frozenset(
+    {"__pycache__", ".pytest_cache", "dist", "htmlcov", ".nuxt", ".svelte-kit", ".nyc_output"}
+)
+_COMPILED = (".pyc", ".pyo", ".o", ".class")
+
+
+def is_kept(root: Path, directory: str, configured: tuple[str, ...]) -> bool:
+    name = directory.rpartition("/")[2]
+    if name in _KEPT or name.endswith(".egg-info") or name in configured or directory in configured:
+        return True
+    return any((root / directory / proof).exists() for proof in _KEPT_WITH.get(name, ()))
+
+
+def is_rebuildable(root: Path, directory: str, configured: tuple[str, ...]) -> bool:
+    return directory.rpartition("/")[2] in _DROPPED or is_kept(root, directory, configured)
+
+
+def is_compiled(file: str) -> bool:
+    return file.endswith(_COMPILED)

@@ -5,10 +5,13 @@ worktree gets a new git directory, so no flag, ref, setting or unfinished operat
 
 States: `used` (as it left its task), `ready` (equal to a fresh checkout), `unwanted` (to be deleted
 once any late edit is saved) and `trash` (to be deleted).
+
+Cleaning, trimming and deleting spares: at once when that is quick, or else in the background.
 """
 
 import json
 import os
+import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -17,12 +20,13 @@ from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import RametError
+from ramet.process.detached import start_module
 from ramet.process.threads import Pending
 from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.changes import baseline
-from ramet.worktrees.changes.index import PLAIN_INDEX, Index
+from ramet.worktrees.changes.index import LARGE_INDEX_BYTES, PLAIN_INDEX, Index
 from ramet.worktrees.names import own_folder, prepare_root
 from ramet.worktrees.pool.switch import Files, UnfitTree, fingerprint
 
@@ -279,3 +283,92 @@ def rescue(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
             f"A spare tree was edited ({some(found.untracked)})."
             f" To get the edits: ramet restore {snapshot.id}"
         )
+
+
+def tidy_soon(project: Project) -> None:
+    chores = _chores(project)
+    reusable = sum(spare.reusable for spare in all_spares(project))
+    quick = [spare for spare in chores if not _is_heavy(spare)]
+    for spare in quick:
+        _attend(project, spare)
+    if len(quick) < len(chores) or reusable < min(
+        project.settings.prefill, project.settings.spares
+    ):
+        start_module("ramet.worktrees.pool.spares", str(project.home))
+
+
+def tidy(project: Project, *, drain: bool = False, patience: float = 0) -> int:
+    """Do every chore now. Returns the bytes freed."""
+    return sum(_attend(project, spare, patience, measure=True) for spare in _chores(project, drain))
+
+
+def fill(project: Project, wanted: int) -> None:
+    if wanted > project.settings.spares:
+        raise RametError(
+            f"At most {project.settings.spares} spares are kept.", "Raise the `spares` setting."
+        )
+    commit = project.repo.resolve("HEAD", project.repo.here)
+    if not commit:
+        raise RametError("The repository has no commits yet.", "Make a first commit.")
+    with project.store.lock("fill").held():
+        for _ in range(wanted - sum(spare.reusable for spare in all_spares(project))):
+            create(project, commit)
+
+
+def surplus(project: Project) -> list[Spare]:
+    """The spares that are to go: given up, expired, deleted by hand or beyond the limit."""
+    oldest = time.time() - project.settings.spare_ttl
+    everything = all_spares(project)
+    wanted = [
+        it for it in everything if it.reusable and it.created_at > oldest and it.tree.is_dir()
+    ]
+    return [spare for spare in everything if spare not in wanted[: project.settings.spares]]
+
+
+def _chores(project: Project, drain: bool = False) -> list[Spare]:
+    """Spares to attend to; those that are to go come as `unwanted`."""
+    everything = all_spares(project)
+    going = everything if drain else surplus(project)
+    used = [spare for spare in everything if spare.state == "used" and spare not in going]
+    return [*used, *(spare._replace(state="unwanted") for spare in going)]
+
+
+def _is_heavy(spare: Spare) -> bool:
+    watch = Watch.load(spare.slot)
+    index = files.lstat(spare.slot / baseline.INDEX) or files.lstat(spare.slot / "index")
+    if index and index.st_size > LARGE_INDEX_BYTES:
+        return True
+    return bool(watch and watch.caches and not spare.reusable)
+
+
+def _attend(project: Project, chore: Spare, patience: float = 0, measure: bool = False) -> int:
+    with claimed(project, chore, patience) as spare:
+        if spare and spare.state == "used" and chore.reusable:
+            spare = clean(project, spare)
+        if not spare or (spare.reusable and chore.reusable):
+            return 0
+        try:
+            if spare.state != "trash":
+                set_state(project, spare, "unwanted")
+                rescue(project, spare)
+                set_state(project, spare, "trash")
+            size = files.disk_usage(spare.slot) if measure else 0
+            files.delete(spare.slot)
+        except (RametError, OSError) as error:
+            project.notify(f"Could not delete {spare.slot}, so it stays for now: {error}")
+            return 0
+        forget(project, spare)
+        return size
+
+
+def _work_in_background(path: str) -> None:
+    with suppress(RametError, OSError):
+        project = Project(path)
+        for chore in _chores(project):
+            _attend(project, chore)
+        if wanted := min(project.settings.prefill, project.settings.spares):
+            fill(project, wanted)
+
+
+if __name__ == "__main__":
+    _work_in_background(sys.argv[1])

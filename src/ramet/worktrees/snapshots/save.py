@@ -21,9 +21,8 @@ from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.text import format_size, some
 from ramet.worktrees import registry, submodules
-from ramet.worktrees.changes import caches
 from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, write_entries
-from ramet.worktrees.changes.inventory import Inventory, private_index
+from ramet.worktrees.changes.inventory import Inventory, is_rebuildable, private_index
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.snapshots.catalogue import DURABLE, FORMAT, Snapshot, import_snapshot
 
@@ -189,7 +188,7 @@ def _tree_paths(
     if with_submodules:
 
         def is_cache(directory: str) -> bool:
-            return caches.is_rebuildable(root, directory, project.settings.caches) and (
+            return is_rebuildable(root, directory, project.settings.caches) and (
                 submodules.is_ignored(root, directory)
             )
 
