@@ -20,11 +20,12 @@ from ramet.worktrees import registry, status
 from ramet.worktrees import repair as repairing
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.gc import Collection, collect, remove_and_prune
+from ramet.worktrees.gc import Collection, collect
+from ramet.worktrees.in_use import lease
 from ramet.worktrees.install import ecosystems_of, set_up
 from ramet.worktrees.manage import adopt_worktree, lock_worktree, move_worktree, unlock_worktree
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.remove import Removal
+from ramet.worktrees.remove import Removal, remove_and_prune
 from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.snapshots.catalogue import Snapshot, list_snapshots
 from ramet.worktrees.status import Status
@@ -95,7 +96,7 @@ class WorktreeManager:
         """
         worktree = self.create(name, **options)
         project = self._open()
-        with registry.lease(project, worktree):
+        with lease(project, worktree):
             yield worktree
             try:
                 worktree = registry.refreshed(project, worktree)

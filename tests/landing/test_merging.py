@@ -8,7 +8,8 @@ import pytest
 from ramet.errors import InvalidInput, WorktreeConflict, WorktreeDirty, WorktreeForbidden
 from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.project import Project
-from ramet.worktrees.registry import lease, list_worktrees
+from ramet.worktrees.in_use import lease
+from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.landing import STRATEGIES, files_of, script, statuses, subjects, worktree
 from support.repos import RAMET, Checkout
@@ -143,7 +144,7 @@ def test_a_worktree_stays_while_another_is_to_land_on_it(repo, project):
 
 
 def test_a_worktree_that_a_run_holds_is_refused(project, monkeypatch):
-    monkeypatch.setattr("ramet.worktrees.registry._LEASE_PATIENCE", 0)
+    monkeypatch.setattr("ramet.worktrees.in_use._LEASE_PATIENCE", 0)
     a, _ = worktree(project, "a", {"a": "a\n"})
     outcomes = []
     other = threading.Thread(

@@ -8,10 +8,9 @@ from hypothesis import strategies as st
 
 from ramet.errors import InvalidInput, RametError, WorktreeConflict, WorktreeForbidden
 from ramet.store.events import events_after, get_event_bus
-from ramet.worktrees.gc import remove_and_prune
 from ramet.worktrees.names import slug
 from ramet.worktrees.registry import find_worktree, list_worktrees
-from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.remove import remove_and_prune, remove_worktree
 from support.repos import Checkout
 from support.trees import assert_healthy, state
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from ramet.errors import RametError, WorktreeConflict, WorktreeForbidden
-from ramet.worktrees.gc import collect, remove_and_prune
+from ramet.worktrees.gc import collect
 from ramet.worktrees.manage import (
     adopt_worktree,
     delete_branch,
@@ -17,7 +17,7 @@ from ramet.worktrees.manage import (
     unlock_worktree,
 )
 from ramet.worktrees.registry import find_worktree, list_worktrees
-from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.remove import remove_and_prune, remove_worktree
 from ramet.worktrees.repair import repair
 from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.snapshots.catalogue import list_snapshots

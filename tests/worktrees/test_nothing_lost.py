@@ -10,7 +10,7 @@ from ramet.process.tracking import tagged
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.inventory import take_inventory
-from ramet.worktrees.environment import process_tag, worktree_environment
+from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.manage import lock_worktree
 from ramet.worktrees.pool import spares
 from ramet.worktrees.registry import find_worktree, list_worktrees
@@ -302,9 +302,9 @@ def test_an_escaped_child_is_stopped_before_the_snapshot(project, new):
     worktree, tree = new()
     loop = "setsid sh -c 'while :; do mkdir -p \"$RAMET_WORKTREE\"; sleep 0.05; done' &"
     run_command(["sh", "-c", loop], cwd=tree.path, env=worktree_environment(project, worktree))
-    assert tagged(process_tag(worktree))
+    assert tagged(worktree.process_tag)
     remove_worktree(project, worktree)
-    assert not tagged(process_tag(worktree))
+    assert not tagged(worktree.process_tag)
     assert not tree.path.exists()
 
 

@@ -39,15 +39,9 @@ from ramet.store.events import publish
 from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.in_use import lease, who_is_working
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import (
-    in_use,
-    lease,
-    recorded,
-    refreshed,
-    require_present,
-    verify_identity,
-)
+from ramet.worktrees.registry import recorded, refreshed, require_present, verify_identity
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.submodules import keep_submodule_commits
 
@@ -237,7 +231,7 @@ def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
     stacked = [it.name for it in recorded(project) if it.target == worktree.branch]
     if worktree.branch and stacked:
         return f"Its branch is the target of {some(stacked)}."
-    if in_use(project, worktree):
+    if who_is_working(project, worktree, ignore_owner=True):
         return "A program, such as your shell, is still in it."
     return None
 

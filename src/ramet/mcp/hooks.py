@@ -12,8 +12,8 @@ from ramet.mcp.preparing import start_worktree
 from ramet.project import Notify, Project
 from ramet.setup.detect.choose import how_to_install
 from ramet.text import decode
-from ramet.worktrees.gc import remove_and_prune
 from ramet.worktrees.registry import find_worktree, list_worktrees, set_owner, shell_word
+from ramet.worktrees.remove import remove_and_prune
 
 _LARGEST_EVENT = 1 << 20
 _HINT = "Claude Code calls this command, with its event as a JSON object on standard input."

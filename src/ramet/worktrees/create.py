@@ -27,14 +27,15 @@ from ramet.setup.submodules import init_submodules
 from ramet.store.events import publish
 from ramet.text import count, nearest, printable, some
 from ramet.worktrees import names, policy, registry
-from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.in_use import lease
 from ramet.worktrees.model import Kind, Worktree
 from ramet.worktrees.names import own_folder, prepare_root
 from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import tidy_soon
 from ramet.worktrees.pool.switch import Files
+from ramet.worktrees.recovery import recover_worktree
 from ramet.worktrees.registry import (
     admin_root,
     checkouts,
@@ -42,7 +43,6 @@ from ramet.worktrees.registry import (
     point_at_tree,
     register,
     registry_lock,
-    unregister,
 )
 
 Stage = Callable[[Worktree], None]
@@ -87,7 +87,7 @@ def create_worktree(
             hint = f"Leave out --detach, or name the commit: --base {start.commit[:12]}"
             policy.require_unprotected(project, start.branch, "the base of --detach", hint)
         existing = _existing_tip(project, request.branch)
-        planned = plan(
+        planned = plan_worktree(
             project, request.name, request.task, start,
             branch=request.branch, path=request.path, detach=request.detach,
         )  # fmt: skip
@@ -107,14 +107,14 @@ def create_worktree(
         )
         span |= planned.span_attributes()
         local_files = Pending(lambda: [] if request.no_checkout else find_local_files(project))
-        worktree = plant(
+        worktree = add_worktree(
             project,
             planned,
             existing_branch=existing is not None,
             before_checkout=_narrowing(project, request.sparse),
             after_checkout=_carrying(project, planned) if request.carry else None,
         )
-    announce(project, worktree, started)
+    report_creation(project, worktree, started)
     if not request.no_checkout:
         provision(project, worktree, local_files.result(), install=install)
     if request.base is None and not request.carry and not existing:
@@ -122,7 +122,7 @@ def create_worktree(
     return worktree
 
 
-def plan(
+def plan_worktree(
     project: Project,
     name: str,
     task: str,
@@ -212,7 +212,7 @@ def provision(
         warn_if_git_hooks_missing(project, worktree.path)
 
 
-def announce(project: Project, worktree: Worktree, started: float) -> None:
+def report_creation(project: Project, worktree: Worktree, started: float) -> None:
     record = worktree.to_dict()
     publish(project.store, "worktree.create", record)
     if worktree.locked:
@@ -304,7 +304,7 @@ def new_identity(project: Project) -> tuple[str, Path]:
     return uid, admin_root(project) / f"ramet-{uid}"
 
 
-def plant(
+def add_worktree(
     project: Project,
     worktree: Worktree,
     *,
@@ -315,7 +315,7 @@ def plant(
     """Create the worktree at its `head`. With `existing_branch`, its branch may exist."""
     assert worktree.head
     staging = own_folder(prepare_root(project)) / f"new-{worktree.uid}"
-    with registry.lease(project, worktree):
+    with lease(project, worktree):
         try:
             whole = not before_checkout and not worktree.no_checkout
             with spares.reserve(project, worktree.head, wanted=whole) as checks:
@@ -329,8 +329,6 @@ def plant(
                 after_checkout(worktree)
             registry.mark_ready(project, worktree)
         except BaseException:
-            from ramet.worktrees.recovery import recover_worktree
-
             # If this fails too, as on a full disk, the next command does it.
             with suppress(RametError, OSError):
                 recover_worktree(project, worktree.uid, own_failure=True)
@@ -472,37 +470,6 @@ def run_post_checkout(project: Project, worktree: Worktree) -> None:
     )  # fmt: skip
     if not hook.ok:
         project.notify(f"The post-checkout hook failed in {worktree.path}. {hook.stderr}".strip())
-
-
-def uproot(project: Project, worktree: Worktree, intent: dict[str, Any], *, unseen: bool) -> None:
-    """Take back an unfinished creation. `unseen` means that nobody can have worked in it."""
-    from ramet.worktrees.changes.inventory import Inventory, take_inventory
-    from ramet.worktrees.model import anchored_git
-    from ramet.worktrees.remove import drop_branch, retire
-    from ramet.worktrees.snapshots.save import save_snapshot
-
-    files.delete(Path(intent["staging"]))
-    if admin_of(worktree.path) != worktree.git_dir:
-        unregister(project, worktree.git_dir)
-        drop_branch(project, worktree.own_branch, intent["new_tip"])
-        with suppress(OSError):
-            (worktree.path / ".git.draft").unlink(missing_ok=True)
-            worktree.path.rmdir()
-        registry.forget(project, worktree)
-        return
-    found: Inventory | None = None
-    inspected_at = baseline.stamp(worktree.path)
-    if not unseen:
-        if not (worktree.git_dir / "index").exists():
-            (worktree.git_dir / "index.lock").unlink(missing_ok=True)
-            anchored_git(worktree.path, worktree.git_dir).run("read-tree", "HEAD")
-        found = take_inventory(worktree, project.settings.caches)
-        found.deleted = []
-        if found.leftovers or found.head != intent["head"]:
-            # Under another name, so that it cannot hide the snapshot that was being restored.
-            name = f"{worktree.name}-interrupted"
-            save_snapshot(project, worktree, found, "its creation was interrupted", name=name)
-    retire(project, worktree, found, inspected_at, intent["new_tip"], intent)
 
 
 def find_start(project: Project, base: str | None) -> Start:

@@ -9,6 +9,7 @@ from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.text import count, format_size, some
 from ramet.worktrees import registry
+from ramet.worktrees.in_use import lease_lock
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import configured_root
 from ramet.worktrees.pool import spares
@@ -81,7 +82,7 @@ def _worktrees(project: Project) -> Iterator[Finding]:
     for worktree in set(registry.recorded(project, ready_only=False)) - set(
         registry.recorded(project)
     ):
-        if not registry.lease_lock(project, worktree).is_held():
+        if not lease_lock(project, worktree).is_held():
             message = f"An interrupted operation on {worktree.path} could not be finished."
             yield Finding(
                 "problem", message, "Fix the cause named above; every command retries it."

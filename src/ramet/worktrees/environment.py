@@ -30,13 +30,9 @@ def worktree_environment(project: Project, worktree: Worktree) -> dict[str, str]
     if worktree.kind == "foreign":
         return env
     env |= worktree_variables(project, worktree)
-    return with_tag(with_git_config(env, _NO_HOUSEKEEPING), process_tag(worktree))
-
-
-def process_tag(worktree: Worktree) -> str:
-    return f"tree-{worktree.uid}"
+    return with_tag(with_git_config(env, _NO_HOUSEKEEPING), worktree.process_tag)
 
 
 def stop_processes(worktree: Worktree) -> int:
     """Stop all that was started with the worktree's environment, even by a killed Ramet."""
-    return stop_tagged(process_tag(worktree))
+    return stop_tagged(worktree.process_tag)

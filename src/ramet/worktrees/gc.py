@@ -4,18 +4,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ramet import files, telemetry
+from ramet import files
 from ramet.errors import RametError
-from ramet.git.links import tree_of
 from ramet.project import Project
-from ramet.setup.ports import release_ports
-from ramet.store.events import publish
-from ramet.text import count, format_duration, parse_duration
+from ramet.text import count, format_duration
 from ramet.worktrees import registry
+from ramet.worktrees.in_use import live_owner, who_is_working
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.names import configured_root
 from ramet.worktrees.pool import spares
-from ramet.worktrees.remove import Removal, remove_worktree
+from ramet.worktrees.remove import prune, remove_worktree
 from ramet.worktrees.snapshots import catalogue
 from ramet.worktrees.snapshots.catalogue import Snapshot, holds_unique_work
 
@@ -49,34 +46,6 @@ class Collection:
                 "bytes": sum(it.header["bytes"] for it in self.snapshots_kept),
             },
         }
-
-
-def prune(
-    project: Project, expire: float | None = None, *, dry_run: bool = False
-) -> list[Worktree]:
-    """Drop Ramet's own entries whose folders are gone and that have been idle for `expire`."""
-    expire = project.settings.ttl if expire is None else expire
-    details = {"root": str(configured_root(project)), "expire": _as_text(expire)}
-    with telemetry.span(
-        "git.worktree.prune", {f"worktree.{k}": v for k, v in details.items()}
-    ) as span:
-        before = [it for it in registry.recorded(project) if it.kind != "worker"]
-        stale = [it for it in before if _is_stale(it, expire)]
-        pruned = [it for it in stale if dry_run or _drop(project, it)]
-        counts = {"before": len(before), "after": len(before) - len(pruned), "removed": len(pruned)}
-        span |= {f"worktree.{key}_count": number for key, number in counts.items()}
-    if not dry_run:
-        publish(project.store, "worktree.prune", details | counts)
-    return pruned
-
-
-def remove_and_prune(
-    project: Project, worktree: Worktree, *, force: bool = False, discard: bool = False
-) -> Removal:
-    """What `rm` and `discard` do in every front end."""
-    removal = remove_worktree(project, worktree, force=force, discard=discard)
-    prune(project)
-    return removal
 
 
 def collect(
@@ -119,54 +88,19 @@ def collect(
     return result
 
 
-def _as_text(seconds: float) -> str:
-    text = format_duration(seconds)
-    return text if parse_duration(text) == seconds else f"{seconds:g}s"
-
-
-def _idle_for(worktree: Worktree) -> float:
-    traces = (
-        files.lstat(worktree.git_dir / name) for name in ("HEAD", "gitdir", "index", "logs/HEAD")
-    )
-    return time.time() - max((trace.st_mtime for trace in traces if trace), default=0)
-
-
-def _is_stale(worktree: Worktree, expire: float) -> bool:
-    if not registry.is_registered(worktree):
-        # Git has dropped it; a worktree that has since taken its place is somebody else's.
-        return not worktree.path.exists() or tree_of(worktree.git_dir) == worktree.path
-    path = tree_of(worktree.git_dir) or worktree.path
-    locked = (worktree.git_dir / "locked").exists()
-    return not (path.exists() or locked) and _idle_for(worktree) >= expire
-
-
-def _drop(project: Project, worktree: Worktree) -> bool:
-    try:
-        if registry.is_registered(worktree):
-            remove_worktree(project, worktree)
-            return True
-        with registry.lease(project, worktree):
-            release_ports(project, worktree.uid)
-            registry.forget(project, worktree)
-        return True
-    except RametError as error:
-        project.notify(f"Keeping the entry of '{worktree.name}': {error.message}")
-        return False
-
-
 def _reasons_to_keep(
     project: Project, worktree: Worktree, merged: bool, older_than: float | None
 ) -> Iterator[str]:
     from ramet.worktrees.status import worktree_status
 
-    abandoned = worktree.kind == "agent" and not _owner_lives(worktree)
+    abandoned = worktree.kind == "agent" and not live_owner(worktree)
     if worktree.locked:
         yield "it is locked"
     if worktree.prunable:
         yield f"{worktree.prunable_reason}, but its entry has not expired"
     if not (merged or older_than is not None or abandoned):
         yield "it is live; --merged and --older-than remove worktrees"
-    if registry.in_use(project, worktree) or (worktree.kind == "agent" and not abandoned):
+    if who_is_working(project, worktree):
         yield "it is in use"
     if older_than is not None and not abandoned and time.time() - worktree.created_at < older_than:
         yield f"it is only {format_duration(time.time() - worktree.created_at)} old"
@@ -180,17 +114,6 @@ def _reasons_to_keep(
             yield f"it has {count(status.ahead, 'unmerged commit')}"
         if not abandoned:
             yield "it has no commits of its own yet"
-
-
-def _owner_lives(worktree: Worktree) -> bool:
-    import psutil
-
-    try:
-        # A process that began after the worktree only inherited the number.
-        owner = psutil.Process(worktree.owner_pid or -1)
-        return owner.create_time() <= worktree.created_at + 2 and owner.status() != "zombie"
-    except (psutil.Error, ValueError):
-        return False
 
 
 def _expire_snapshots(

@@ -12,27 +12,26 @@ from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.errors import NotFound, RametError, WorktreeConflict, WorktreeForbidden
-from ramet.git.links import admin_of
 from ramet.project import Project
 from ramet.store.events import publish
 from ramet.text import printable
-from ramet.worktrees import policy, registry, submodules
-from ramet.worktrees.changes.inventory import Inventory, take_inventory
+from ramet.worktrees import policy, registry
+from ramet.worktrees.changes.inventory import Inventory
 from ramet.worktrees.create import (
     check_branch_name,
     check_lock_reason,
     new_identity,
     require_free_branch,
 )
+from ramet.worktrees.in_use import lease
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import check_name
+from ramet.worktrees.recovery import finish_move
 from ramet.worktrees.registry import (
     admin_root,
     checkouts,
     mark,
-    point_at_admin,
-    point_at_tree,
     registry_lock,
     verify_identity,
 )
@@ -78,7 +77,7 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
     destination = Path(os.path.expanduser(path)).resolve()
     if destination.is_dir():
         destination /= worktree.id
-    with registry.lease(project, worktree):
+    with lease(project, worktree):
         worktree = registry.refreshed(project, worktree)
         policy.require_unlocked(worktree)
         registry.require_present(worktree)
@@ -101,28 +100,6 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
         finally:
             finish_move(project, worktree, destination)
     return _published(project, worktree, "worktree.move")
-
-
-def finish_move(project: Project, worktree: Worktree, destination: Path) -> None:
-    """Reconnect a tree that is at the destination now; one that never left stays as it is."""
-    if admin_of(destination) == worktree.git_dir or not worktree.path.exists():
-        reconnect(project, worktree._replace(path=destination))
-    else:
-        registry.mark_ready(project, worktree)
-
-
-def reconnect(project: Project, worktree: Worktree) -> None:
-    """Make git, submodules and installed dependencies agree on where the tree is."""
-    from ramet.setup.install.relocate import rehome
-
-    point_at_admin(worktree.path, worktree.git_dir)
-    point_at_tree(worktree.git_dir, worktree.path)
-    try:
-        submodules.relink(worktree.path, worktree.git_dir)
-        rehome(project, worktree.path, take_inventory(worktree, project.settings.caches).caches)
-    except (RametError, OSError) as error:
-        project.notify(f"Dependencies in {worktree.path} may point to its old place: {error}")
-    registry.mark_ready(project, worktree)
 
 
 def adopt_worktree(
@@ -191,7 +168,7 @@ _PROTECTED_HINT = "Change the `protected` setting if you really mean to."
 
 
 def rename_branch(project: Project, worktree: Worktree, old: str, new: str) -> Worktree:
-    with registry.lease(project, worktree), registry_lock(project):
+    with lease(project, worktree), registry_lock(project):
         worktree = registry.refreshed(project, worktree)
         if worktree.branch != old:
             raise WorktreeConflict(

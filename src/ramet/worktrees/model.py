@@ -51,6 +51,11 @@ class Worktree(NamedTuple):
         return self.branch is not None and self.branch == self.own_branch
 
     @property
+    def process_tag(self) -> str:
+        """Marks every process that Ramet starts for it."""
+        return f"tree-{self.uid}"
+
+    @property
     def git(self) -> Git:
         return Git.at_root(self.path)
 

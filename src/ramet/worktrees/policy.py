@@ -6,6 +6,7 @@ from pathlib import Path
 from ramet.errors import WorktreeConflict, WorktreeForbidden, WorktreeLimit
 from ramet.project import Project
 from ramet.worktrees import registry
+from ramet.worktrees.in_use import lease_lock
 from ramet.worktrees.model import Worktree
 
 
@@ -41,7 +42,7 @@ def require_room(project: Project) -> None:
     def counts(worktree: Worktree) -> bool:
         if worktree.kind == "user" and worktree.path.exists():
             return True
-        return worktree.kind in ("user", "run") and registry.lease_lock(project, worktree).is_held()
+        return worktree.kind in ("user", "run") and lease_lock(project, worktree).is_held()
 
     limit = project.settings.limit
     if sum(map(counts, registry.recorded(project, ready_only=False))) >= limit:

@@ -9,9 +9,7 @@ these calls take the registry lock, and a folder leaves by one rename.
 import json
 import sqlite3
 import time
-import zlib
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,14 +18,12 @@ from ramet.errors import GitError, WorktreeConflict, WorktreeNotFound
 from ramet.git.links import admin_of, tree_of
 from ramet.process.environment import PROCESS_TAG
 from ramet.project import Project
-from ramet.store.locks import FileLock
 from ramet.text import nearest, printable, some
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import configured_root
 
 _STORED = ("uid", "name", "task", "kind", "own_branch", "base", "base_sha", "target", "run")
 _STORED_TOO = ("owner_pid", "created_at")
-_LEASE_PATIENCE = 2.0
 
 
 MARKER = "ramet-id"
@@ -224,37 +220,6 @@ def require_present(worktree: Worktree) -> None:
             f"If it was moved, run `ramet repair NEW_PATH`. Otherwise run `ramet rm {name}`,"
             f" and `ramet restore {name}` to get its commits back.",
         )
-
-
-def lease_lock(project: Project, worktree: Worktree) -> FileLock:
-    foreign = f"foreign-{zlib.crc32(bytes(worktree.path)):08x}"
-    return project.store.lock(f"tree-{worktree.uid or foreign}")
-
-
-@contextmanager
-def lease(project: Project, worktree: Worktree) -> Iterator[None]:
-    """Keep other Ramet processes from removing, merging or moving the worktree."""
-    with lease_lock(project, worktree).held(_LEASE_PATIENCE) as held:
-        if not held:
-            run = worktree.run
-            raise WorktreeConflict(
-                f"The worktree '{worktree.name}' is in use by "
-                + (f"run {run}." if run else "another Ramet command."),
-                "Wait for it to end" + (f", or run: ramet runs cancel {run}" if run else "."),
-            )
-        yield
-
-
-def in_use(project: Project, worktree: Worktree) -> bool:
-    """Leased by somebody else, or a process that Ramet did not start for it sits in it."""
-    from ramet.process.tracking import occupants, tagged
-    from ramet.worktrees.environment import process_tag
-
-    lock = lease_lock(project, worktree)
-    if lock.is_held() and not lock.is_mine():
-        return True
-    sitting = set(occupants(worktree.path))
-    return bool(sitting and sitting - tagged(process_tag(worktree)))
 
 
 def registry_lock(project: Project) -> AbstractContextManager[bool]:

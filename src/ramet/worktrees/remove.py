@@ -7,19 +7,19 @@ Saving what a job left in a worker's tree, and giving that tree up, also after a
 """
 
 import time
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ramet import files, telemetry
 from ramet.errors import GitError, RametError, WorktreeConflict, WorktreeDirty, WorktreeForbidden
+from ramet.git.links import tree_of
 from ramet.git.runner import Git
 from ramet.process.tracking import tagged
 from ramet.project import Project
 from ramet.setup.ports import release_ports
 from ramet.store.events import publish
-from ramet.text import printable, some
+from ramet.text import format_duration, parse_duration, some
 from ramet.worktrees import policy, registry
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.inventory import (
@@ -30,7 +30,8 @@ from ramet.worktrees.changes.inventory import (
     uncommitted,
     with_odd_modes,
 )
-from ramet.worktrees.environment import process_tag, stop_processes, worktree_environment
+from ramet.worktrees.environment import stop_processes, worktree_environment
+from ramet.worktrees.in_use import lease
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import configured_root, own_folder
@@ -38,8 +39,8 @@ from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import Spare, Watch, tidy_soon
 from ramet.worktrees.registry import checkouts, registry_lock, unregister, verify_identity
 from ramet.worktrees.snapshots.catalogue import Snapshot
-from ramet.worktrees.snapshots.save import hidden_commits, save_snapshot
-from ramet.worktrees.submodules import hold_work, keep_submodule_commits
+from ramet.worktrees.snapshots.save import save_snapshot
+from ramet.worktrees.submodules import keep_submodule_commits
 
 
 class Removal(NamedTuple):
@@ -76,17 +77,17 @@ def remove_worktree(
         policy.require_force_allowed(project)
     started = time.monotonic()
     attributes = {**worktree.span_attributes(), "worktree.force": force}
-    with telemetry.span("git.worktree.remove", attributes), registry.lease(project, worktree):
+    with telemetry.span("git.worktree.remove", attributes), lease(project, worktree):
         worktree = registry.refreshed(project, worktree)
         policy.require_unlocked(worktree)
         _require_own_folder(project, worktree)
-        _wind_down(project, worktree, accept_changes=force or discard, force=force)
+        _stop_work(project, worktree, accept_changes=force or discard, force=force)
         inspected_at = baseline.stamp(worktree.path) if worktree.path.is_dir() else 0
         found, snapshot = _save(project, worktree, force, discard)
         tip = snapshot.header["tip"] if snapshot and not keep_branch else None
-        if tip and not discard and not _is_spent(project, worktree, tip):
+        if tip and not discard and not _has_no_unmerged_work(project, worktree, tip):
             tip = None
-        dropped = retire(project, worktree, found, inspected_at, tip)
+        dropped = remove_saved_worktree(project, worktree, found, inspected_at, tip)
     publish(project.store, "worktree.remove", {**worktree.to_dict(), "force": force})
     labels = {key: attributes[f"worktree.{key}"] for key in ("branch", "locked", "force")}
     milliseconds = (time.monotonic() - started) * 1000
@@ -129,11 +130,11 @@ def _require_own_folder(project: Project, worktree: Worktree) -> None:
     policy.require_no_checkout_inside(project, worktree)
 
 
-def _wind_down(project: Project, worktree: Worktree, *, accept_changes: bool, force: bool) -> None:
+def _stop_work(project: Project, worktree: Worktree, *, accept_changes: bool, force: bool) -> None:
     """Run the hook and stop the tree's processes, unless the removal is going to be refused."""
     settings = project.settings
     has_hook = settings.pre_remove or "pre_remove" in settings.untrusted
-    if not has_hook and not tagged(process_tag(worktree)):
+    if not has_hook and not tagged(worktree.process_tag):
         return
     if not accept_changes:
         _require_clean(worktree, take_inventory(worktree, settings.caches))
@@ -186,7 +187,7 @@ def _save(
         return None, None
 
 
-def _is_spent(project: Project, worktree: Worktree, tip: str) -> bool:
+def _has_no_unmerged_work(project: Project, worktree: Worktree, tip: str) -> bool:
     """Whether the branch is merged, or has no commit of its own."""
     if worktree.target and is_merged(project, tip, worktree.target):
         return True
@@ -197,7 +198,7 @@ def _is_spent(project: Project, worktree: Worktree, tip: str) -> bool:
     return not own and (tip == worktree.base_sha or not worktree.target)
 
 
-def retire(
+def remove_saved_worktree(
     project: Project,
     worktree: Worktree,
     found: Inventory | None,
@@ -229,9 +230,9 @@ def retire(
         caches = found.caches if found else []
         Watch(str(project.repo.common_dir), inspected_at, caches, [], []).save(slot)
         worktree.path.rename(slot / "tree")
-        if found and _has_moved_on(project, worktree, found):
+        if found and _head_has_moved(project, worktree, found):
             (slot / "tree").rename(worktree.path)
-            resume(project, worktree, intent)
+            resume_removal(project, worktree, intent)
             raise WorktreeConflict(
                 f"Something committed in '{worktree.name}' while it was being removed.",
                 "It stays as it is. Try again when that has ended.",
@@ -239,7 +240,7 @@ def retire(
     return _finish(project, worktree, intent)
 
 
-def resume(project: Project, worktree: Worktree, intent: dict[str, Any]) -> None:
+def resume_removal(project: Project, worktree: Worktree, intent: dict[str, Any]) -> None:
     slot = Path(intent["slot"])
     if (slot / "tree").exists() or not worktree.git_dir.exists():
         _finish(project, worktree, intent)
@@ -281,7 +282,7 @@ def _finish(project: Project, worktree: Worktree, intent: dict[str, Any]) -> boo
     return dropped
 
 
-def _has_moved_on(project: Project, worktree: Worktree, found: Inventory) -> bool:
+def _head_has_moved(project: Project, worktree: Worktree, found: Inventory) -> bool:
     if not worktree.git_dir.is_dir():
         return False
     git = Git(worktree.git_dir, {"GIT_DIR": str(worktree.git_dir)})
@@ -298,62 +299,64 @@ def _slot(project: Project, worktree: Worktree) -> Path:
     return worktree.path.with_name(f".ramet-{worktree.uid}")
 
 
-JOB = "ramet-job"
-DISPOSABLE = "scratch"
-"""The task of a worker whose leftovers are not worth saving."""
+def remove_and_prune(
+    project: Project, worktree: Worktree, *, force: bool = False, discard: bool = False
+) -> Removal:
+    """What `rm` and `discard` do in every front end."""
+    removal = remove_worktree(project, worktree, force=force, discard=discard)
+    prune(project)
+    return removal
 
 
-def release(
-    project: Project,
-    worktree: Worktree,
-    provided: Collection[str] = (),
-    saved: tuple[Inventory, int] | None = None,
-) -> None:
-    """Save and remove a worker's tree. The caller holds its lease."""
-    if project.settings.pre_remove and worktree.path.is_dir():
-        run_pre_remove(project, worktree, may_fail=True)
-        saved = None
-    if worktree.git_dir.is_dir():
-        found, inspected_at = (
-            saved or save_leftovers(project, worktree, job_name(worktree), provided, True)[:2]
-        )
-    else:
-        found, inspected_at = Inventory(), 0
-    tip = project.repo.branch_tip(worktree.own_branch) if worktree.own_branch else None
-    retire(project, worktree, found, inspected_at, tip)
+def prune(
+    project: Project, expire: float | None = None, *, dry_run: bool = False
+) -> list[Worktree]:
+    """Drop Ramet's own entries whose folders are gone and that have been idle for `expire`."""
+    expire = project.settings.ttl if expire is None else expire
+    details = {"root": str(configured_root(project)), "expire": _as_text(expire)}
+    with telemetry.span(
+        "git.worktree.prune", {f"worktree.{k}": v for k, v in details.items()}
+    ) as span:
+        before = [it for it in registry.recorded(project) if it.kind != "worker"]
+        stale = [it for it in before if _is_stale(it, expire)]
+        pruned = [it for it in stale if dry_run or _drop(project, it)]
+        counts = {"before": len(before), "after": len(before) - len(pruned), "removed": len(pruned)}
+        span |= {f"worktree.{key}_count": number for key, number in counts.items()}
+    if not dry_run:
+        publish(project.store, "worktree.prune", details | counts)
+    return pruned
 
 
-def job_name(worktree: Worktree) -> str:
-    return printable(files.read(worktree.git_dir / JOB) or worktree.name)[:200]
+def _as_text(seconds: float) -> str:
+    text = format_duration(seconds)
+    return text if parse_duration(text) == seconds else f"{seconds:g}s"
 
 
-def save_leftovers(
-    project: Project,
-    worktree: Worktree,
-    name: str,
-    provided: Collection[str],
-    keep_commits: bool,
-    survey: Callable[[], list[str] | None] = lambda: None,
-) -> tuple[Inventory, int, Snapshot | None]:
-    stop_processes(worktree)
-    present = worktree.path.is_dir()
-    if present:
-        verify_identity(worktree)
-    inspected_at = baseline.stamp(worktree.path) if present else 0
-    found = take_inventory(worktree, project.settings.caches, survey() if present else None)
-    found.drop(provided)
-    fresh = baseline.load(worktree.git_dir)
-    start = fresh.commit if fresh else worktree.base_sha
-    worktree = worktree._replace(head=found.head, base_sha=start)
-    if found.submodules:
-        keep_submodule_commits(project, worktree)
-    if worktree.task != DISPOSABLE and (
-        found.leftovers
-        or found.operation
-        or found.branch != worktree.own_branch
-        or (keep_commits and found.head != start)
-        or hidden_commits(project, worktree)
-        or (found.submodules and hold_work(worktree, found))
-    ):
-        return found, inspected_at, save_snapshot(project, worktree, found, "left over", name=name)
-    return found, inspected_at, None
+def _idle_for(worktree: Worktree) -> float:
+    traces = (
+        files.lstat(worktree.git_dir / name) for name in ("HEAD", "gitdir", "index", "logs/HEAD")
+    )
+    return time.time() - max((trace.st_mtime for trace in traces if trace), default=0)
+
+
+def _is_stale(worktree: Worktree, expire: float) -> bool:
+    if not registry.is_registered(worktree):
+        # Git has dropped it; a worktree that has since taken its place is somebody else's.
+        return not worktree.path.exists() or tree_of(worktree.git_dir) == worktree.path
+    path = tree_of(worktree.git_dir) or worktree.path
+    locked = (worktree.git_dir / "locked").exists()
+    return not (path.exists() or locked) and _idle_for(worktree) >= expire
+
+
+def _drop(project: Project, worktree: Worktree) -> bool:
+    try:
+        if registry.is_registered(worktree):
+            remove_worktree(project, worktree)
+            return True
+        with lease(project, worktree):
+            release_ports(project, worktree.uid)
+            registry.forget(project, worktree)
+        return True
+    except RametError as error:
+        project.notify(f"Keeping the entry of '{worktree.name}': {error.message}")
+        return False

@@ -10,9 +10,10 @@ from ramet.git.links import admin_of, tree_of
 from ramet.project import Project
 from ramet.store.events import publish
 from ramet.worktrees import registry
-from ramet.worktrees.manage import reconnect
+from ramet.worktrees.in_use import lease_lock
 from ramet.worktrees.model import Worktree, anchored_git
 from ramet.worktrees.names import configured_root, own_folder, prepare_root
+from ramet.worktrees.recovery import reconnect
 from ramet.worktrees.registry import (
     MARKER,
     admin_root,
@@ -41,7 +42,7 @@ def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
         for worktree in worktrees:
             known = [tree_of(worktree.git_dir) or worktree.path, worktree.path]
             places = [it for it in (*known, *given, *nearby) if _belongs(project, it, worktree)]
-            with registry.lease_lock(project, worktree).held(timeout=0) as idle:
+            with lease_lock(project, worktree).held(timeout=0) as idle:
                 if places and idle:
                     done += _repair_own(project, worktree, places[0])
     publish(project.store, "worktree.repair", {"root": str(root), "status": "ok"})

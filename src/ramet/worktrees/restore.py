@@ -10,7 +10,7 @@ from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
 from ramet.worktrees import registry, submodules
-from ramet.worktrees.create import Start, announce, plan, plant, provision
+from ramet.worktrees.create import Start, add_worktree, plan_worktree, provision, report_creation
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import checkouts
 from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest, write_files
@@ -40,7 +40,7 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
     shapes_checkout = manifest and any(it["path"] == "config.worktree" for it in manifest["admin"])
     planned = _plan(project, snapshot)
     with telemetry.span("git.worktree.add", planned.span_attributes()):
-        worktree = plant(
+        worktree = add_worktree(
             project,
             planned,
             existing_branch=True,
@@ -52,7 +52,7 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
             local_files = find_local_files(project)
             provision(project, worktree, local_files, submodules=not header["submodules"])
     worktree = registry.refreshed(project, worktree)
-    announce(project, worktree, started)
+    report_creation(project, worktree, started)
     return worktree
 
 
@@ -71,7 +71,7 @@ def _plan(project: Project, snapshot: Snapshot) -> Worktree:
         branch = None
     start = Start(commit, None, former.target)
     old_place = as_before and _is_vacant(project, former.path)
-    planned = plan(
+    planned = plan_worktree(
         project, name, former.task, start,
         branch=branch, path=former.path if old_place else None, detach=detach,
     )  # fmt: skip

@@ -13,19 +13,26 @@ from ramet import files
 from ramet.errors import RametError
 from ramet.git.links import admin_of
 from ramet.process.environment import with_git_config
-from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
 from ramet.worktrees import registry
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import Index
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
-from ramet.worktrees.create import Stage, Start, plan, plant, provision, run_post_checkout
+from ramet.worktrees.create import (
+    Stage,
+    Start,
+    add_worktree,
+    plan_worktree,
+    provision,
+    run_post_checkout,
+)
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.in_use import lease_lock, process_in
+from ramet.worktrees.leftovers import DISPOSABLE, JOB, job_name, remove_worker, save_leftovers
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.pool.spares import tidy_soon
 from ramet.worktrees.pool.switch import Files, Survey, UnfitTree
-from ramet.worktrees.remove import DISPOSABLE, JOB, job_name, release, save_leftovers
 from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest
 from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import is_routine
@@ -66,7 +73,7 @@ class Worker:
         self._tracked: dict[int, Index] = {}
         """The index at the baseline, under that baseline's stamp."""
         self._open = False
-        self._plant(name, commit, run, detach, None)
+        self._add_worktree(name, commit, run, detach, None)
 
     def __enter__(self) -> Self:
         return self
@@ -120,7 +127,7 @@ class Worker:
         if not self._reset(commit):
             former = self.worktree
             self.close()
-            self._plant(former.name, commit, former.run, former.detached, former.path)
+            self._add_worktree(former.name, commit, former.run, former.detached, former.path)
         self._saved = None
 
     def close(self, *, tidy: bool = True) -> None:
@@ -128,17 +135,17 @@ class Worker:
         if self._open:
             self._open = False
             try:
-                release(self._project, self.worktree, self._unchanged(), self._saved)
+                remove_worker(self._project, self.worktree, self._unchanged(), self._saved)
                 if tidy:
                     tidy_soon(self._project)
             finally:
                 self._lease.release()
 
-    def _plant(
+    def _add_worktree(
         self, name: str, commit: str, run: str | None, detach: bool, path: Path | None
     ) -> None:
         project = self._project
-        planned = plan(
+        planned = plan_worktree(
             project, name, self._task, Start(commit, None, None), path=path, detach=detach
         )
         others = registry.recorded(project, ready_only=False)
@@ -148,11 +155,13 @@ class Worker:
             or (planned.branch and project.repo.branch_tip(planned.branch))
         ):
             name = f"{name}-{planned.uid[:4]}"
-            planned = plan(project, name, self._task, Start(commit, None, None), detach=detach)
-        self._lease = registry.lease_lock(project, planned)
+            planned = plan_worktree(
+                project, name, self._task, Start(commit, None, None), detach=detach
+            )
+        self._lease = lease_lock(project, planned)
         self._lease.acquire()
         try:
-            self.worktree = plant(project, planned._replace(kind="worker", run=run))
+            self.worktree = add_worktree(project, planned._replace(kind="worker", run=run))
             self._environment = worktree_environment(project, self.worktree)
             self._provision()
         except BaseException:
@@ -234,7 +243,7 @@ class Worker:
             or not all(is_routine(git_dir, it) and it != "locked" for it in os.listdir(git_dir))
             or any(git_dir.glob("refs/*/*"))
             or admin_of(worktree.path) != git_dir
-            or occupants(worktree.path)
+            or process_in(worktree.path)
         ):
             return False
         tree, kept = Files(project, worktree.path, git_dir, git_dir), self._unchanged()

@@ -29,8 +29,8 @@ def discard(call: Invocation, name: str) -> None:
 
 
 def remove(call: Invocation, name: str, *, force: bool = False, discard: bool = False) -> None:
-    from ramet.worktrees.gc import remove_and_prune
     from ramet.worktrees.registry import find_worktree, shell_word
+    from ramet.worktrees.remove import remove_and_prune
 
     found = find_worktree(call.project, name)
     removal = remove_and_prune(call.project, found, force=force, discard=discard)

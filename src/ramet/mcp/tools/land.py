@@ -12,8 +12,7 @@ from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.text import some
 from ramet.worktrees import policy
-from ramet.worktrees.gc import prune
-from ramet.worktrees.remove import remove_worktree
+from ramet.worktrees.remove import prune, remove_worktree
 from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.snapshots.catalogue import list_snapshots
 

@@ -8,7 +8,7 @@ from ramet.errors import GitError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.text import count
-from ramet.worktrees.gc import collect, prune
+from ramet.worktrees.gc import collect
 from ramet.worktrees.manage import (
     delete_branch,
     lock_worktree,
@@ -16,6 +16,7 @@ from ramet.worktrees.manage import (
     rename_branch,
     unlock_worktree,
 )
+from ramet.worktrees.remove import prune
 from ramet.worktrees.repair import repair
 
 

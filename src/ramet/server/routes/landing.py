@@ -19,7 +19,7 @@ from ramet.server.responses import (
 from ramet.server.state import Shared, ToChange, ToRead
 from ramet.service.runs import read_part
 from ramet.worktrees import registry, restore
-from ramet.worktrees.gc import remove_and_prune
+from ramet.worktrees.remove import remove_and_prune
 from ramet.worktrees.snapshots import catalogue
 
 router = APIRouter(tags=["landing"], route_class=GuardedRoute)

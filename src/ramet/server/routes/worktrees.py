@@ -8,7 +8,8 @@ from ramet.server.responses import Pruned, Repaired, WorktreeResponse, failures
 from ramet.server.state import ToChange, ToRead
 from ramet.text import parse_duration
 from ramet.worktrees import create, manage, registry
-from ramet.worktrees.gc import collect, remove_and_prune
+from ramet.worktrees.gc import collect
+from ramet.worktrees.remove import remove_and_prune
 from ramet.worktrees.repair import repair
 
 router = APIRouter(prefix="/worktrees", tags=["worktrees"], route_class=GuardedRoute)

@@ -26,10 +26,11 @@ from ramet.workflow.steps.environment import argument_variables, resolve_environ
 from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import stop_processes
+from ramet.worktrees.in_use import lease
 from ramet.worktrees.install import ready_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.pool.spares import tidy_soon
-from ramet.worktrees.registry import find_worktree, lease
+from ramet.worktrees.registry import find_worktree
 
 
 class Workspace:

@@ -22,11 +22,11 @@ from ramet import files
 from ramet.errors import RametError
 from ramet.process.detached import start_module
 from ramet.process.threads import Pending
-from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES, PLAIN_INDEX, Index
+from ramet.worktrees.in_use import process_in
 from ramet.worktrees.names import own_folder, prepare_root
 from ramet.worktrees.pool.switch import Files, UnfitTree, fingerprint
 
@@ -188,13 +188,13 @@ def _switch(project: Project, spare: Spare, commit: str, checks: Checks) -> list
         tree.write(planned, commit)
         if set(check.result()) - planned.keys():
             raise UnfitTree("a file was edited")
-        if occupants(spare.tree):
+        if process_in(spare.tree):
             raise UnfitTree("a process sits in it")
         return tree.surviving_caches(fresh.caches, commit)
     except (UnfitTree, RametError, OSError):
         set_state(project, spare, "unwanted")
         with suppress(RametError, OSError):  # The janitor tries again.
-            rescue(project, spare, ours=changes)
+            _save_late_edits(project, spare, ours=changes)
             set_state(project, spare, "trash")
         return None
 
@@ -208,7 +208,7 @@ def clean(project: Project, spare: Spare) -> Spare:
     """Make a used spare ready, or give it up."""
     tree, fresh, watch = spare.files(project), baseline.load(spare.slot), Watch.load(spare.slot)
     usable = fresh and fresh.fingerprint == fingerprint(project) and spare.tree.is_dir()
-    if not (fresh and watch and usable) or occupants(spare.tree, open_files=True):
+    if not (fresh and watch and usable) or process_in(spare.tree, open_files=True):
         return set_state(project, spare, "unwanted")
     with suppress(UnfitTree, RametError, OSError):
         survey = tree.survey(fresh, watch.caches)
@@ -246,7 +246,7 @@ def create(project: Project, commit: str) -> None:
         _mark_ready(project, spare, commit, [])
 
 
-def rescue(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
+def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
     """Save what was written to the tree after it passed the safety gate."""
     from ramet.worktrees.changes.inventory import Inventory
     from ramet.worktrees.model import Worktree
@@ -286,11 +286,11 @@ def rescue(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
 
 
 def tidy_soon(project: Project) -> None:
-    chores = _chores(project)
+    chores = _due(project)
     reusable = sum(spare.reusable for spare in all_spares(project))
     quick = [spare for spare in chores if not _is_heavy(spare)]
     for spare in quick:
-        _attend(project, spare)
+        _clean_or_delete(project, spare)
     if len(quick) < len(chores) or reusable < min(
         project.settings.prefill, project.settings.spares
     ):
@@ -299,7 +299,9 @@ def tidy_soon(project: Project) -> None:
 
 def tidy(project: Project, *, drain: bool = False, patience: float = 0) -> int:
     """Do every chore now. Returns the bytes freed."""
-    return sum(_attend(project, spare, patience, measure=True) for spare in _chores(project, drain))
+    return sum(
+        _clean_or_delete(project, spare, patience, measure=True) for spare in _due(project, drain)
+    )
 
 
 def fill(project: Project, wanted: int) -> None:
@@ -325,7 +327,7 @@ def surplus(project: Project) -> list[Spare]:
     return [spare for spare in everything if spare not in wanted[: project.settings.spares]]
 
 
-def _chores(project: Project, drain: bool = False) -> list[Spare]:
+def _due(project: Project, drain: bool = False) -> list[Spare]:
     """Spares to attend to; those that are to go come as `unwanted`."""
     everything = all_spares(project)
     going = everything if drain else surplus(project)
@@ -341,7 +343,9 @@ def _is_heavy(spare: Spare) -> bool:
     return bool(watch and watch.caches and not spare.reusable)
 
 
-def _attend(project: Project, chore: Spare, patience: float = 0, measure: bool = False) -> int:
+def _clean_or_delete(
+    project: Project, chore: Spare, patience: float = 0, measure: bool = False
+) -> int:
     with claimed(project, chore, patience) as spare:
         if spare and spare.state == "used" and chore.reusable:
             spare = clean(project, spare)
@@ -350,7 +354,7 @@ def _attend(project: Project, chore: Spare, patience: float = 0, measure: bool =
         try:
             if spare.state != "trash":
                 set_state(project, spare, "unwanted")
-                rescue(project, spare)
+                _save_late_edits(project, spare)
                 set_state(project, spare, "trash")
             size = files.disk_usage(spare.slot) if measure else 0
             files.delete(spare.slot)
@@ -364,8 +368,8 @@ def _attend(project: Project, chore: Spare, patience: float = 0, measure: bool =
 def _work_in_background(path: str) -> None:
     with suppress(RametError, OSError):
         project = Project(path)
-        for chore in _chores(project):
-            _attend(project, chore)
+        for chore in _due(project):
+            _clean_or_delete(project, chore)
         if wanted := min(project.settings.prefill, project.settings.spares):
             fill(project, wanted)
 

@@ -1,0 +1,102 @@
+"""Whether somebody is working in a tree, and who. Every command asks here.
+
+| Kind | Who it is |
+|---|---|
+| owner | The agent process for which a worktree of kind `agent` was made, while it lives |
+| lease | A Ramet command or run that holds the worktree's lease, a lock that a kill releases |
+| process | A process whose working directory is in the tree, unless Ramet started it for the tree |
+
+What follows is up to the caller. `gc` keeps the worktree for all three, and `merge` for a lease or
+a process. `rm` and `move` refuse only for a lease. A spare with a process in it is not reused.
+"""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ramet.errors import WorktreeConflict
+from ramet.process.tracking import occupants, tagged
+from ramet.project import Project
+from ramet.store.locks import FileLock
+from ramet.worktrees.model import Worktree
+
+_LEASE_PATIENCE = 2.0
+
+
+class Occupant(NamedTuple):
+    kind: Literal["owner", "lease", "process"]
+    name: str
+    """As a message would name it: "run 12ab", or "vim (pid 4711)"."""
+    pid: int | None = None
+
+
+def who_is_working(
+    project: Project, worktree: Worktree, *, ignore_owner: bool = False
+) -> Occupant | None:
+    """A lease that the calling thread holds does not count."""
+    if not ignore_owner and (owner := live_owner(worktree)):
+        return owner
+    lock = lease_lock(project, worktree)
+    if lock.is_held() and not lock.is_mine():
+        return _lease_holder(worktree)
+    return process_in(worktree.path, ignore_tag=worktree.process_tag)
+
+
+def process_in(
+    tree: Path, *, open_files: bool = False, ignore_tag: str | None = None
+) -> Occupant | None:
+    """The whole rule for a tree without an owner or a lease, such as a spare.
+
+    With `open_files`, a process that holds a file in the tree open counts too.
+    """
+    pids = set(occupants(tree, open_files=open_files))
+    if pids and ignore_tag:
+        pids -= tagged(ignore_tag)
+    return _named("process", min(pids)) if pids else None
+
+
+def live_owner(worktree: Worktree) -> Occupant | None:
+    if worktree.kind != "agent" or not worktree.owner_pid:
+        return None
+    import psutil
+
+    with suppress(psutil.Error, ValueError):
+        owner = psutil.Process(worktree.owner_pid)
+        # A process that began after the worktree was made has only inherited the number.
+        if owner.create_time() <= worktree.created_at + 2 and owner.status() != "zombie":
+            return _named("owner", owner.pid)
+    return None
+
+
+def lease_lock(project: Project, worktree: Worktree) -> FileLock:
+    foreign = f"foreign-{zlib.crc32(bytes(worktree.path)):08x}"
+    return project.store.lock(f"tree-{worktree.uid or foreign}")
+
+
+@contextmanager
+def lease(project: Project, worktree: Worktree) -> Iterator[None]:
+    """Keep other Ramet processes from removing, merging or moving the worktree."""
+    with lease_lock(project, worktree).held(_LEASE_PATIENCE) as held:
+        if not held:
+            run = worktree.run
+            raise WorktreeConflict(
+                f"The worktree '{worktree.name}' is in use by {_lease_holder(worktree).name}.",
+                "Wait for it to end" + (f", or run: ramet runs cancel {run}" if run else "."),
+            )
+        yield
+
+
+def _lease_holder(worktree: Worktree) -> Occupant:
+    return Occupant("lease", f"run {worktree.run}" if worktree.run else "another Ramet command")
+
+
+def _named(kind: Literal["owner", "process"], pid: int) -> Occupant:
+    import psutil
+
+    try:
+        program = psutil.Process(pid).name()
+    except psutil.Error:
+        program = "a process"
+    return Occupant(kind, f"{program} (pid {pid})", pid)
