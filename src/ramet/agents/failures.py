@@ -25,7 +25,7 @@ _RATE_LIMITED = re.compile(
 
 
 def classify(error: str) -> Failure:
-    """An empty account also answers 429, and no short wait helps there, so it is tested first."""
+    """Unavailability is tested first: an account without credit also gets the status 429."""
     if _UNAVAILABLE.search(error):
         return "unavailable"
     return "rate_limited" if _RATE_LIMITED.search(error) else "other"

@@ -11,7 +11,7 @@ from ramet.store.locks import FileLock
 
 
 def branch_directories(project: Project, branch: str) -> tuple[Path, Path]:
-    """Those of its ref and its reflog. Git replaces a ref by renaming, which needs them."""
+    """The directories of its ref and reflog. Git needs them writable: it renames files there."""
     common = project.repo.common_dir
     return (common / "refs/heads" / branch).parent, (common / "logs/refs/heads" / branch).parent
 
@@ -29,19 +29,19 @@ def commit_paths(project: Project, git_dir: Path, branch: str | None) -> Iterato
         (common / "lfs").mkdir(exist_ok=True)
         paths.append(common / "lfs")
     with ExitStack() as stack:
-        stack.callback(_forget_finished_pick, git_dir)
+        stack.callback(_clear_finished_pick, git_dir)
         if branch and uses_reftable(project):
             paths.append(common / "reftable")
         elif branch:
             refs, logs = branch_directories(project, branch)
             logs.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(_kept(refs))
+            stack.enter_context(_kept_in_place(refs))
             paths += [refs, logs]
         yield paths
 
 
-def _forget_finished_pick(git_dir: Path) -> None:
-    """A confined git cannot lock packed-refs, so it fails to delete these after a rebase or pick.
+def _clear_finished_pick(git_dir: Path) -> None:
+    """A confined git cannot lock packed-refs, so it leaves CHERRY_PICK_HEAD and its kin behind.
 
     Left there, they would give the next commit the author of the picked one.
     """
@@ -49,33 +49,33 @@ def _forget_finished_pick(git_dir: Path) -> None:
     unfinished = (git_dir / name for name in ("rebase-merge", "rebase-apply", "sequencer"))
     if not any(mark.is_file() for mark in marks) or any(path.exists() for path in unfinished):
         return
-    git = Git(git_dir, {"GIT_DIR": str(git_dir)})
+    git = Git.in_git_dir(git_dir)
     if git.run("diff-index", "--cached", "--quiet", "HEAD", "--", ok=ANY_EXIT).ok:
         for mark in filter(Path.is_file, marks):
             mark.unlink()
 
 
 @contextmanager
-def _kept(directory: Path) -> Iterator[None]:
-    """`git pack-refs` removes a directory that it empties, which would cut a sandbox off."""
-    _sweep_keepers(directory.parent)
-    keeper = FileLock(directory / f"ramet-{os.urandom(6).hex()}.lock")  # No *.lock is a ref.
+def _kept_in_place(directory: Path) -> Iterator[None]:
+    """Hold a placeholder file in it: `git pack-refs` removes empty directories, even mounted."""
+    _remove_stale_placeholders(directory.parent)
+    placeholder = FileLock(directory / f"ramet-{os.urandom(6).hex()}.lock")  # Not read as a ref.
     held = False
     while not held:
         with suppress(FileNotFoundError):
             directory.mkdir(parents=True, exist_ok=True)
-            held = keeper.acquire()
+            held = placeholder.acquire()
     try:
         yield
     finally:
-        keeper.release()
+        placeholder.release()
 
 
-def _sweep_keepers(parent: Path) -> None:
-    """Remove those that a killed Ramet left."""
+def _remove_stale_placeholders(parent: Path) -> None:
+    """A killed Ramet leaves its placeholders behind, unlocked."""
     with suppress(OSError):
         for path in list(parent.glob(f"*/ramet-{'[0-9a-f]' * 12}.lock")):
-            if path.is_file() and not path.is_symlink() and (keeper := FileLock(path)).acquire(0):
-                keeper.release()
+            if path.is_file() and not path.is_symlink() and (lock := FileLock(path)).acquire(0):
+                lock.release()
                 with suppress(OSError):
                     path.parent.rmdir()

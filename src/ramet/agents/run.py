@@ -50,14 +50,14 @@ def run_agent(
     """
     agent = find_agent(project.settings, name)
     agent.require_installed(env.get("PATH"))
-    job = _Job(
+    call = _AgentCall(
         project, agent, prompt, cwd, git_dir, branch, env, cancel, on_activity, transcript, mask,
         sandbox,
     )  # fmt: skip
     deadline = None if timeout is None else time.monotonic() + timeout
     delays, usage = backoff.delays(), Usage()
     while True:
-        result, failure = job.attempt(
+        result, failure = call.attempt(
             None if deadline is None else deadline - time.monotonic(),
             None if max_cost is None else max_cost - (usage.cost_usd or 0),
         )
@@ -78,12 +78,12 @@ def run_agent(
             return replace(result, cancelled=True)
 
 
-class _Hopeless(Exception):
+class _RetryingInVain(Exception):
     """Stops an agent that would go on retrying."""
 
 
 @dataclass(frozen=True)
-class _Job:
+class _AgentCall:
     project: Project
     agent: Agent
     prompt: str
@@ -109,7 +109,7 @@ class _Job:
             output = AgentOutput(cli, file, self.mask, self.on_activity)
             done = self._run(cli, output, timeout, budget)
             output.close()
-        cause = _cause(cli, output, done)
+        cause = _failure_cause(cli, output, done)
         mask = self.mask or str
         result = AgentResult(
             ok=cause is None,
@@ -129,11 +129,11 @@ class _Job:
         def on_output(stream: Stream, chunk: bytes) -> None:
             output.feed(stream, chunk)
             if cli.hopeless:
-                raise _Hopeless
+                raise _RetryingInVain
 
         tree = tree_of(self.git_dir) or self.cwd
         with ExitStack() as stack:
-            # There it goes with the worktree, should a kill leave it behind.
+            # In the git directory, so that it is deleted with the worktree even after a kill.
             temporary = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=self.git_dir)
             scratch = Path(stack.enter_context(temporary))
             stack.enter_context(_without_leftovers(tree, cli.leftovers))
@@ -157,12 +157,12 @@ class _Job:
                 )  # fmt: skip
             except MissingProgram:
                 raise self.agent.missing() from None
-            except _Hopeless:
+            except _RetryingInVain:
                 return CommandResult(1, b"", b"", False, False, False, 0)
 
 
-def _cause(cli: AgentCli, output: AgentOutput, done: CommandResult) -> str | None:
-    """Why the attempt failed, if it did. A clean exit proves nothing once there are events."""
+def _failure_cause(cli: AgentCli, output: AgentOutput, done: CommandResult) -> str | None:
+    """Why the attempt failed, if it did. An agent that prints events must also report a result."""
     if done.cancelled:
         return "it was cancelled"
     if done.timed_out:

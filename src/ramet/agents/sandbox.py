@@ -1,7 +1,7 @@
 """Confining a step with bubblewrap.
 
 Everything is read-only but the worktree and what a commit there needs. Inside those, whatever
-would steer a later git call outside the sandbox is read-only again, or is checked afterwards.
+would affect a later git call outside the sandbox is read-only again, or is checked afterwards.
 Later mounts cover earlier ones, so their order is the policy.
 """
 
@@ -127,7 +127,7 @@ def sandboxed(
             *_binds("--ro-bind", [*access.read_only, *repository]),
             *_binds("--bind", [tree, *git_paths]),
             *_binds("--ro-bind", [tree / ".git", objects / "pack", objects / "info"]),
-            *_binds("--ro-bind", _steering_files(git_dir)),
+            *_binds("--ro-bind", _control_files(git_dir)),
         ]
         confined = with_git_config({**env, **_VARIABLES}, _GIT_SETTINGS)
         yield [program, *_ISOLATION, *mounts, "--", *argv], confined
@@ -148,7 +148,7 @@ def _mentioned_in_tmp(texts: Iterable[str]) -> list[Path]:
     return [path for path in found if path != _TMP and not path.is_symlink() and path.name != ".."]
 
 
-def _steering_files(git_dir: Path) -> Iterator[Path]:
+def _control_files(git_dir: Path) -> Iterator[Path]:
     """What tells git where the repository is and which programs to run, and Ramet's records."""
     yield from (it for it in git_dir.glob("ramet-*") if not it.name.startswith(SCRATCH_PREFIX))
     yield from (git_dir / name for name in ("commondir", "gitdir", "config.worktree", "locked"))

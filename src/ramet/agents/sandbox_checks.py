@@ -1,4 +1,4 @@
-"""What mounts alone cannot secure, and is seen to before and after a sandboxed step."""
+"""Checks before and after a sandboxed step, for what mounts alone cannot protect."""
 
 import os
 import threading
@@ -53,7 +53,7 @@ def _refuse_reftable(project: Project) -> None:
 
 
 def pack_history(project: Project, run: str) -> None:
-    """Copy loose objects into a pack, once a run. A step can damage the former, not the latter."""
+    """Pack loose objects, once per run: in the sandbox they are writable, and packs are not."""
     with _packing:
         if (key := (project.repo.common_dir, run)) in _packed:
             return
@@ -67,7 +67,7 @@ def pack_history(project: Project, run: str) -> None:
 def tampering_undone(
     project: Project, git_dir: Path, branch: str | None, *, skip: Path
 ) -> Iterator[None]:
-    """Ramet commits in the worktree afterwards, unconfined. That must reach nothing else."""
+    """Undo changes that would make Ramet's next, unconfined commit write somewhere else."""
     head = git_dir / "HEAD"
     own_head = f"ref: refs/heads/{branch}\n".encode() if branch else _content(head)
     directories = [git_dir, *(branch_directories(project, branch) if branch else ())]
@@ -99,7 +99,7 @@ def _unlink_links(top: Path, skip: Path) -> Iterator[Path]:
             if path.is_symlink():
                 path.unlink()
                 yield path
-        # A submodule's hooks are read-only, and may be links by right.
+        # A submodule's hooks are read-only, and may rightly be links.
         children[:] = [name for name in children if name not in (skip.name, "hooks")]
 
 

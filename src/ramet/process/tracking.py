@@ -109,7 +109,7 @@ def _tags_by_process() -> Iterator[tuple[int, str]]:
 def _family(roots: set[int], sessions: set[int]) -> set[int]:
     """The live processes among the roots, in sessions that a root leads, or descended from those.
 
-    That reaches children which cleared their environment. Adds to `sessions`.
+    This finds children that cleared their environment, and so lost the tag. Adds to `sessions`.
     """
     if not roots and not sessions:
         return set()

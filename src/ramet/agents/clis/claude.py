@@ -113,7 +113,7 @@ class Claude(AgentCli):
             self.error, self.blocked = f"permission was denied for {call}", True
 
     def _stands(self, denial: Any) -> bool:
-        """A denial is overcome when a later call of the same tool succeeded."""
+        """A denied tool call does not count if a later call of the same tool succeeded."""
         calls, denied = list(self._calls), text_at(denial, "tool_use_id")
         later = calls[calls.index(denied) + 1 :] if denied in calls else []
         return not any(

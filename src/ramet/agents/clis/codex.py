@@ -45,7 +45,7 @@ class Codex(AgentCli):
             case "item.completed":
                 yield from self._read_item(event.get("item"))
             case "error":
-                # It stands only if no completed turn follows: reconnecting is reported this way.
+                # Reconnecting is reported as an error too, so a completed turn clears it.
                 self.error = text_at(event, "message")
                 yield self.error
             case "turn.failed":

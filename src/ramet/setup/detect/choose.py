@@ -55,7 +55,7 @@ def select(ecosystems: Sequence[Ecosystem], names: Iterable[str]) -> list[Ecosys
 
 
 def chosen_again(tree: Path, labels: Collection[str]) -> list[Ecosystem]:
-    """An earlier answer, applied to another tree or commit. What is not there is left out."""
+    """The ecosystems in this tree that have one of the labels that the user chose earlier."""
     return [it for it in detect(tree) if it.label in labels] if labels else []
 
 

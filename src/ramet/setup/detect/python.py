@@ -67,7 +67,7 @@ def _uv(folder: Folder, locking: str = "") -> Recipe:
 
 def _pip(folder: Folder) -> Recipe | None:
     arguments = []
-    # Documentation tools list their needs in one too.
+    # Documentation tools keep a requirements file too.
     if folder.has("requirements.txt") and not _is_documentation(folder):
         files = ["requirements.txt", *filter(folder.has, _DEVELOPMENT_REQUIREMENTS)]
         arguments = [part for file in files for part in ("-r", file)]

@@ -40,7 +40,7 @@ def _bundler(folder: Folder) -> Recipe:
 
 
 def _go(folder: Folder) -> Recipe:
-    # A module that is installed by itself is in no workspace, whichever lies above it.
+    # A module that is installed by itself must ignore any go.work above it.
     env = {} if folder.has("go.work") else {"GOWORK": "off"}
     return run("go mod download", byproducts=("go.sum", "go.work.sum"))._replace(env=env)
 

@@ -1,6 +1,10 @@
-"""Finding every project in a checkout, from git's file list.
+"""Finding every project in a checkout.
 
-Finding the files that mark a project, such as `package.json`, among all of a checkout's.
+1. Pick the marker files, such as `package.json`, out of git's file list. Walking the disk would be
+   slower, and would find ignored copies.
+2. Set aside the directories that are not the user's projects, such as fixtures and vendored code.
+3. Give each remaining folder to its rule, shallowest first. A workspace's install covers its
+   members, so they get none of their own.
 """
 
 import json
@@ -23,6 +27,14 @@ from ramet.setup.detect.rules import RULES, Rule, is_flutter
 
 _MEMBERS_OUTSIDE = re.compile(r"""(?:workspaces"|members)\s*[:=]\s*\[[^\]]*["']\.\./""")
 _FLUTTER_PLATFORMS = ("android", "ios", "linux", "macos", "web", "windows")
+NOT_PROJECTS = re.compile(
+    r"(?i)(?:^|/)(?:\.[^/]+|node_modules|bower_components|site-packages|venv|pods|carthage"
+    r"|_?vendor(?:ed)?|(?:third|3rd)[-_]?party|extern(?:als?)?|_?deps"
+    r"|(?:[^/]*[-_])?(?:fixture|example)s?_*|samples?|demos?|templates?|\{\{[^/]*"
+    r"|_*tests?_*|test[-_]?(?:data|cases|projects))(?:/|$)"
+)
+_MOST_FILES_WITHOUT_GIT = 500_000
+_MARKERS = sorted({marker for rule in RULES for marker in rule.markers.split()})
 
 
 class Ecosystem(NamedTuple):
@@ -70,87 +82,14 @@ def detect(tree: Path, markers: Sequence[str] | None = None) -> list[Ecosystem]:
         if folder.has(name):  # Not if it was deleted, or is outside a sparse checkout.
             for marker in (name, f"*{posixpath.splitext(name)[1]}"):
                 marked.setdefault(marker, set()).add(folder.directory)
-    foreign = _foreign_directories(tree, folders)
+    excluded = _non_project_directories(tree, folders)
     found: list[Ecosystem] = []
     for rule in RULES:
         directories = {it for marker in rule.markers.split() for it in marked.get(marker, ())}
         candidates = [folders[it] for it in sorted(directories, key=lambda it: (_depth(it), it))]
-        found += _installs(rule, candidates, foreign)
+        found += _installs(rule, candidates, excluded)
     # A front end in `web` ranks with the projects at the top.
     return sorted(found, key=lambda it: 0 if it.label == "Node.js in web" else _depth(it.directory))
-
-
-def _installs(rule: Rule, candidates: list[Folder], foreign: set[str]) -> Iterator[Ecosystem]:
-    """Candidates come shallowest first, so a workspace is usually seen before its members."""
-    unclaimed = {folder.directory: folder for folder in candidates}
-    below: dict[str, list[str]] = {}
-    for directory in unclaimed:
-        for parent in (".", *parents(directory)):
-            below.setdefault(parent, []).append(directory)
-    installs: dict[str, tuple[Recipe, list[str]]] = {}
-    for root in candidates:
-        if root.directory in foreign or root.directory not in unclaimed:
-            continue
-        if (recipe := rule.recipe(root)) is None:
-            continue
-        members: list[str] = []
-        reached = [root]
-        for folder in reached:
-            reachable = unclaimed if _may_reach_out(folder) else below.get(folder.directory, ())
-            for other in [unclaimed[it] for it in reachable if it in unclaimed]:
-                if other is not root and rule.covers(folder, other):
-                    reached.append(unclaimed.pop(other.directory))
-                    members += [other.directory, *installs.pop(other.directory, (None, []))[1]]
-        installs[root.directory] = recipe, members
-    for directory, (recipe, members) in installs.items():
-        command = " && ".join(map(shlex.join, recipe.steps))
-        yield Ecosystem(
-            rule.name, recipe.manager, command, rule.description, directory, recipe, (*members,)
-        )
-
-
-def _may_reach_out(folder: Folder) -> bool:
-    """Whether it may have members beside it. Comparing every pair would be slow."""
-    names = folder.ending("pom.xml", ".sln", ".slnx", "go.work", "pnpm-workspace.yaml")
-    if any(re.search(r'(?:<module>|[\s"\'])\.\.[/\\]', folder.text(name)) for name in names):
-        return True
-    texts = map(folder.text, folder.names & {"package.json", "Cargo.toml", "pyproject.toml"})
-    return any(_MEMBERS_OUTSIDE.search(text) for text in texts)
-
-
-def _depth(directory: str) -> int:
-    return 0 if directory == "." else directory.count("/") + 1
-
-
-def _foreign_directories(tree: Path, folders: dict[str, Folder]) -> set[str]:
-    """Fixtures, examples, other people's code, and the platform halves of Flutter apps."""
-    foreign = {it for it in folders if it != "." and NOT_PROJECTS.search(it)}
-    platforms = {
-        folder.resolve(platform)
-        for folder in folders.values()
-        if folder.has("pubspec.yaml") and is_flutter(folder)
-        for platform in _FLUTTER_PLATFORMS
-    }
-    foreign |= {it for it in folders if not platforms.isdisjoint(parents(f"{it}/"))}
-    nested = folders.keys() - foreign - {"."}
-    if nested and "linguist-vendored" in folders["."].text(".gitattributes"):
-        asked = nul_joined(f"{directory}/any" for directory in nested)
-        answer = Git(tree).run(
-            "check-attr", "-z", "--stdin", "linguist-vendored", stdin=asked, ok=ANY_EXIT
-        )
-        pairs = zip(answer.fields[::3], answer.fields[2::3], strict=True)
-        foreign |= {posixpath.dirname(path) for path, value in pairs if value in ("set", "true")}
-    return foreign
-
-
-NOT_PROJECTS = re.compile(
-    r"(?i)(?:^|/)(?:\.[^/]+|node_modules|bower_components|site-packages|venv|pods|carthage"
-    r"|_?vendor(?:ed)?|(?:third|3rd)[-_]?party|extern(?:als?)?|_?deps"
-    r"|(?:[^/]*[-_])?(?:fixture|example)s?_*|samples?|demos?|templates?|\{\{[^/]*"
-    r"|_*tests?_*|test[-_]?(?:data|cases|projects))(?:/|$)"
-)
-_MOST_FILES_WITHOUT_GIT = 500_000
-_MARKERS = sorted({marker for rule in RULES for marker in rule.markers.split()})
 
 
 def markers_in(tree: Path) -> list[str]:
@@ -158,21 +97,18 @@ def markers_in(tree: Path) -> list[str]:
 
 
 def markers_at(project: Project, commit: str) -> list[str]:
-    """Those of a commit, at the cost of how it differs from the last one that was asked about."""
-    memory, git = project.store.directory / "markers.json", project.repo.git.without_index()
+    """A commit's marker files. The last answer is cached, so usually only a diff is read."""
+    cache_file, git = project.store.directory / "markers.json", project.repo.git
     found = None
     with suppress(ValueError, TypeError, RametError):  # Git may have collected that commit.
-        known, earlier, paths = json.loads(contents(memory))
+        known, earlier, paths = json.loads(contents(cache_file))
         if known == _MARKERS:
-            come_or_gone = git.run(
-                "diff-tree", "-r", "-z", "--name-only", "--no-renames", "--diff-filter=AD",
-                "--end-of-options", earlier, commit, "--",
-            )  # fmt: skip
-            found = set(paths) ^ set(markers_among(come_or_gone.stdout))
+            added_or_deleted = git.changed_paths(earlier, commit, "--diff-filter=AD")
+            found = set(paths) ^ set(markers_among(nul_joined(added_or_deleted)))
     if found is None:
         found = set(markers_among(git.run("ls-tree", "-r", "-z", "--name-only", commit).stdout))
     with suppress(OSError):
-        replace_file(memory, json.dumps([_MARKERS, commit, sorted(found)]).encode())
+        replace_file(cache_file, json.dumps([_MARKERS, commit, sorted(found)]).encode())
     return sorted(found)
 
 
@@ -194,7 +130,10 @@ def _file_list(tree: Path) -> bytes:
 
 
 def markers_among(listing: bytes) -> list[str]:
-    """Searched backwards, where a name starts at a NUL: most files fail on their first byte."""
+    """The marker files in a NUL-separated list of paths.
+
+    The list is searched reversed, so that most paths are ruled out by their last byte alone.
+    """
     found = _reversed_markers().findall(listing[::-1])
     return [os.fsdecode(path[::-1]) for path in found]
 
@@ -208,3 +147,68 @@ def _reversed_markers() -> re.Pattern[bytes]:
     ]
     last_bytes = bytes({marker[-1] for marker in markers})
     return re.compile(rb"\0(?=[%b])((?:%b)[^\0]*)" % (last_bytes, b"|".join(endings)))
+
+
+def _non_project_directories(tree: Path, folders: dict[str, Folder]) -> set[str]:
+    """Fixtures, examples, other people's code, and the platform halves of Flutter apps."""
+    excluded = {it for it in folders if it != "." and NOT_PROJECTS.search(it)}
+    platforms = {
+        folder.resolve(platform)
+        for folder in folders.values()
+        if folder.has("pubspec.yaml") and is_flutter(folder)
+        for platform in _FLUTTER_PLATFORMS
+    }
+    excluded |= {it for it in folders if not platforms.isdisjoint(parents(f"{it}/"))}
+    nested = folders.keys() - excluded - {"."}
+    if nested and "linguist-vendored" in folders["."].text(".gitattributes"):
+        asked = nul_joined(f"{directory}/any" for directory in nested)
+        answer = Git(tree).run(
+            "check-attr", "-z", "--stdin", "linguist-vendored", stdin=asked, ok=ANY_EXIT
+        )
+        pairs = zip(answer.fields[::3], answer.fields[2::3], strict=True)
+        excluded |= {posixpath.dirname(path) for path, value in pairs if value in ("set", "true")}
+    return excluded
+
+
+def _installs(rule: Rule, candidates: list[Folder], excluded: set[str]) -> Iterator[Ecosystem]:
+    """Candidates come shallowest first, so a workspace is usually seen before its members."""
+    unclaimed = {folder.directory: folder for folder in candidates}
+    below: dict[str, list[str]] = {}
+    for directory in unclaimed:
+        for parent in (".", *parents(directory)):
+            below.setdefault(parent, []).append(directory)
+    installs: dict[str, tuple[Recipe, list[str]]] = {}
+    for root in candidates:
+        if root.directory in excluded or root.directory not in unclaimed:
+            continue
+        if (recipe := rule.recipe(root)) is None:
+            continue
+        members: list[str] = []
+        reached = [root]
+        for folder in reached:
+            reachable = (
+                unclaimed if _may_have_outside_members(folder) else below.get(folder.directory, ())
+            )
+            for other in [unclaimed[it] for it in reachable if it in unclaimed]:
+                if other is not root and rule.covers(folder, other):
+                    reached.append(unclaimed.pop(other.directory))
+                    members += [other.directory, *installs.pop(other.directory, (None, []))[1]]
+        installs[root.directory] = recipe, members
+    for directory, (recipe, members) in installs.items():
+        command = " && ".join(map(shlex.join, recipe.steps))
+        yield Ecosystem(
+            rule.name, recipe.manager, command, rule.description, directory, recipe, (*members,)
+        )
+
+
+def _may_have_outside_members(folder: Folder) -> bool:
+    """Whether members may lie outside its folder. Only then is every candidate checked."""
+    names = folder.ending("pom.xml", ".sln", ".slnx", "go.work", "pnpm-workspace.yaml")
+    if any(re.search(r'(?:<module>|[\s"\'])\.\.[/\\]', folder.text(name)) for name in names):
+        return True
+    texts = map(folder.text, folder.names & {"package.json", "Cargo.toml", "pyproject.toml"})
+    return any(_MEMBERS_OUTSIDE.search(text) for text in texts)
+
+
+def _depth(directory: str) -> int:
+    return 0 if directory == "." else directory.count("/") + 1

@@ -10,7 +10,7 @@ from ramet.git.links import admin_of, tree_of
 
 
 def other_checkouts(tree: Path) -> list[str]:
-    """Read from git's own files, since this runs on every recycle."""
+    """Read from git's files: this runs for every recycled tree, where starting git is too slow."""
     git_dir = admin_of(tree)
     common_dir = git_dir.parent.parent if git_dir else tree / ".git"
     roots = [tree_of(Path(entry)) for entry in entries(common_dir / "worktrees")]

@@ -1,4 +1,11 @@
-"""One ecosystem's install: check, discard, run, verify, and mark it done last."""
+"""Installing one ecosystem.
+
+1. Skip it if its stamp matches the inputs and nobody has changed what was installed.
+2. Remove the stamp, and outside the main checkout the old dependencies too, since package managers
+   trust whatever they find.
+3. Run the package manager, and check that the result refers to this tree alone.
+4. Write the stamp last, so that a killed install runs again.
+"""
 
 import math
 import os
@@ -17,16 +24,16 @@ from ramet.setup.detect.recipe import Folder, Step
 from ramet.setup.detect.scan import Ecosystem
 from ramet.setup.install.relocate import discard, redirect
 from ramet.setup.install.stamp import (
-    Mark,
+    Stamp,
     find_program,
     fingerprint,
     is_empty,
     is_intact,
     list_contents,
-    read_mark,
-    remove_mark,
+    read_stamp,
+    remove_stamp,
     source_digest,
-    write_mark,
+    write_stamp,
 )
 from ramet.setup.install.tidy import hide_from_git, ignored_paths
 from ramet.setup.install.venv import copied_sources, is_virtualenv
@@ -34,7 +41,7 @@ from ramet.setup.logs import describe_failure, new_log, plain_lines
 from ramet.text import some
 
 # Each of these would send a Python install somewhere else.
-_MISLEADING = frozenset(
+_REDIRECTING_VARIABLES = frozenset(
     {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH", "PIP_TARGET", "PIP_PREFIX"}
     | {"PIP_PYTHON", "PIP_ROOT", "PDM_PYTHON", "HATCH_ENV_ACTIVE", "PIPENV_PIPFILE", "UV_PROJECT"}
 )
@@ -73,14 +80,14 @@ class Installer:
         """Whether a finished install of the same inputs is there, and nobody has changed it."""
         if self._home is None:
             return False
-        self._rehome()
+        self._relocate()
         self._inputs = fingerprint(self._tree, self.ecosystem, self._env)
-        mark = None if self._home.is_symlink() else read_mark(self._home)
-        if mark is None:
+        stamp = None if self._home.is_symlink() else read_stamp(self._home)
+        if stamp is None:
             return False
-        self._outputs = set(mark.outputs)
-        same_inputs = mark.inputs == self._inputs + source_digest(self._tree, mark.sources)
-        if not same_inputs or not all(self._is_intact(it, mark) for it in self._directories):
+        self._outputs = set(stamp.outputs)
+        same_inputs = stamp.inputs == self._inputs + source_digest(self._tree, stamp.sources)
+        if not same_inputs or not all(self._is_intact(it, stamp) for it in self._directories):
             return False
         # Recycling keeps dependency directories, but not what install scripts put beside them.
         self._only_outputs_missing = len(self._existing(self._outputs)) < len(self._outputs)
@@ -93,14 +100,14 @@ class Installer:
         if self._home is None:
             self._run_steps(cancel)
             return
-        remove_mark(self._home)
+        remove_stamp(self._home)
         ignored_before = self._possible_outputs()
         if not (self._only_outputs_missing and self._run_own_scripts(cancel)):
             if not self._in_main_checkout:
-                discard(self._tree, self._directories)  # Package managers trust what they find.
+                discard(self._tree, self._directories)
             self._run_steps(cancel)
         self._outputs |= self._possible_outputs() - ignored_before
-        if self._rehome() or (self._home.name == ".venv" and not self._home.is_dir()):
+        if self._relocate() or (self._home.name == ".venv" and not self._home.is_dir()):
             raise InstallFailed(
                 f"`{self.ecosystem.command}` left no usable {self._directories[0]} here.",
                 "Check whether the package manager is configured to install elsewhere.",
@@ -109,7 +116,7 @@ class Installer:
     def mark_done(self) -> None:
         if self._home is None:
             return
-        # Yarn's Plug'n'Play keeps nothing in `node_modules`, so there is nothing to vouch for.
+        # Yarn's Plug'n'Play keeps nothing in `node_modules`, so there is nothing to stamp.
         if self._recipe.manager != "yarn" and not os.path.lexists(self._home):
             self._home.mkdir()
         own = [it for it in self._existing(self._directories) if not (self._tree / it).is_symlink()]
@@ -121,16 +128,16 @@ class Installer:
             directory = self._tree / name
             hide_from_git(directory)
             checksum = list_contents(directory)
-            mark = Mark(
+            stamp = Stamp(
                 str(self._tree), inputs, checksum, own, sources, self._existing(self._outputs)
             )
-            write_mark(directory, mark)
+            write_stamp(directory, stamp)
 
-    def _is_intact(self, name: str, mark: Mark) -> bool:
-        check = is_intact if name in mark.directories else is_empty
+    def _is_intact(self, name: str, stamp: Stamp) -> bool:
+        check = is_intact if name in stamp.directories else is_empty
         return check(self._tree / name)
 
-    def _rehome(self) -> list[str]:
+    def _relocate(self) -> list[str]:
         """Repair or delete what points elsewhere. Returns what was deleted."""
         broken = redirect(self._tree, self._directories)
         if broken and self._in_main_checkout:
@@ -144,7 +151,7 @@ class Installer:
         return sorted(path for path in paths if os.path.lexists(self._tree / path))
 
     def _environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        result = {name: value for name, value in env.items() if name not in _MISLEADING}
+        result = {name: value for name, value in env.items() if name not in _REDIRECTING_VARIABLES}
         # The tree's own programs go last: they are about to be replaced.
         path = sorted(os.get_exec_path(env), key=lambda it: it.startswith(f"{self._tree}/"))
         result["PATH"] = os.pathsep.join(path)
@@ -161,7 +168,7 @@ class Installer:
             )
 
     def _possible_outputs(self) -> set[str]:
-        """Told apart by name, since other installs write to the same tree meanwhile."""
+        """Ignored files that this install may have made, going by name: others run meanwhile."""
         is_python = self._recipe.home == ".venv"
         if not is_python and not (self._recipe.home == "node_modules" and self._own_scripts()):
             return set()

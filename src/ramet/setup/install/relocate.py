@@ -15,7 +15,7 @@ from ramet.files import contents, delete, entries, is_beyond_link, replace_file
 from ramet.git.paths import holding_work
 from ramet.project import Project
 from ramet.setup.install.checkouts import Redirection, other_checkouts
-from ramet.setup.install.stamp import checksum, read_mark, remove_mark, write_mark
+from ramet.setup.install.stamp import checksum, read_stamp, remove_stamp, write_stamp
 from ramet.setup.install.venv import (
     former_locations,
     import_hooks,
@@ -49,7 +49,7 @@ def redirect(tree: Path, caches: Iterable[str]) -> list[str]:
     for name in names:
         # What cannot be repaired, say for want of permission, cannot be trusted either.
         with suppress(OSError):
-            if is_beyond_link(tree, name) or _make_own(tree, name, others):
+            if is_beyond_link(tree, name) or _repair(tree, name, others):
                 continue
         broken.append(name)
     return broken
@@ -58,29 +58,29 @@ def redirect(tree: Path, caches: Iterable[str]) -> list[str]:
 def discard(tree: Path, names: Iterable[str]) -> list[str]:
     """Delete dependency directories, unless they hold the user's work. Follows no link."""
     present = [it for it in names if os.path.lexists(tree / it) and not is_beyond_link(tree, it)]
-    doomed = sorted(set(present) - holding_work(tree, present))
-    for name in doomed:
+    deleted = sorted(set(present) - holding_work(tree, present))
+    for name in deleted:
         directory = tree / name
         if directory.is_symlink():
             directory.unlink()
         elif directory.is_dir():
-            remove_mark(directory)
+            remove_stamp(directory)
             delete(directory)
-    return doomed
+    return deleted
 
 
-def _make_own(tree: Path, name: str, others: list[str]) -> bool:
-    """Whether the directory now refers to this tree alone."""
+def _repair(tree: Path, name: str, others: list[str]) -> bool:
+    """Rewrite the directory's paths, and say whether it now refers to this tree alone."""
     directory = tree / name
     if directory.is_symlink():
         target = os.path.realpath(directory)
         return Redirection(tree, others).path(target) == target
-    mark = read_mark(directory)
-    former = {mark.root} - {str(tree)} if mark else set()
+    stamp = read_stamp(directory)
+    former = {stamp.root} - {str(tree)} if stamp else set()
     if is_virtualenv(directory):
-        return _rehome_virtualenv(tree, name, [*others, *former])
+        return _relocate_virtualenv(tree, name, [*others, *former])
     if directory.name == "node_modules":
-        return _rehome_node_modules(tree, name, others, former)
+        return _relocate_node_modules(tree, name, others, former)
     if (directory / "conda-meta").is_dir():
         # Conda writes its prefix into binaries too.
         return not former and not former_locations(directory)
@@ -88,11 +88,11 @@ def _make_own(tree: Path, name: str, others: list[str]) -> bool:
         _forget_cargo_units(tree, directory)
     children = [it.name for it in entries(directory) if it.is_dir(follow_symlinks=False)]
     if directory.name in (".tox", ".nox"):
-        return all(_make_own(tree, f"{name}/{child}", others) for child in children)
+        return all(_repair(tree, f"{name}/{child}", others) for child in children)
     return all(_was_configured_here(directory / child) for child in (".", *children))
 
 
-def _rehome_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
+def _relocate_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
     venv = tree / name
     locations = former_locations(venv)
     if not all(location.endswith(f"/{name}") for location in locations):
@@ -114,7 +114,7 @@ def _rehome_virtualenv(tree: Path, name: str, roots: list[str]) -> bool:
     return not still_wrong and (venv / "bin/python").exists()
 
 
-def _rehome_node_modules(tree: Path, name: str, others: list[str], former: set[str]) -> bool:
+def _relocate_node_modules(tree: Path, name: str, others: list[str], former: set[str]) -> bool:
     modules = tree / name
     top = entries(modules)
     groups = [it for it in top if it.name.startswith(("@", ".bin")) and not it.is_symlink()]
@@ -145,7 +145,7 @@ def _rehome_node_modules(tree: Path, name: str, others: list[str], former: set[s
 
 
 def _former_root(tree: Path, path: str) -> str | None:
-    """What is left of a path without its longest ending that exists in the tree."""
+    """Guess the checkout that a path was in, by cutting off the longest end that exists here."""
     cuts = (found.start() for found in re.finditer("/", path) if found.start())
     return next((path[:cut] for cut in cuts if os.path.exists(f"{tree}{path[cut:]}")), None)
 
@@ -153,7 +153,7 @@ def _former_root(tree: Path, path: str) -> str | None:
 def _rewrite(
     directory: Path, redirection: Redirection, files: list[Path], targets: dict[Path, str]
 ) -> bool:
-    """Redirect text files and links. The mark follows, so it still shows any other change."""
+    """Redirect text files and links. The stamp is adjusted, so other changes still show."""
     texts = {}
     for file in files:
         old = contents(file)
@@ -162,10 +162,10 @@ def _rewrite(
         if new != old and b"\0" not in old:
             texts[file] = with_usable_shebang(new)
     links = {link: target for link, target in targets.items() if target != os.readlink(link)}
-    mark = read_mark(directory)
-    if not texts and not links and (mark is None or mark.root == redirection.tree):
+    stamp = read_stamp(directory)
+    if not texts and not links and (stamp is None or stamp.root == redirection.tree):
         return True
-    remove_mark(directory)
+    remove_stamp(directory)
     difference = -checksum(map(os.lstat, (*links, *texts)))
     for link, target in links.items():
         link.unlink()
@@ -177,9 +177,9 @@ def _rewrite(
                 compiled.unlink()
         replace_file(file, text, stat.S_IMODE(file.stat().st_mode))
     difference += checksum(map(os.lstat, (*links, *texts)))
-    if mark:
-        moved = mark._replace(root=redirection.tree, checksum=mark.checksum + difference)
-        write_mark(directory, moved)
+    if stamp:
+        moved = stamp._replace(root=redirection.tree, checksum=stamp.checksum + difference)
+        write_stamp(directory, moved)
     return True
 
 

@@ -1,10 +1,14 @@
-"""The record of a finished install, and the check that nobody changed what it installed.
+"""The stamp of a finished install, by which the next install can be skipped.
 
-The mark lies inside the dependency directory, so it travels with a recycled tree and vanishes
-with the directory. It is removed before anything changes there and written last. Beside it lies
-a list of all that was installed, so that the check costs one `lstat` a file and reads none.
+1. Before installing, take a fingerprint of all that decides the result: manifests, lockfiles,
+   tools and settings.
+2. Remove the old stamp before anything changes, and write the new one last. An install that was
+   killed therefore has none.
+3. Beside the stamp, list all installed files. Checking later that nobody changed them then takes
+   one `lstat` per file, and reads none.
 
-A digest of everything that decides what an install produces.
+The stamp lies inside the dependency directory, so it moves with a recycled tree and is deleted
+with the directory.
 """
 
 import hashlib
@@ -20,105 +24,14 @@ from ramet.git.runner import Git
 from ramet.setup.detect.recipe import Folder
 from ramet.setup.detect.scan import Ecosystem
 
-MARK_FILE = ".ramet-installed"
+STAMP_FILE = ".ramet-installed"
 _LIST_FILE = ".ramet-contents"
 _LIST_LIMIT = 1 << 30
-
 # Tools write to these, at the top of the directory, in ordinary use.
 _SCRATCH = frozenset(
-    {MARK_FILE, _LIST_FILE, ".lock", ".cache", ".vite", ".vite-temp", ".vitest", ".tmp", ".astro"}
+    {STAMP_FILE, _LIST_FILE, ".lock", ".cache", ".vite", ".vite-temp", ".vitest", ".tmp", ".astro"}
 )
 _SCRATCH_ANYWHERE = frozenset({"__pycache__", ".DS_Store"})
-
-
-class Mark(NamedTuple):
-    root: str
-    """The checkout that paths inside the directory refer to."""
-    inputs: str
-    """A digest of manifests, lockfiles and tools."""
-    checksum: int
-    """Over the listed files; a sum, so that the part of a relocated file can be swapped."""
-    directories: list[str]
-    """All that the install filled: members of a workspace may have their own, each with a mark."""
-    sources: list[str]
-    """Paths in the checkout that were installed as copies."""
-    outputs: list[str]
-    """Ignored paths that the install made outside its directories."""
-
-
-def read_mark(directory: Path) -> Mark | None:
-    try:
-        mark = Mark(**json.loads(contents(directory / MARK_FILE)))
-    except (ValueError, TypeError):
-        return None
-    return mark if list(map(type, mark)) == [str, str, int, list, list, list] else None
-
-
-def write_mark(directory: Path, mark: Mark) -> None:
-    replace_file(directory / MARK_FILE, json.dumps(mark._asdict()).encode())
-
-
-def remove_mark(directory: Path) -> None:
-    if directory.is_dir() and not directory.is_symlink():
-        (directory / MARK_FILE).unlink(missing_ok=True)
-
-
-def checksum(statuses: Iterable[os.stat_result]) -> int:
-    """Grows with every write. No program can set the change time, but a new hard link does."""
-    return sum(
-        (status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns) + status.st_size
-        for status in statuses
-    )
-
-
-def list_contents(directory: Path) -> int:
-    """Record what the directory holds now, and return the checksum for its mark."""
-    files, folders, total, pending = [], {}, 0, [""]
-    for folder in pending:
-        folders[folder] = os.lstat(f"{directory}/{folder}").st_ctime_ns
-        for path, entry in _children(directory, folder):
-            if entry.is_dir(follow_symlinks=False):
-                pending.append(path)
-            else:
-                files.append(path)
-                total += checksum([entry.stat(follow_symlinks=False)])
-    replace_file(directory / _LIST_FILE, json.dumps([files, folders]).encode())
-    return total
-
-
-def is_intact(directory: Path) -> bool:
-    """Whether the directory has a mark, and no file was added, removed or written since."""
-    if (mark := read_mark(directory)) is None:
-        return False
-    top = os.open(directory, os.O_RDONLY)
-    try:
-        files, folders = json.loads(contents(directory / _LIST_FILE, _LIST_LIMIT))
-        if checksum(os.lstat(file, dir_fd=top) for file in files) != mark.checksum:
-            return False
-        known = {*files, *folders}
-        return all(
-            path in known
-            for folder, changed_at in folders.items()
-            if os.lstat(folder or ".", dir_fd=top).st_ctime_ns != changed_at
-            for path, _ in _children(directory, folder)
-        )
-    except (OSError, ValueError, TypeError, AttributeError):
-        return False
-    finally:
-        os.close(top)
-
-
-def is_empty(directory: Path) -> bool:
-    """Whether it is missing, or holds only tools' caches."""
-    return not directory.is_dir() or not any(_children(directory, ""))
-
-
-def _children(directory: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    for entry in list(os.scandir(f"{directory}/{folder}")):
-        if entry.name not in _SCRATCH_ANYWHERE and (folder or entry.name not in _SCRATCH):
-            yield f"{folder}/{entry.name}" if folder else entry.name, entry
-
-
 _LARGEST_INPUT = 1 << 30
 _VERSION_FILES = (
     *(".nvmrc", ".node-version", ".python-version", ".tool-versions", "mise.toml", ".mise.toml"),
@@ -143,6 +56,38 @@ _SETTINGS = re.compile(
 )
 _INCLUDE = re.compile(r"(?m)^\s*(?:-[rc]|--requirement|--constraint)[ =]*(\S+)")
 _VERSION_MANAGERS = ("/shims/", "/.volta/")
+
+
+class Stamp(NamedTuple):
+    root: str
+    """The checkout that paths inside the directory refer to."""
+    inputs: str
+    """A digest of manifests, lockfiles and tools."""
+    checksum: int
+    """Of the listed files. It is a sum, so relocating a file can update just that file's share."""
+    directories: list[str]
+    """All that the install filled: members of a workspace may have their own, each with a stamp."""
+    sources: list[str]
+    """Paths in the checkout that were installed as copies."""
+    outputs: list[str]
+    """Ignored paths that the install made outside its directories."""
+
+
+def read_stamp(directory: Path) -> Stamp | None:
+    try:
+        stamp = Stamp(**json.loads(contents(directory / STAMP_FILE)))
+    except (ValueError, TypeError):
+        return None
+    return stamp if list(map(type, stamp)) == [str, str, int, list, list, list] else None
+
+
+def write_stamp(directory: Path, stamp: Stamp) -> None:
+    replace_file(directory / STAMP_FILE, json.dumps(stamp._asdict()).encode())
+
+
+def remove_stamp(directory: Path) -> None:
+    if directory.is_dir() and not directory.is_symlink():
+        (directory / STAMP_FILE).unlink(missing_ok=True)
 
 
 def fingerprint(tree: Path, ecosystem: Ecosystem, env: Mapping[str, str]) -> str:
@@ -176,27 +121,6 @@ def _digest(tree: Path, files: Iterable[str], facts: str = "") -> str:
     return digest.hexdigest()
 
 
-def find_program(name: str, folder: Path, env: Mapping[str, str]) -> str | None:
-    for directory in os.get_exec_path(env):
-        path = os.path.join(folder, directory, name)
-        if os.path.isfile(path) and os.access(path, os.X_OK):
-            return path
-    return None
-
-
-def _tool_version(name: str, folder: Path, env: Mapping[str, str]) -> object:
-    """The program's file stands for its version, since starting npm costs more than the rest."""
-    path = find_program(name, folder, env)
-    if path is None:
-        return None
-    if any(part in path for part in _VERSION_MANAGERS):
-        # A version manager's stand-in stays the same whichever version it starts.
-        from ramet.process.command import run_command
-
-        return run_command([path, "--version"], cwd=folder, env=env, timeout=60).stdout
-    return os.path.realpath(path), checksum([os.stat(path)])
-
-
 def _input_files(tree: Path, ecosystem: Ecosystem) -> Iterator[str]:
     is_input = _INPUTS[str(ecosystem.recipe.home)].fullmatch
     for parent in (".", *parents(f"{ecosystem.directory}/")):
@@ -218,3 +142,84 @@ def _with_included(tree: Path, files: list[str]) -> list[str]:
             folder = Folder(tree, directory or ".")
             files += set(map(folder.resolve, _INCLUDE.findall(folder.text(name)))) - set(files)
     return files
+
+
+def _tool_version(name: str, folder: Path, env: Mapping[str, str]) -> object:
+    """The program's file stands for its version, since starting npm costs more than the rest."""
+    path = find_program(name, folder, env)
+    if path is None:
+        return None
+    if any(part in path for part in _VERSION_MANAGERS):
+        # A version manager's shim stays the same whichever version it starts.
+        from ramet.process.command import run_command
+
+        return run_command([path, "--version"], cwd=folder, env=env, timeout=60).stdout
+    return os.path.realpath(path), checksum([os.stat(path)])
+
+
+def find_program(name: str, folder: Path, env: Mapping[str, str]) -> str | None:
+    for directory in os.get_exec_path(env):
+        path = os.path.join(folder, directory, name)
+        if os.path.isfile(path) and os.access(path, os.X_OK):
+            return path
+    return None
+
+
+def checksum(statuses: Iterable[os.stat_result]) -> int:
+    """Changes whenever one of the files is written.
+
+    It uses the change time, which no program can set back. Hard-linked files use the modification
+    time, because each new link to them alters their change time.
+    """
+    return sum(
+        (status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns) + status.st_size
+        for status in statuses
+    )
+
+
+def list_contents(directory: Path) -> int:
+    """Record what the directory holds now, and return the checksum for its stamp."""
+    files, folders, total, pending = [], {}, 0, [""]
+    for folder in pending:
+        folders[folder] = os.lstat(f"{directory}/{folder}").st_ctime_ns
+        for path, entry in _children(directory, folder):
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(path)
+            else:
+                files.append(path)
+                total += checksum([entry.stat(follow_symlinks=False)])
+    replace_file(directory / _LIST_FILE, json.dumps([files, folders]).encode())
+    return total
+
+
+def is_intact(directory: Path) -> bool:
+    """Whether the directory has a stamp, and no file was added, removed or written since."""
+    if (stamp := read_stamp(directory)) is None:
+        return False
+    top = os.open(directory, os.O_RDONLY)
+    try:
+        files, folders = json.loads(contents(directory / _LIST_FILE, _LIST_LIMIT))
+        if checksum(os.lstat(file, dir_fd=top) for file in files) != stamp.checksum:
+            return False
+        known = {*files, *folders}
+        return all(
+            path in known
+            for folder, changed_at in folders.items()
+            if os.lstat(folder or ".", dir_fd=top).st_ctime_ns != changed_at
+            for path, _ in _children(directory, folder)
+        )
+    except (OSError, ValueError, TypeError, AttributeError):
+        return False
+    finally:
+        os.close(top)
+
+
+def is_empty(directory: Path) -> bool:
+    """Whether it is missing, or holds only tools' caches."""
+    return not directory.is_dir() or not any(_children(directory, ""))
+
+
+def _children(directory: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    for entry in list(os.scandir(f"{directory}/{folder}")):
+        if entry.name not in _SCRATCH_ANYWHERE and (folder or entry.name not in _SCRATCH):
+            yield f"{folder}/{entry.name}" if folder else entry.name, entry

@@ -29,7 +29,7 @@ def ignored_paths(tree: Path, directory: str) -> set[str]:
 
 
 def tidy_up(tree: Path, ecosystems: list[Ecosystem], before: set[str]) -> list[str]:
-    """Delete unasked lockfiles, and make new dependency directories ignore themselves.
+    """Delete lockfiles that installs added, and make new dependency directories ignore themselves.
 
     `before` is what `changed_paths` gave before the installs. Returns what they still changed.
     """
