@@ -3,6 +3,7 @@
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -57,6 +58,7 @@ def delete(path: Path) -> None:
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """For a file with one writer at a time. A draft left by a kill is reused by the next write."""
     draft = path.with_name(f"{path.name}.draft")
     draft.write_bytes(os.fsencode(text))
     draft.replace(path)
@@ -84,6 +86,16 @@ def share(source: Path, destination: Path) -> None:
         shutil.copy2(source, draft)
     draft.replace(destination)
     draft.unlink(missing_ok=True)  # Renaming a link onto its twin leaves both.
+
+
+def new_log_file(directory: Path, stem: str, kept_seconds: float) -> Path:
+    """An unused path for a log. Logs in the directory that are too old are deleted."""
+    directory.mkdir(exist_ok=True)
+    for old in entries(directory):
+        with suppress(FileNotFoundError):
+            if old.stat().st_mtime < time.time() - kept_seconds:
+                os.unlink(old)
+    return directory / f"{stem}-{os.urandom(3).hex()}.log"
 
 
 def disk_usage(path: Path) -> int:
@@ -124,7 +136,7 @@ def contents(file: Path | str, limit: int = 1 << 20) -> bytes:
 
 
 def replace_file(file: Path, data: bytes, mode: int = 0o644) -> None:
-    """Write all or nothing, and never through a hard link into a package manager's cache."""
+    """Write all or nothing, even among concurrent writers, and never through a hard link."""
     draft = file.with_name(f".ramet-draft-{os.getpid()}-{threading.get_ident()}")
     try:
         draft.write_bytes(data)

@@ -92,6 +92,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def without_colour(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
+
+
 def nearest(word: str, candidates: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 

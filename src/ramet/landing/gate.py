@@ -1,14 +1,17 @@
-"""The gate: a command that judges a commit in a worktree that is set up for it.
+"""The gate: a command, such as the tests, that must pass on a commit before it lands.
 
-What the gate and the resolving agent share: a throwaway worktree's variables, and their logs.
+1. Check the commit out, all of it, in a worktree of the gate's own. That is reused from commit to
+   commit, so that dependencies and builds stay warm.
+2. Install what the commit needs, and undo what that did to tracked files.
+3. Run the command. It also fails if it edits tracked files, because what passed would then not be
+   what lands.
+4. Stop whatever it left running, and keep its output if it failed.
 """
 
 import os
-import re
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -16,6 +19,7 @@ from ramet import telemetry
 from ramet.agents.sandbox import sandboxed
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput
+from ramet.files import new_log_file
 from ramet.git.runner import Git
 from ramet.landing.model import Cancelled, Outcome
 from ramet.process.command import run_command
@@ -23,7 +27,7 @@ from ramet.project import Project
 from ramet.setup.detect.choose import choose, chosen_again
 from ramet.setup.detect.scan import detect
 from ramet.setup.install.activate import activated
-from ramet.text import format_duration, printable, some
+from ramet.text import format_duration, printable, some, without_colour
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.install import set_up
 from ramet.worktrees.model import Worktree
@@ -51,7 +55,7 @@ class Verdict(NamedTuple):
         )
 
     def blocking(self, name: str, target: str) -> Outcome:
-        """For a verdict on the target alone."""
+        """The outcome of a candidate when the target fails the gate by itself."""
         return Outcome(
             name,
             "blocked",
@@ -116,11 +120,11 @@ class Gate:
             if commit not in self._verdicts:
                 self._project.notify(f"Running the gate on {subject or commit[:10]}.")
                 with telemetry.span("gate", {"gate.commit": commit}) as attributes:
-                    self._verdicts[commit] = self._judge(commit)
+                    self._verdicts[commit] = self._run_on(commit)
                     attributes["gate.passed"] = self._verdicts[commit].passed
             return self._verdicts[commit]
 
-    def _judge(self, commit: str) -> Verdict:
+    def _run_on(self, commit: str) -> Verdict:
         if self._worker:
             self._worker.switch(commit)
         else:
@@ -135,7 +139,7 @@ class Gate:
             )
         worker = self._worker
         self.runs += 1
-        _fill_out(worker.worktree)
+        _check_out_all(worker.worktree)
         env = with_variables(worker.environment(), self._env)
         try:
             reason, output = self._prepare(worker.worktree, env) or self._execute(
@@ -153,7 +157,7 @@ class Gate:
 
     def _install_for_hook(self, worktree: Worktree) -> None:
         """`post_create` may need the dependencies. A failure shows again before the command."""
-        _fill_out(worktree)
+        _check_out_all(worktree)
         own = worktree_environment(self._project, worktree)
         self._prepare(worktree, with_variables(own, self._env))
 
@@ -175,7 +179,7 @@ class Gate:
         argv = ["sh", "-c", f"exec 2>&1\n{self.command}"]
         env = {**activated(worktree.path, env), "PWD": str(worktree.path)}
         timeout = project.settings.gate_timeout or None
-        unsettled = _restore(worktree.git, commit)
+        edited_before = _undo_edits(worktree.git, commit)
         with ExitStack() as stack:
             if self._sandbox:
                 argv, env = stack.enter_context(
@@ -195,19 +199,19 @@ class Gate:
             return f"it was stopped by signal {-done.exit_code}", output
         if done.exit_code:
             return f"it exited with {done.exit_code}", output
-        if changed := sorted(_edited(worktree.git, commit) - unsettled):
+        if changed := sorted(_edited(worktree.git, commit) - edited_before):
             return f"it changed {some(changed)}, so what passed is not what would land", output
         return None, output
 
 
-def _fill_out(worktree: Worktree) -> None:
-    """A worktree inherits the user's sparse patterns, but all of the commit would land."""
+def _check_out_all(worktree: Worktree) -> None:
+    """Drop the sparse patterns that a worktree inherits: the gate must see all that lands."""
     if (patterns := worktree.git_dir / "info/sparse-checkout").exists():
         patterns.write_text("/*\n")
         worktree.git.run("read-tree", "-m", "-u", "HEAD")
 
 
-def _restore(git: Git, commit: str) -> set[str]:
+def _undo_edits(git: Git, commit: str) -> set[str]:
     """Undo what an installer or a hook did to tracked files.
 
     Returns those that git calls edited even so, as it does when line ends defy `.gitattributes`.
@@ -224,9 +228,6 @@ def _edited(git: Git, commit: str) -> set[str]:
     return set(git.run("diff", *options, commit, "--", config=config).fields)
 
 
-_COLOUR = re.compile(r"\x1b\[[;?0-9]*[a-zA-Z]")
-
-
 def with_variables(base: Mapping[str, str], extra: Mapping[str, str] | None) -> dict[str, str]:
     """`extra` overrides what was inherited, but not the tree's own name, ports and process tag."""
     own = {name: value for name, value in base.items() if os.environ.get(name) != value}
@@ -234,21 +235,15 @@ def with_variables(base: Mapping[str, str], extra: Mapping[str, str] | None) -> 
 
 
 def new_log(project: Project, kind: str, commit: str) -> Path:
-    """A path for a log. Logs that are older than the `ttl` setting make room."""
     directory = project.store.directory / "landing-logs"
-    directory.mkdir(exist_ok=True)
-    for old in directory.iterdir():
-        with suppress(FileNotFoundError):
-            if old.stat().st_mtime < time.time() - project.settings.ttl:
-                old.unlink()
-    return directory / f"{kind}-{commit[:10]}-{os.urandom(3).hex()}.log"
+    return new_log_file(directory, f"{kind}-{commit[:10]}", project.settings.ttl)
 
 
 def gate_excerpt(outcome: Outcome) -> list[str]:
-    """The end of the gate's output, for a terminal. An agent's transcript is not for people."""
+    """The end of the gate's output. A conflict's log is an agent's transcript, so not shown."""
     if not outcome.log or outcome.status == "conflict":
         return []
-    lines = _COLOUR.sub("", _tail(outcome.log)).splitlines()
+    lines = without_colour(_tail(outcome.log)).splitlines()
     return [f"  | {printable(line.expandtabs())}" for line in lines]
 
 
