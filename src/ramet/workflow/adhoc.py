@@ -51,7 +51,7 @@ def matching_files(project: Project, pattern: str) -> list[str]:
         )
     except ValueError:
         raise InvalidInput(f"{pattern!r} is not a pattern.", "Write it like '*.py'.") from None
-    prefix = here.text("rev-parse", "--show-prefix")
+    prefix = here.prefix()
     entries = (entry.partition("\t") for entry in here.run("ls-tree", "-r", "-z", "HEAD").fields)
     files = [
         prefix + path for about, _, path in entries if " blob " in about and spec.match_file(path)

@@ -32,19 +32,14 @@ def erase_run(project: Project, run_id: str) -> None:
 
 
 def delete_refs(project: Project, refs: Collection[str]) -> None:
-    if refs:
-        project.repo.git.run(
-            "update-ref", "--stdin",
-            stdin="".join(f"delete {ref}\n" for ref in refs).encode(),
-            config={"core.packedRefsTimeout": "10000"},
-        )  # fmt: skip
+    project.repo.git.update_refs(f"delete {ref}" for ref in refs)
 
 
 def _forget(project: Project, run: Run) -> None:
     repo, prefix = project.repo, run_refs(run.id)
     refs = repo.refs(prefix)
     for ref, commit in refs.items():
-        if not repo.git.text("for-each-ref", "--count=1", "--contains", commit, "refs/heads"):
+        if not repo.refs("--count=1", "--contains", commit, "refs/heads"):
             branch = f"ramet-kept/{run.id}/{ref.removeprefix(prefix)}"
             repo.set_ref(f"refs/heads/{branch}", commit, expected="", why="keep unlanded work")
             project.notify(f"Kept commits that never landed as the branch {branch}.")

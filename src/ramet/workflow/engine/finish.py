@@ -31,7 +31,7 @@ def conclude(session: Session, workspace: Workspace, accept: bool) -> Ending:
     """With `accept`, merge without asking. Raises RametError if the merge fails."""
     with session.phase("merge"):
         stop_processes(workspace.worktree)
-        tip = workspace.worktree.git.text("rev-parse", "HEAD")
+        tip = workspace.worktree.git.head()
         session.journal.update(tip=tip)
         run = find_run(session.project, session.id)
         if dead_letters(session.project, run):
@@ -89,13 +89,11 @@ class _Conclusion:
     def _proposal(self) -> Proposal:
         git, run = self._project.repo.git, self._run
         span = f"{run.base}..{self._tip}"
-        own = ("--no-merges", span, "--")
+        own = ("--no-merges", span)
         # If all the commits are merges, they are still something to land.
-        total = int(git.text("rev-list", "--count", *own)) or int(
-            git.text("rev-list", "--count", span, "--")
-        )
+        total = git.count_commits(*own) or git.count_commits(span)
         newest = ("--no-commit-header", "--format=  %h %s", f"--max-count={_COMMITS_SHOWN}")
-        commits = list(map(printable, git.run("rev-list", *newest, *own).lines))
+        commits = list(map(printable, git.commits(*newest, *own)))
         if total > len(commits):
             commits.append(f"  and {total - len(commits)} more")
         stat = git.run(
@@ -158,7 +156,7 @@ class _Conclusion:
         workspace.context.variables["merge"] = self._merge_variables(target)
         mark = f"merge-{self._run.items.successful}"  # A retry brings more to merge.
         run_phase(session, workspace, "merge", block.steps, timeout=block.timeout, bookmark=mark)
-        tip = self._worktree.git.text("rev-parse", "HEAD")
+        tip = self._worktree.git.head()
         session.journal.update(tip=tip)
         if not is_merged(self._project, tip, target):
             session.bookmark(mark).forget()

@@ -1,8 +1,6 @@
 """`${step.*}` and `${workflow.*}`. Git is asked only for what a step really reads."""
 
 import shutil
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from ramet.workflow.language.filters import matching
@@ -24,14 +22,12 @@ Mark = list[str]
 
 
 def head(context: StepContext) -> str:
-    return context.git.text("rev-parse", "HEAD")
+    return context.git.head()
 
 
 def mark(context: StepContext) -> Mark:
     """Uses a copy of the index, so that the step's own staging stays as it is."""
-    with tempfile.TemporaryDirectory(prefix="ramet-index-") as scratch:
-        index = Path(scratch, "index")
-        git = context.git.with_env(GIT_INDEX_FILE=str(index))
+    with context.git.temporary_index() as (git, index):
         shutil.copy2(context.git_dir / "index", index)
         git.run("add", "--all", "--ignore-errors", ok=(0, 1))
         return [head(context), git.text("write-tree")]
@@ -69,12 +65,10 @@ class GitVariables:
     def _field(self, name: str, start: Mark, end: Mark) -> Any:
         git = self._context.git
         if name.startswith("commit"):
-            commits = Words(git.run("rev-list", "--reverse", f"{start[0]}..{end[0]}", "--").lines)
+            commits = Words(git.commits("--reverse", f"{start[0]}..{end[0]}"))
             return commits if name == "commits" else len(commits)
-        compare = ("diff-tree", "-r", "-z", "--no-renames", start[1], end[1])
         if name in _STATUSES:
-            only = f"--diff-filter={_STATUSES[name]}"
-            return Words(git.run(*compare, "--name-only", only).fields)
-        column = 0 if name == "insertions" else 1
-        counts = (entry.split("\t")[column] for entry in git.run(*compare, "--numstat").fields)
+            return Words(git.changed_paths(start[1], end[1], f"--diff-filter={_STATUSES[name]}"))
+        stat = git.run("diff-tree", "-r", "-z", "--no-renames", "--numstat", start[1], end[1])
+        counts = (entry.split("\t")[0 if name == "insertions" else 1] for entry in stat.fields)
         return sum(int(count) for count in counts if count != "-")
