@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ramet.agents.catalogue import BUILT_IN
-from ramet.agents.failures import classify
 from ramet.agents.output import AgentOutput
 from ramet.agents.results import AgentUnavailable, Usage
+from ramet.agents.run import classify
 from support.agents import CLAUDE_DONE, calls, prints
 
 

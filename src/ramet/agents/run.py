@@ -1,5 +1,9 @@
-"""Running one agent on one prompt, and judging how it went."""
+"""Running one agent on one prompt, and judging how it went.
 
+Telling from an agent's error whether to wait, to give up altogether, or neither.
+"""
+
+import re
 import tempfile
 import threading
 import time
@@ -7,11 +11,11 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from ramet.agents.backoff import Backoff, wait
 from ramet.agents.catalogue import Agent, find_agent
 from ramet.agents.clis.base import AgentCli, Request
-from ramet.agents.failures import Failure, classify
 from ramet.agents.git_access import commit_paths
 from ramet.agents.output import AgentOutput, Mask, shorten
 from ramet.agents.results import AgentResult, AgentUnavailable, Usage
@@ -192,3 +196,31 @@ def _without_leftovers(tree: Path, patterns: tuple[str, ...]) -> Iterator[None]:
         for path in filter(is_real_directory, present() - before):
             with suppress(OSError):
                 delete(path)
+
+
+Failure = Literal["unavailable", "rate_limited", "other"]
+
+# A bare number could be a line number or a count, so it must be introduced as a status.
+_STATUS = r"""(?:error|status|code|http)["':= (]{1,4}"""
+
+_UNAVAILABLE = re.compile(
+    rf"{_STATUS}40[12]\b|\b401 unauthori[sz]ed|authentication.?(?:error|failed)"
+    r"|\b(?:invalid|incorrect|missing|no)[ _](?:x-)?api[ _-]?key"
+    r"|api[ _]?key (?:is )?(?:not valid|missing)"
+    r"|not logged in|please run /login|token has expired|set an auth method|ProviderAuthError"
+    r"|missing environment variable: `\w*key|must specify the \w+_API_KEY"
+    r"|credit balance is too low|insufficient.quota|quota exceeded\. check your plan"
+    r"|usage limit reached|hit your (?:\w+ )?limit|exhausted your daily quota",
+    re.IGNORECASE,
+)
+_RATE_LIMITED = re.compile(
+    rf"{_STATUS}(?:429|503|529)\b|rate.?limit|too many requests|overloaded|resource.exhausted",
+    re.IGNORECASE,
+)
+
+
+def classify(error: str) -> Failure:
+    """Unavailability is tested first: an account without credit also gets the status 429."""
+    if _UNAVAILABLE.search(error):
+        return "unavailable"
+    return "rate_limited" if _RATE_LIMITED.search(error) else "other"
