@@ -1,6 +1,9 @@
 """Running one agent on one prompt, and judging how it went.
 
-Telling from an agent's error whether to wait, to give up altogether, or neither.
+1. Start its program, in the sandbox if asked, and read its output as it comes.
+2. Judge by its events as well as its exit code, since some agents exit with 0 after a failure.
+3. Classify a failure: wait and try again after a rate limit, and raise when the key or the account
+   is refused, because every other step would fail too.
 """
 
 import re
@@ -27,6 +30,23 @@ from ramet.project import Project
 
 RATE_LIMITS = Backoff(attempts=7, initial_delay=5, max_delay=120, jitter=0.25)
 _ERROR_WIDTH = 2000
+Failure = Literal["unavailable", "rate_limited", "other"]
+# A bare number could be a line number or a count, so it must be introduced as a status.
+_STATUS = r"""(?:error|status|code|http)["':= (]{1,4}"""
+_UNAVAILABLE = re.compile(
+    rf"{_STATUS}40[12]\b|\b401 unauthori[sz]ed|authentication.?(?:error|failed)"
+    r"|\b(?:invalid|incorrect|missing|no)[ _](?:x-)?api[ _-]?key"
+    r"|api[ _]?key (?:is )?(?:not valid|missing)"
+    r"|not logged in|please run /login|token has expired|set an auth method|ProviderAuthError"
+    r"|missing environment variable: `\w*key|must specify the \w+_API_KEY"
+    r"|credit balance is too low|insufficient.quota|quota exceeded\. check your plan"
+    r"|usage limit reached|hit your (?:\w+ )?limit|exhausted your daily quota",
+    re.IGNORECASE,
+)
+_RATE_LIMITED = re.compile(
+    rf"{_STATUS}(?:429|503|529)\b|rate.?limit|too many requests|overloaded|resource.exhausted",
+    re.IGNORECASE,
+)
 
 
 def run_agent(
@@ -182,6 +202,13 @@ def _failure_cause(cli: AgentCli, output: AgentOutput, done: CommandResult) -> s
     return f"{how}: {output.last_words}" if output.last_words else how
 
 
+def classify(error: str) -> Failure:
+    """Unavailability is tested first: an account without credit also gets the status 429."""
+    if _UNAVAILABLE.search(error):
+        return "unavailable"
+    return "rate_limited" if _RATE_LIMITED.search(error) else "other"
+
+
 @contextmanager
 def _without_leftovers(tree: Path, patterns: tuple[str, ...]) -> Iterator[None]:
     """Remove the cache directories that the agent adds, which would be committed as its work."""
@@ -196,31 +223,3 @@ def _without_leftovers(tree: Path, patterns: tuple[str, ...]) -> Iterator[None]:
         for path in filter(is_real_directory, present() - before):
             with suppress(OSError):
                 delete(path)
-
-
-Failure = Literal["unavailable", "rate_limited", "other"]
-
-# A bare number could be a line number or a count, so it must be introduced as a status.
-_STATUS = r"""(?:error|status|code|http)["':= (]{1,4}"""
-
-_UNAVAILABLE = re.compile(
-    rf"{_STATUS}40[12]\b|\b401 unauthori[sz]ed|authentication.?(?:error|failed)"
-    r"|\b(?:invalid|incorrect|missing|no)[ _](?:x-)?api[ _-]?key"
-    r"|api[ _]?key (?:is )?(?:not valid|missing)"
-    r"|not logged in|please run /login|token has expired|set an auth method|ProviderAuthError"
-    r"|missing environment variable: `\w*key|must specify the \w+_API_KEY"
-    r"|credit balance is too low|insufficient.quota|quota exceeded\. check your plan"
-    r"|usage limit reached|hit your (?:\w+ )?limit|exhausted your daily quota",
-    re.IGNORECASE,
-)
-_RATE_LIMITED = re.compile(
-    rf"{_STATUS}(?:429|503|529)\b|rate.?limit|too many requests|overloaded|resource.exhausted",
-    re.IGNORECASE,
-)
-
-
-def classify(error: str) -> Failure:
-    """Unavailability is tested first: an account without credit also gets the status 429."""
-    if _UNAVAILABLE.search(error):
-        return "unavailable"
-    return "rate_limited" if _RATE_LIMITED.search(error) else "other"

@@ -1,10 +1,11 @@
 """Confining a step with bubblewrap.
 
-Everything is read-only but the worktree and what a commit there needs. Inside those, whatever
-would affect a later git call outside the sandbox is read-only again, or is checked afterwards.
-Later mounts cover earlier ones, so their order is the policy.
-
-Checks before and after a sandboxed step, for what mounts alone cannot protect.
+1. Check that the step's branch has a directory to itself, since the step can write all of that.
+2. Pack recent commits, because loose objects must stay writable.
+3. Mount everything read-only but the worktree and what a commit there needs. Inside those, the
+   files that control git are read-only again. Later mounts cover earlier ones, so order matters.
+4. Afterwards, undo what mounts cannot prevent: a switched HEAD, a redirected branch, and links in
+   place of git's files.
 """
 
 import os
@@ -28,7 +29,6 @@ from ramet.text import printable, some
 
 SCRATCH_PREFIX = "ramet-agent-"
 """Of an agent's temporary directory inside a worktree's git directory."""
-
 _ISOLATION = (
     *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
     *("--unshare-pid", "--unshare-ipc", "--die-with-parent", "--cap-drop", "ALL"),
@@ -39,6 +39,9 @@ _IN_TMP = re.compile(r"(?<![\w.])/tmp/[^/\s:;'\"]+")
 _VARIABLES = {"TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/.cache", "npm_config_cache": "/tmp/.npm"}
 # Each of these writes to the shared git directory in passing.
 _GIT_SETTINGS = {"gc.auto": "0", "maintenance.auto": "false", "rerere.enabled": "false"}
+_LAYOUT_HINT = 'Use a branch_template like "wt/{name}/{task}", or run without the sandbox.'
+_packed: set[tuple[Path, str]] = set()
+_packing = threading.Lock()
 
 
 class SandboxUnavailable(RametError):
@@ -67,7 +70,7 @@ def require_sandbox(project: Project | None = None) -> str:
         )
     _probe(program)
     if project:
-        check_layout(project)
+        _check_layout(project)
     return program
 
 
@@ -79,6 +82,17 @@ def _probe(program: str) -> None:
             f"The sandbox (bubblewrap) cannot start here: {done.output.strip()}",
             "Allow unprivileged user namespaces, which containers and AppArmor often forbid, "
             "or run without the sandbox.",
+        )
+
+
+def _check_layout(project: Project) -> None:
+    """Refuse settings under which no branch can be opened to a step by itself."""
+    _refuse_reftable(project)
+    template = project.settings.branch_template
+    if "{name}" not in template.rpartition("/")[0]:
+        raise RametError(
+            f"The sandbox needs a directory for each branch, which '{template}' does not give.",
+            _LAYOUT_HINT,
         )
 
 
@@ -102,8 +116,8 @@ def sandboxed(
     if git_dir == project.repo.common_dir:
         raise RametError(f"{tree} is not a linked worktree.", "Run the step in one.")
     if branch:
-        check_branch(project, branch)
-    pack_history(project, env.get("RAMET_RUN_ID", ""))
+        _check_branch(project, branch)
+    _pack_history(project, env.get("RAMET_RUN_ID", ""))
 
     # The steps of one worktree share a /tmp, which goes when the worktree does.
     own = git_dir / _OWN_DIRECTORY
@@ -121,7 +135,7 @@ def sandboxed(
     )
     with (
         commit_paths(project, git_dir, branch) as git_paths,
-        tampering_undone(project, git_dir, branch, skip=own),
+        _tampering_undone(project, git_dir, branch, skip=own),
     ):
         mentioned = _mentioned_in_tmp([*argv, *env.values(), *map(str, repository)])
         mounts = [
@@ -135,6 +149,40 @@ def sandboxed(
         ]
         confined = with_git_config({**env, **_VARIABLES}, _GIT_SETTINGS)
         yield [program, *_ISOLATION, *mounts, "--", *argv], confined
+
+
+def _check_branch(project: Project, branch: str) -> None:
+    """A step can write the whole directory of its branch, so no other branch may be in it."""
+    _refuse_reftable(project)
+    directory = branch.rpartition("/")[0]
+    inside = project.repo.refs(f"refs/heads/{directory}")
+    others = sorted({ref.removeprefix("refs/heads/") for ref in inside} - {branch})
+    if others or not directory:
+        raise RametError(
+            f"The sandbox cannot open the branch {branch} without opening "
+            f"{some(others) or 'all branches'} too.",
+            _LAYOUT_HINT,
+        )
+
+
+def _refuse_reftable(project: Project) -> None:
+    if uses_reftable(project):
+        raise RametError(
+            "The sandbox cannot confine a step to one branch, since this repository keeps all "
+            "refs in one reftable.",
+            "Run without the sandbox, or convert it with: git refs migrate --ref-format=files",
+        )
+
+
+def _pack_history(project: Project, run: str) -> None:
+    """Pack loose objects, once per run: in the sandbox they are writable, and packs are not."""
+    with _packing:
+        if (key := (project.repo.common_dir, run)) in _packed:
+            return
+        done = project.repo.git.run("repack", "-q", "-n", "--no-write-bitmap-index", ok=ANY_EXIT)
+        if not done.ok:
+            project.notify(f"The sandbox cannot protect recent commits: {done.stderr}")
+        _packed.add(key)
 
 
 def _binds(option: str, paths: Iterable[Path]) -> list[str]:
@@ -162,59 +210,8 @@ def _control_files(git_dir: Path) -> Iterator[Path]:
             children[:] = {"modules"}.intersection(children)
 
 
-_LAYOUT_HINT = 'Use a branch_template like "wt/{name}/{task}", or run without the sandbox.'
-
-_packed: set[tuple[Path, str]] = set()
-_packing = threading.Lock()
-
-
-def check_layout(project: Project) -> None:
-    """Refuse settings under which no branch can be opened to a step by itself."""
-    _refuse_reftable(project)
-    template = project.settings.branch_template
-    if "{name}" not in template.rpartition("/")[0]:
-        raise RametError(
-            f"The sandbox needs a directory for each branch, which '{template}' does not give.",
-            _LAYOUT_HINT,
-        )
-
-
-def check_branch(project: Project, branch: str) -> None:
-    """A step can write the whole directory of its branch, so no other branch may be in it."""
-    _refuse_reftable(project)
-    directory = branch.rpartition("/")[0]
-    inside = project.repo.refs(f"refs/heads/{directory}")
-    others = sorted({ref.removeprefix("refs/heads/") for ref in inside} - {branch})
-    if others or not directory:
-        raise RametError(
-            f"The sandbox cannot open the branch {branch} without opening "
-            f"{some(others) or 'all branches'} too.",
-            _LAYOUT_HINT,
-        )
-
-
-def _refuse_reftable(project: Project) -> None:
-    if uses_reftable(project):
-        raise RametError(
-            "The sandbox cannot confine a step to one branch, since this repository keeps all "
-            "refs in one reftable.",
-            "Run without the sandbox, or convert it with: git refs migrate --ref-format=files",
-        )
-
-
-def pack_history(project: Project, run: str) -> None:
-    """Pack loose objects, once per run: in the sandbox they are writable, and packs are not."""
-    with _packing:
-        if (key := (project.repo.common_dir, run)) in _packed:
-            return
-        done = project.repo.git.run("repack", "-q", "-n", "--no-write-bitmap-index", ok=ANY_EXIT)
-        if not done.ok:
-            project.notify(f"The sandbox cannot protect recent commits: {done.stderr}")
-        _packed.add(key)
-
-
 @contextmanager
-def tampering_undone(
+def _tampering_undone(
     project: Project, git_dir: Path, branch: str | None, *, skip: Path
 ) -> Iterator[None]:
     """Undo changes that would make Ramet's next, unconfined commit write somewhere else."""
