@@ -132,9 +132,9 @@ def _routes(repository: Path) -> Iterator[str]:
     from ramet.project import Project
     from ramet.server.app import create_app
     from ramet.server.options import ServerOptions
-    from ramet.server.state import Service
+    from ramet.server.state import ServerState
 
-    document = create_app(Service(Project(repository), ServerOptions())).openapi()
+    document = create_app(ServerState(Project(repository), ServerOptions())).openapi()
     for path, methods in document["paths"].items():
         yield from (f"http {method.upper()} {path}" for method in methods)
     for model, schema in document["components"]["schemas"].items():

@@ -19,23 +19,23 @@ if TYPE_CHECKING:
     from ramet.errors import WorktreeForbidden as WorktreeForbidden
     from ramet.errors import WorktreeLimit as WorktreeLimit
     from ramet.errors import WorktreeNotFound as WorktreeNotFound
-    from ramet.landing.forecast import Collision as Collision
-    from ramet.landing.model import Outcome as Outcome
     from ramet.manager import WorktreeManager as WorktreeManager
     from ramet.prompt.components import GitWorktree as GitWorktree
     from ramet.prompt.components import GitWorktreeCleanup as GitWorktreeCleanup
     from ramet.prompt.components import GitWorktreeDiff as GitWorktreeDiff
-    from ramet.setup.install.run import SetupResult as SetupResult
+    from ramet.service.manage import Collection as Collection
+    from ramet.service.merge import Collision as Collision
+    from ramet.service.merge import Outcome as Outcome
+    from ramet.service.project import Worktree as Worktree
+    from ramet.service.remove import Removal as Removal
+    from ramet.service.remove import Snapshot as Snapshot
+    from ramet.service.setup import SetupResult as SetupResult
+    from ramet.service.status import Status as Status
     from ramet.store.events import WorktreeEvent as WorktreeEvent
     from ramet.store.events import get_event_bus as get_event_bus
     from ramet.version import __version__ as __version__
     from ramet.workflow.engine.options import RunOptions as RunOptions
     from ramet.workflow.runs import Run as Run
-    from ramet.worktrees.gc import Collection as Collection
-    from ramet.worktrees.model import Worktree as Worktree
-    from ramet.worktrees.remove import Removal as Removal
-    from ramet.worktrees.snapshots.catalogue import Snapshot as Snapshot
-    from ramet.worktrees.status import Status as Status
 
 _NAMES_BY_MODULE = {
     "errors": (
@@ -49,21 +49,19 @@ _NAMES_BY_MODULE = {
         "WorktreeLimit",
         "WorktreeNotFound",
     ),
-    "landing.forecast": ("Collision",),
-    "landing.model": ("Outcome",),
     "manager": ("WorktreeManager",),
     "prompt.components": ("GitWorktree", "GitWorktreeCleanup", "GitWorktreeDiff"),
-    "setup.install.run": ("SetupResult",),
     "store.events": ("WorktreeEvent", "get_event_bus"),
+    "service.manage": ("Collection",),
+    "service.merge": ("Collision", "Outcome"),
+    "service.project": ("Worktree",),
+    "service.remove": ("Removal", "Snapshot"),
+    "service.setup": ("SetupResult",),
+    "service.status": ("Status",),
     "version": ("__version__",),
     "api": ("resume_run", "run_workflow"),
     "workflow.engine.options": ("RunOptions",),
     "workflow.runs": ("Run",),
-    "worktrees.gc": ("Collection",),
-    "worktrees.model": ("Worktree",),
-    "worktrees.remove": ("Removal",),
-    "worktrees.snapshots.catalogue": ("Snapshot",),
-    "worktrees.status": ("Status",),
 }
 
 if not TYPE_CHECKING:

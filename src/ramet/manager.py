@@ -6,29 +6,30 @@ from pathlib import Path
 from typing import Any
 
 from ramet.config.settings import SetupMode, parse_setup_mode
-from ramet.errors import WorktreeNotFound
-from ramet.landing.advance import open_project
-from ramet.landing.forecast import Collision, forecast
-from ramet.landing.merge import MergeRequest, merge_worktrees
-from ramet.landing.model import Outcome, Strategy
-from ramet.project import Notify, Project
-from ramet.setup.detect.choose import choose, mode_in_force, select
-from ramet.setup.install.activate import activated
-from ramet.setup.install.run import SetupResult
+from ramet.service import manage, remove, status
+from ramet.service.create import NewRequest, new
+from ramet.service.manage import Collection
+from ramet.service.merge import (
+    Collision,
+    MergeRequest,
+    Outcome,
+    Strategy,
+    forecast,
+    merge_worktrees,
+)
+from ramet.service.project import (
+    Notify,
+    Project,
+    Worktree,
+    find_worktree,
+    list_worktrees,
+    open_project,
+    refreshed,
+)
+from ramet.service.remove import Removal, Snapshot
+from ramet.service.setup import SetupRequest, SetupResult, environment, set_up
+from ramet.service.status import Status
 from ramet.text import parse_duration
-from ramet.worktrees import registry, status
-from ramet.worktrees import repair as repairing
-from ramet.worktrees.create import NewRequest, create_worktree
-from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.gc import Collection, collect
-from ramet.worktrees.in_use import lease
-from ramet.worktrees.install import ecosystems_of, set_up
-from ramet.worktrees.manage import adopt_worktree, lock_worktree, move_worktree, unlock_worktree
-from ramet.worktrees.model import Worktree
-from ramet.worktrees.remove import Removal, remove_and_prune
-from ramet.worktrees.restore import restore_worktree
-from ramet.worktrees.snapshots.catalogue import Snapshot, list_snapshots
-from ramet.worktrees.status import Status
 
 Handle = Worktree | str | Path
 # The class has a method named `list`, which hides the builtin in its annotations.
@@ -63,29 +64,15 @@ class WorktreeManager:
     ) -> Worktree:
         """As `ramet new`. A failed install keeps the worktree, and goes to `notify`."""
         project = self._open()
-        mode = mode_in_force(project, None if setup is None else parse_setup_mode(setup))
-
-        def install(worktree: Worktree) -> None:
-            result = set_up(project, worktree, choose(ecosystems_of(worktree), mode))
-            for message in () if result.ok else result.messages:
+        request = NewRequest(
+            name, task, base, branch, detach=detach, no_checkout=no_checkout, sparse=sparse,
+            lock=lock, lock_reason=lock_reason, carry=carry,
+        )  # fmt: skip
+        made = new(project, request, None if setup is None else parse_setup_mode(setup))
+        if made.setup and not made.setup.ok:
+            for message in made.setup.messages:
                 project.notify(message)
-
-        return create_worktree(
-            project,
-            NewRequest(
-                name,
-                task=task,
-                base=base,
-                branch=branch,
-                detach=detach,
-                no_checkout=no_checkout,
-                sparse=sparse,
-                lock=lock,
-                lock_reason=lock_reason,
-                carry=carry,
-            ),
-            install=install if mode in ("auto", "all") else None,
-        )
+        return made.worktree
 
     @contextmanager
     def task(self, name: str, **options: Any) -> Iterator[Worktree]:
@@ -95,22 +82,12 @@ class WorktreeManager:
         or left work in it that is not merged.
         """
         worktree = self.create(name, **options)
-        project = self._open()
-        with lease(project, worktree):
+        with remove.removed_afterwards(self._open(), worktree):
             yield worktree
-            try:
-                worktree = registry.refreshed(project, worktree)
-            except WorktreeNotFound:
-                return  # The block merged or removed it.
-            found = status.worktree_status(project, worktree)
-            if worktree.locked or found.dirty or (found.ahead and not found.merged):
-                project.notify(f"Keeping '{worktree.name}' at {worktree.path}.")
-            else:
-                remove_and_prune(project, worktree)
 
     def list(self, *, all: bool = False) -> _List[Worktree]:
         """With `all`, also the main checkout and trees that Ramet did not make."""
-        return registry.list_worktrees(self._open(), all=all)
+        return list_worktrees(self._open(), all=all)
 
     def get(self, worktree: Handle) -> Worktree:
         return self._find(worktree)[1]
@@ -124,14 +101,12 @@ class WorktreeManager:
 
     def environment(self, worktree: Handle) -> dict[str, str]:
         """Variables for a process in the worktree. Removal stops what was started with them."""
-        project, found = self._find(worktree)
-        return activated(found.path, worktree_environment(project, found))
+        return environment(*self._find(worktree))
 
     def setup(self, worktree: Handle, *, only: Sequence[str] = ()) -> SetupResult:
         """Install the dependencies of every ecosystem, or `only` of those named."""
         project, found = self._find(worktree)
-        ecosystems = ecosystems_of(found)
-        return set_up(project, found, select(ecosystems, only) if only else ecosystems)
+        return set_up(project, SetupRequest(found, only=only or None))
 
     def merge(
         self,
@@ -154,34 +129,34 @@ class WorktreeManager:
         return forecast(self._open()).collisions
 
     def remove(self, worktree: Handle, *, force: bool = False) -> Removal:
-        return remove_and_prune(*self._find(worktree), force=force)
+        return remove.remove(*self._find(worktree), force=force)
 
     def discard(self, worktree: Handle) -> Removal:
-        return remove_and_prune(*self._find(worktree), discard=True)
+        return remove.remove(*self._find(worktree), discard=True)
 
     def snapshots(self) -> _List[Snapshot]:
         """What `restore` can bring back, newest first."""
-        return list_snapshots(self._open())
+        return remove.list_snapshots(self._open())
 
     def restore(self, name: str) -> Worktree:
         """By the worktree's name, or by a snapshot's id."""
-        return restore_worktree(self._open(), name)
+        return manage.restore_worktree(self._open(), name)
 
     def lock(self, worktree: Handle, reason: str | None = None) -> Worktree:
-        return lock_worktree(*self._find(worktree), reason)
+        return manage.lock_worktree(*self._find(worktree), reason)
 
     def unlock(self, worktree: Handle) -> Worktree:
-        return unlock_worktree(*self._find(worktree))
+        return manage.unlock_worktree(*self._find(worktree))
 
     def move(self, worktree: Handle, path: Path | str) -> Worktree:
-        return move_worktree(*self._find(worktree), path)
+        return manage.move_worktree(*self._find(worktree), path)
 
     def adopt(self, path: Path | str, *, name: str | None = None) -> Worktree:
-        return adopt_worktree(self._open(), path, name=name)
+        return manage.adopt_worktree(self._open(), path, name=name)
 
     def repair(self, *paths: Path | str) -> _List[str]:
         """Returns what was done."""
-        return repairing.repair(self._open(), paths)
+        return manage.repair(self._open(), paths)
 
     def gc(
         self,
@@ -193,7 +168,7 @@ class WorktreeManager:
         dry_run: bool = False,
     ) -> Collection:
         """Ages are in seconds, or written like `14d`."""
-        return collect(
+        return manage.collect(
             self._open(),
             expire=None if expire is None else parse_duration(expire),
             merged=merged,
@@ -213,7 +188,5 @@ class WorktreeManager:
 
 def _resolve(project: Project, worktree: Handle) -> Worktree:
     if isinstance(worktree, Worktree):
-        return registry.refreshed(project, worktree)
-    return registry.find_worktree(
-        project, worktree.resolve() if isinstance(worktree, Path) else worktree
-    )
+        return refreshed(project, worktree)
+    return find_worktree(project, worktree.resolve() if isinstance(worktree, Path) else worktree)

@@ -4,11 +4,11 @@ import time
 import pytest
 
 from ramet.errors import InvalidInput, NotFound
-from ramet.server import tokens
 from ramet.server.errors import Refusal
 from ramet.server.limits import LARGEST_BODY, RateLimiter
 from ramet.server.options import ServerOptions, read_options
-from ramet.server.origins import FrontDoor
+from ramet.server.origins import OriginCheck
+from ramet.service import tokens
 from support.serving import KEY, Api, refusal, serving
 
 ROUTES = {
@@ -19,6 +19,7 @@ ROUTES = {
     "POST /worktrees/repair": "worktrees:maintain",
     "GET /worktrees/{id}": "worktrees:read",
     "DELETE /worktrees/{id}": "worktrees:write",
+    "POST /worktrees/{id}/setup": "worktrees:setup",
     "POST /worktrees/{id}/lock": "worktrees:lock",
     "POST /worktrees/{id}/unlock": "worktrees:unlock",
     "GET /worktrees/{id}/status": "worktrees:read",
@@ -147,7 +148,7 @@ def test_a_foreign_host_or_origin_is_refused_even_with_the_key(api):
 
 
 def test_a_server_on_every_address_knows_addresses_but_not_strangers_names():
-    door = FrontDoor(None, ServerOptions(host="0.0.0.0"))
+    door = OriginCheck(None, ServerOptions(host="0.0.0.0"))
     assert door._knows("192.0.2.1")
     assert not door._knows("other.example")
 

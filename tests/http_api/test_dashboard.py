@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from ramet.server import tokens
+from ramet.service import tokens
 from support.repos import Checkout, require
 from support.serving import KEY, running, wait_for_file
 

@@ -5,7 +5,8 @@ from itertools import islice
 
 import mcp
 
-from ramet.server import streams, tokens
+from ramet.server import streams
+from ramet.service import tokens
 from ramet.store import events
 from ramet.store.events import publish
 from support.repos import RAMET, wait_until

@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from ramet.server import idempotency, tokens
+from ramet.server import idempotency
+from ramet.service import tokens
 from support.serving import refusal, serving
 
 BODY = {"run_id": "job", "task": "t", "base": "main"}

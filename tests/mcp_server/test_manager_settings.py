@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ramet.mcp.manager_settings import SETTINGS_FILE, parse_front_matter
+from ramet.service.manager_settings import SETTINGS_FILE, parse_front_matter
 from support.mcp_client import in_process
 from support.repos import Checkout
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from ramet.api import resume_run, run_workflow
-from ramet.landing.advance import open_project
 from ramet.project import Project
+from ramet.service.project import open_project
 from ramet.service.workflows import StartRequest, start_run
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.loading import load_workflow

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ramet.errors import InvalidInput, RametError, WorktreeConflict, WorktreeForbidden
+from ramet.service import remove as removing
 from ramet.store.events import events_after, get_event_bus
 from ramet.worktrees.names import slug
 from ramet.worktrees.registry import find_worktree, list_worktrees
-from ramet.worktrees.remove import remove_and_prune, remove_worktree
+from ramet.worktrees.remove import remove_worktree
 from support.repos import Checkout
 from support.trees import assert_healthy, state
 
@@ -154,7 +155,7 @@ def test_a_root_inside_the_checkout_stays_out_of_its_commits(repo, new, monkeypa
 def test_events_reach_subscribers_and_the_store(project, new):
     subscriber = get_event_bus().register()
     worktree, _ = new()
-    remove_and_prune(project, worktree)
+    removing.remove(project, worktree)
     new("b", lock_reason="why")
     get_event_bus().unregister(subscriber)
     names = [f"worktree.{name}" for name in ("create", "remove", "prune", "create", "lock")]

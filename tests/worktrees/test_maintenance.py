@@ -7,6 +7,7 @@ import time
 import pytest
 
 from ramet.errors import RametError, WorktreeConflict, WorktreeForbidden
+from ramet.service import remove as removing
 from ramet.worktrees.gc import collect
 from ramet.worktrees.manage import (
     adopt_worktree,
@@ -17,7 +18,7 @@ from ramet.worktrees.manage import (
     unlock_worktree,
 )
 from ramet.worktrees.registry import find_worktree, list_worktrees
-from ramet.worktrees.remove import remove_and_prune, remove_worktree
+from ramet.worktrees.remove import remove_worktree
 from ramet.worktrees.repair import repair
 from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.snapshots.catalogue import list_snapshots
@@ -43,7 +44,7 @@ def test_the_ttl_counts_days_and_rm_prunes_what_has_expired(repo, project, new):
         worktree, _ = new(name)
         shutil.rmtree(worktree.path)
         age(project, worktree, days)
-    remove_and_prune(project, new()[0])
+    removing.remove(project, new()[0])
     assert names(project) == ["young"]
     assert repo.ramet_json("gc", "--expire", "12d")["pruned"][0]["name"] == "young"
     assert restore_worktree(project, "old").path.is_dir()
@@ -53,7 +54,7 @@ def test_worktrees_of_others_are_never_touched(repo, project, new, tmp_path):
     for name in ("away", "present"):
         repo.git("worktree", "add", "-q", tmp_path / name)
     (tmp_path / "away").rename(tmp_path / "moved")
-    remove_and_prune(project, new()[0])
+    removing.remove(project, new()[0])
     collect(project, expire=0, merged=True, older_than=0)
     assert "adopt" in repo.ramet("rm", "present", code=1).stderr
     repair(project, [tmp_path / "moved"])

@@ -9,17 +9,17 @@ from ramet.cli.invocation import PATH_KEY
 from ramet.errors import RametError
 
 if TYPE_CHECKING:
-    from ramet.project import Project
+    from ramet.service.project import Project
 
 
 def complete_worktree(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from ramet.worktrees.registry import recorded
+    from ramet.service.project import recorded
 
     return _complete(context, start, lambda project: (it.name for it in recorded(project)))
 
 
 def complete_snapshot(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from ramet.worktrees.snapshots.catalogue import list_snapshots
+    from ramet.service.remove import list_snapshots
 
     return _complete(context, start, lambda project: (it.name for it in list_snapshots(project)))
 
@@ -27,7 +27,7 @@ def complete_snapshot(context: click.Context, _: click.Parameter, start: str) ->
 def _complete(
     context: click.Context, start: str, names: "Callable[[Project], Iterable[str]]"
 ) -> list[str]:
-    from ramet.project import Project
+    from ramet.service.project import Project
 
     try:
         project = Project(context.meta.get(PATH_KEY, "."))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from ramet.project import Project
+    from ramet.service.project import Project
 
 PATH_KEY = "ramet.path"
 
@@ -25,7 +25,7 @@ class Invocation:
     @cached_property
     def project(self) -> "Project":
         """The repository, with whatever a killed Ramet left half done put right."""
-        from ramet.landing.advance import open_project
+        from ramet.service.project import open_project
 
         return open_project(self.path, say)
 

@@ -48,15 +48,6 @@ def load_settings(checkout: Path, state_dir: Path, notify: Callable[[str], None]
     return Settings(**values, untrusted=frozenset(withheld - variables.keys()))
 
 
-def trust_repository(
-    checkout: Path, state_dir: Path, notify: Callable[[str], None], *, revoke: bool = False
-) -> dict[str, Any]:
-    """Pin, or unpin, the commands that `.ramet.toml` holds now, and return them."""
-    commands = trust.commands_in(read_settings_file(checkout / REPOSITORY_FILE, notify))
-    trust.grant(state_dir, {} if revoke else commands)
-    return commands
-
-
 def read_settings_file(path: Path, notify: Callable[[str], None]) -> dict[str, Any]:
     if not path.is_file():
         return {}

@@ -15,11 +15,8 @@ from mcp.types import CallToolResult, TextContent
 from pydantic import Field
 
 from ramet.errors import RametError, from_os_error
-from ramet.landing.advance import open_project
 from ramet.mcp.results import Result
-from ramet.project import Project
-from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import find_worktree
+from ramet.service.project import Project, Worktree, find_worktree, open_project
 
 # Clients that wait as long as progress arrives would otherwise give up on a quiet install.
 _HEARTBEAT_SECONDS = 10
@@ -28,7 +25,7 @@ Text = Annotated[str, Field(min_length=1, max_length=4096, pattern=r"^[^\x00]*$"
 WorktreePath = Annotated[Text, Field(description="A worktree's path, or its name or branch.")]
 
 
-class Origin:
+class StartDirectory:
     """Where the server was started. That may be a worktree, which may later be removed."""
 
     def __init__(self, start: Path) -> None:
@@ -39,7 +36,7 @@ class Origin:
             self._fallback = self._start  # Each call reports it; the user may yet run `git init`.
 
     @property
-    def directory(self) -> Path:
+    def path(self) -> Path:
         return self._start if self._start.is_dir() else self._fallback
 
 
@@ -84,10 +81,10 @@ class Call:
             if "project" in vars(self):
                 self.project.store.close()
         result.messages = list(dict.fromkeys([*result.messages, *self.notices]))
-        return on_the_wire(result)
+        return to_tool_result(result)
 
 
-def on_the_wire(result: Result) -> CallToolResult:
+def to_tool_result(result: Result) -> CallToolResult:
     data = result.model_dump(exclude={"error", "code", "hint"} if result.success else None)
     # A file name that is not UTF-8 cannot travel in JSON.
     text = json.dumps(data, ensure_ascii=False).encode(errors="replace").decode()
@@ -99,14 +96,14 @@ def on_the_wire(result: Result) -> CallToolResult:
 
 
 def as_handler(
-    tool: Callable[..., Result], origin: Origin
+    tool: Callable[..., Result], start: StartDirectory
 ) -> Callable[..., Awaitable[CallToolResult]]:
     """Run a blocking tool in a thread, under the signature from which the SDK makes its schemas."""
 
     async def handler(context: Context[Any, Any], **arguments: Any) -> CallToolResult:
         loop = asyncio.get_running_loop()
         lines: asyncio.Queue[str | None] = asyncio.Queue()
-        call = Call(origin.directory, lambda it: loop.call_soon_threadsafe(lines.put_nowait, it))
+        call = Call(start.path, lambda it: loop.call_soon_threadsafe(lines.put_nowait, it))
         work = loop.run_in_executor(None, call.answer, tool, arguments)
         work.add_done_callback(lambda _: lines.put_nowait(None))
         try:

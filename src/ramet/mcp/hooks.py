@@ -3,17 +3,16 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import IO, Any
 
 from ramet.errors import InvalidInput
-from ramet.landing.advance import open_project
-from ramet.mcp.preparing import start_worktree
-from ramet.project import Notify, Project
-from ramet.setup.detect.choose import how_to_install
-from ramet.text import decode
-from ramet.worktrees.registry import find_worktree, list_worktrees, set_owner, shell_word
-from ramet.worktrees.remove import remove_and_prune
+from ramet.service.agent_worktrees import new_for_agent, take_over
+from ramet.service.create import NewRequest
+from ramet.service.project import Notify, Project, find_worktree, open_project
+from ramet.service.remove import remove
+from ramet.text import decode, some
 
 _LARGEST_EVENT = 1 << 20
 _HINT = "Claude Code calls this command, with its event as a JSON object on standard input."
@@ -31,24 +30,20 @@ def read_event(source: IO[bytes]) -> Event:
     return event
 
 
-def create(event: Event, start: Path, owner_pid: int, notify: Notify) -> Path:
+def on_create(event: Event, start: Path, owner_pid: int, notify: Notify) -> Path:
     """Like Claude Code's own worktrees, a name that is used again leads to the same one."""
     name = _text(event, "name")
     project = open_project(_text(event, "cwd") if "cwd" in event else start, notify)
-    for worktree in list_worktrees(project):
-        if worktree.name == name and worktree.kind != "run" and not worktree.prunable:
-            if worktree.kind == "agent":
-                set_owner(project, worktree, owner_pid)
-            return worktree.path
-
+    if existing := take_over(project, name, owner_pid):
+        return existing.path
     # A failed install is reported, and the agent still gets its worktree.
-    prepared = start_worktree(project, name, notify, kind="agent", owner_pid=owner_pid)
-    if prepared.waiting:
-        notify(how_to_install(prepared.waiting, f"ramet setup {shell_word(name)}"))
-    return prepared.worktree.path
+    made = new_for_agent(project, NewRequest(name, kind="agent", owner_pid=owner_pid), notify)
+    if labels := [it.label for it in made.left_out]:
+        notify(f"Not installed: {some(labels)}. To install: ramet setup {shlex.quote(name)}")
+    return made.worktree.path
 
 
-def remove(event: Event, notify: Notify) -> None:
+def on_remove(event: Event, notify: Notify) -> None:
     """The user chose to drop the work, so this is `discard`, which `restore` undoes."""
     path = Path(os.path.realpath(_text(event, "worktree_path")))
     if not path.exists():
@@ -57,8 +52,8 @@ def remove(event: Event, notify: Notify) -> None:
     os.chdir("/")
     project = open_project(Project(path).repo.root, notify)
     worktree = find_worktree(project, str(path))
-    if remove_and_prune(project, worktree, discard=True).snapshot:
-        notify(f"To bring it back: ramet restore {shell_word(worktree.name)}")
+    if remove(project, worktree, discard=True).snapshot:
+        notify(f"To bring it back: ramet restore {shlex.quote(worktree.name)}")
 
 
 def _text(event: Event, key: str) -> str:

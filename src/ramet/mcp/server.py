@@ -11,7 +11,7 @@ from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 from pydantic import ValidationError
 
 from ramet.errors import InvalidInput
-from ramet.mcp.calls import Origin, as_handler, on_the_wire
+from ramet.mcp.calls import StartDirectory, as_handler, to_tool_result
 from ramet.mcp.results import Result
 from ramet.mcp.tools.create import worktree_detect_ecosystems, worktree_run_setup, worktree_start
 from ramet.mcp.tools.land import worktree_cleanup, worktree_merge, worktree_restore
@@ -82,15 +82,15 @@ class _Server(MCPServer[Any]):
                 faults = error.__cause__.errors()
                 problem = some([f"{fault['loc'][0]}: {fault['msg']}" for fault in faults]) + "."
         hint = f"Its arguments are: {', '.join(known) or 'none'}."
-        return on_the_wire(Result().failing(InvalidInput(problem, hint)))
+        return to_tool_result(Result().failing(InvalidInput(problem, hint)))
 
 
 def serve(path: Path) -> None:
     """Answer on stdin and stdout until the client closes them."""
-    origin = Origin(path)
+    start = StartDirectory(path)
     # A worktree in which a process sits counts as in use.
     os.chdir("/")
     server = _Server("ramet", version=__version__, instructions=_INSTRUCTIONS, log_level="WARNING")
     for tool, annotations in TOOLS.items():
-        server.add_tool(as_handler(tool, origin), annotations=annotations)
+        server.add_tool(as_handler(tool, start), annotations=annotations)
     server.run()

@@ -11,11 +11,11 @@ from starlette.middleware.cors import CORSMiddleware
 from ramet.server.errors import handle_failures
 from ramet.server.guard import SCOPES_FIELD
 from ramet.server.idempotency import LONGEST_KEY
-from ramet.server.origins import FrontDoor
+from ramet.server.origins import OriginCheck
 from ramet.server.responses import failures
 from ramet.server.routes import access, events, landing, public, runs, status, worktrees
-from ramet.server.state import LANE_WIDTH, Service
-from ramet.server.tokens import SCOPES
+from ramet.server.state import LANE_WIDTH, ServerState
+from ramet.service.tokens import SCOPES
 from ramet.version import __version__
 
 # Events come first: `/worktrees/{id}` would match `/worktrees/events` too.
@@ -40,8 +40,8 @@ class _Application(FastAPI):
         return self.openapi_schema
 
 
-def create_app(service: Service) -> FastAPI:
-    options = service.options
+def create_app(server: ServerState) -> FastAPI:
+    options = server.options
     app = _Application(
         title="Ramet",
         version=__version__,
@@ -52,7 +52,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         lifespan=_lifespan,
     )
-    app.state.service = service
+    app.state.server = server
     handle_failures(app)
     app.include_router(public.router)
     for module in _GUARDED:
@@ -66,7 +66,7 @@ def create_app(service: Service) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["Last-Event-ID", "Retry-After", "X-Idempotency-Replay"],
         )
-    app.add_middleware(FrontDoor, options=options)
+    app.add_middleware(OriginCheck, options=options)
     return app
 
 

@@ -79,9 +79,7 @@ def _allowed_methods(request: Request) -> str:
     """The router names only the methods of the first route that has this path."""
     path = getattr(request.scope.get("route"), "path_format", "")
     operations = request.app.openapi()["paths"]
-    methods = operations.get(path) or operations.get(
-        request.app.state.service.options.prefix + path
-    )
+    methods = operations.get(path) or operations.get(request.app.state.server.options.prefix + path)
     return ", ".join(sorted(methods or ["get"])).upper()
 
 

@@ -13,8 +13,8 @@ from ramet import telemetry
 from ramet.server.errors import Refusal
 from ramet.server.idempotency import answer_once
 from ramet.server.limits import read_body
-from ramet.server.state import service_of
-from ramet.server.tokens import Token, authenticate
+from ramet.server.state import state_of
+from ramet.service.tokens import Token, authenticate
 
 SCOPES_FIELD = "x-required-scopes"
 # The dashboard marks its polling with this, to keep it out of the traces.
@@ -34,17 +34,17 @@ class GuardedRoute(APIRoute):
         scopes: list[str] = (self.openapi_extra or {})[SCOPES_FIELD]
 
         async def guarded(request: Request) -> Response:
-            service = service_of(request)
+            server = state_of(request)
             request.state.token = token = await _admit(request, scopes)
             request = _with_json_body(request, await read_body(request))
 
             async def act() -> Response:
                 trace = telemetry.continue_trace(request.headers.get("traceparent"))
-                async with service.lanes[" ".join(scopes)]:
+                async with server.lanes[" ".join(scopes)]:
                     with telemetry.muted() if _UNTRACED in request.headers else trace:
                         return await handle(request)
 
-            return await answer_once(service.store, token.id, request, act)
+            return await answer_once(server.store, token.id, request, act)
 
         return guarded
 
@@ -55,14 +55,14 @@ async def identify(request: Request) -> Token | None:
         secret = request.headers.get("x-api-key", "")
     # Headers arrive as Latin-1, whatever the client meant.
     secret = secret.encode("latin-1").strip().decode(errors="surrogateescape")
-    service = service_of(request)
-    return await to_thread.run_sync(authenticate, service.store, secret, service.options.key)
+    server = state_of(request)
+    return await to_thread.run_sync(authenticate, server.store, secret, server.options.key)
 
 
 async def _admit(request: Request, scopes: list[str]) -> Token:
     token = await identify(request)
     address = request.client.host if request.client else ""
-    service_of(request).limiter.admit(f"token {token.id}" if token else f"address {address}")
+    state_of(request).limiter.admit(f"token {token.id}" if token else f"address {address}")
     if token is None:
         raise Refusal(
             401,

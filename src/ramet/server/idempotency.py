@@ -10,7 +10,7 @@ from anyio import to_thread
 from fastapi import Request, Response
 
 from ramet.server.errors import Refusal
-from ramet.store.database import Store
+from ramet.service.project import Store
 
 KEPT_SECONDS = 24 * 3600
 MOST_ANSWERS = 100_000

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import uvicorn
 
 from ramet.errors import RametError
-from ramet.project import Project
 from ramet.server.app import create_app
 from ramet.server.options import KEY_VARIABLES, ServerOptions
 from ramet.server.origins import is_loopback
-from ramet.server.state import Service
-from ramet.server.tokens import new_secret
+from ramet.server.state import ServerState
+from ramet.service.project import Project
+from ramet.service.tokens import new_secret
 
 _GRACE_SECONDS = 10
 
@@ -29,9 +29,9 @@ class Server(uvicorn.Server):
 
     def __init__(self, project: Project, options: ServerOptions) -> None:
         made = None if options.key else new_secret()
-        self._service = Service(project, options._replace(key=options.key or made))
+        self._state = ServerState(project, options._replace(key=options.key or made))
         config = uvicorn.Config(
-            create_app(self._service),
+            create_app(self._state),
             ws="none",
             log_level="error",
             access_log=False,
@@ -52,7 +52,7 @@ class Server(uvicorn.Server):
             self.run([self._socket])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.stop()
+        self._state.stop()
         await super().shutdown(sockets)
 
 

@@ -28,7 +28,7 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host == "localhost"
 
 
-class FrontDoor:
+class OriginCheck:
     def __init__(self, app: ASGIApp, options: ServerOptions) -> None:
         self._app = app
         self._origins = options.allowed_origins

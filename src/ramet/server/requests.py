@@ -6,13 +6,13 @@ from urllib.parse import unquote
 from fastapi import Path
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from ramet.landing.model import Strategy
+from ramet.service.merge import Strategy
 
 _WITHOUT_NUL = r"^[^\x00]*$"
 
 Name = Annotated[str, Field(min_length=1, max_length=1024, pattern=_WITHOUT_NUL)]
 Prose = Annotated[str, Field(max_length=4096, pattern=_WITHOUT_NUL)]
-# The front door leaves `/` and `%` escaped, so that routing sees one segment.
+# `OriginCheck` leaves `/` and `%` escaped, so that routing sees one segment.
 Handle = Annotated[str, AfterValidator(unquote), Path(description="Matched exactly.")]
 
 
@@ -28,6 +28,12 @@ class CreateRequest(Body):
     no_checkout: bool = False
     lock: bool = False
     lock_reason: Prose | None = Field(default=None, description="Any string implies `lock`.")
+
+
+class SetupRequest(Body):
+    only: list[Name] | None = Field(
+        default=None, max_length=1000, description="Ecosystems or directories. Default: all."
+    )
 
 
 class LockRequest(Body):

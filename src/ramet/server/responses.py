@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
+from ramet.service.project import Worktree
 from ramet.workflow.runs import Ending, ItemStatus, RunStatus
-from ramet.worktrees.model import Worktree
 
 Time = Annotated[
     datetime, PlainSerializer(lambda it: it.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"), str)
@@ -99,6 +99,14 @@ class Overview(Answer):
 class Diff(Answer):
     diff: str
     truncated: bool
+
+
+class SetUp(Answer):
+    success: bool
+    ran: list[str]
+    skipped: list[str]
+    failed: list[str]
+    messages: list[str]
 
 
 class Pruned(Answer):

@@ -7,17 +7,15 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from ramet.landing.advance import recover_landings
-from ramet.project import Project
 from ramet.server.limits import RateLimiter
 from ramet.server.options import ServerOptions
 from ramet.server.streams import Feed
-from ramet.worktrees.recovery import recover
+from ramet.service.project import Project, recovered
 
 LANE_WIDTH = 16
 
 
-class Service:
+class ServerState:
     def __init__(self, project: Project, options: ServerOptions) -> None:
         self.options = options
         self.store = project.store
@@ -37,7 +35,7 @@ class Service:
 
     def fresh_project(self) -> Project:
         """The project as a new command would find it: today's settings, nothing half done."""
-        self.project = project = _recovered(self._reopen())
+        self.project = project = recovered(self._reopen())
         return project
 
     def stop(self) -> None:
@@ -52,30 +50,24 @@ class Service:
         return project
 
 
-def _recovered(project: Project) -> Project:
-    recover(project)
-    recover_landings(project)
-    return project
+def state_of(request: Request) -> ServerState:
+    server: ServerState = request.app.state.server
+    return server
 
 
-def service_of(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-async def _service(request: Request) -> Service:
-    return service_of(request)
+async def _state(request: Request) -> ServerState:
+    return state_of(request)
 
 
 def _project_to_read(request: Request) -> Project:
     # What a killed command left behind can break git's own listing.
-    return _recovered(service_of(request).project)
+    return recovered(state_of(request).project)
 
 
 def _project_to_change(request: Request) -> Project:
-    return service_of(request).fresh_project()
+    return state_of(request).fresh_project()
 
 
-Shared = Annotated[Service, Depends(_service)]
-ToRead = Annotated[Project, Depends(_project_to_read)]
-ToChange = Annotated[Project, Depends(_project_to_change)]
+CurrentServer = Annotated[ServerState, Depends(_state)]
+ProjectToRead = Annotated[Project, Depends(_project_to_read)]
+ProjectToChange = Annotated[Project, Depends(_project_to_change)]

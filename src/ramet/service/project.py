@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ramet.landing.advance import recover_landings
 from ramet.project import Notify, Project
+from ramet.store.database import Store
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.registry import (
@@ -17,11 +18,13 @@ from ramet.worktrees.registry import (
 __all__ = [
     "Notify",
     "Project",
+    "Store",
     "Worktree",
     "find_worktree",
     "list_worktrees",
     "recorded",
     "refreshed",
+    "require_present",
 ]
 
 

@@ -12,7 +12,7 @@ from ramet.cli.table import table
 from ramet.text import count, format_duration, format_size, parse_duration
 
 if TYPE_CHECKING:
-    from ramet.worktrees.gc import Collection
+    from ramet.service.manage import Collection
 
 
 def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
@@ -42,7 +42,7 @@ def gc(
     dry_run: bool,
 ) -> None:
     """Drop stale entries and expired spares, and more on request."""
-    from ramet.worktrees.gc import collect
+    from ramet.service.manage import collect
 
     result = collect(
         call.project,
@@ -73,8 +73,8 @@ def clean(
 ) -> None:
     """Prodigy's spelling of `gc` and `rm`."""
     from ramet.cli.commands import rm
-    from ramet.worktrees.gc import collect
-    from ramet.worktrees.registry import find_worktree
+    from ramet.service.manage import collect
+    from ramet.service.project import find_worktree
 
     if name is None:
         age = 0.0 if everything and older_than is None else older_than
@@ -84,7 +84,7 @@ def clean(
         worktree = find_worktree(call.project, name)
         call.result(worktree.to_dict(), f"Would remove '{worktree.name}'.")
     else:
-        rm.remove(call, name, discard=force)
+        rm.remove_and_report(call, name, discard=force)
 
 
 def _summary(result: "Collection") -> Iterator[str]:
@@ -119,9 +119,9 @@ def pool() -> None:
 @click.argument("number", metavar="[N]", type=click.IntRange(min=0), default=1)
 def fill(call: Invocation, number: int) -> None:
     """Check out spares until there are N."""
-    from ramet.worktrees.pool import spares
+    from ramet.service.manage import fill_pool
 
-    spares.fill(call.project, number)
+    fill_pool(call.project, number)
     _show_spares(call)
 
 
@@ -134,14 +134,14 @@ def status(call: Invocation) -> None:
 @command("drain", "ramet pool drain", group=pool)
 def drain(call: Invocation) -> None:
     """Delete every spare."""
-    from ramet.worktrees.pool import spares
+    from ramet.service.manage import drain_pool
 
-    freed = spares.tidy(call.project, drain=True, patience=600)
+    freed = drain_pool(call.project)
     call.result({"freed_bytes": freed}, f"Freed {format_size(freed)}.")
 
 
 def _show_spares(call: Invocation) -> None:
-    from ramet.worktrees.pool.spares import all_spares
+    from ramet.service.manage import all_spares
 
     records = [spare.to_dict() for spare in all_spares(call.project)]
     rows = [

@@ -9,7 +9,7 @@ from ramet.text import printable
 @command("init", "ramet init && ramet run ramet.yml")
 def init(call: Invocation) -> None:
     """Write a starter workflow and a commented .ramet.toml."""
-    from ramet.config.starter import WORKFLOW_FILE, write_starter_files
+    from ramet.service.repository import WORKFLOW_FILE, write_starter_files
 
     written = write_starter_files(call.project.home)
     for path, is_new in written.items():
@@ -22,10 +22,9 @@ def init(call: Invocation) -> None:
 @click.option("--revoke", is_flag=True, help="Stop trusting them.")
 def trust(call: Invocation, revoke: bool) -> None:
     """Allow the commands in .ramet.toml, as they are now."""
-    from ramet.config.loading import trust_repository
+    from ramet.service import repository
 
-    project = call.project
-    commands = trust_repository(project.home, project.store.directory, say, revoke=revoke)
+    commands = repository.trust(call.project, revoke=revoke)
     lines = [f"  {key} = {printable(str(value))}" for key, value in commands.items()]
     heading = "No longer trusted:" if revoke else "Trusted until they change:"
     text = "\n".join([heading, *lines]) if lines else ".ramet.toml holds no commands."
@@ -35,7 +34,7 @@ def trust(call: Invocation, revoke: bool) -> None:
 @command("doctor", "ramet doctor")
 def doctor(call: Invocation) -> int:
     """Check git, the settings and every worktree."""
-    from ramet.worktrees.doctor import examine
+    from ramet.service.repository import examine
 
     findings = list(examine(call.project))
     lines = [

@@ -13,8 +13,8 @@ from ramet.cli.table import table
 from ramet.text import format_duration, printable
 
 if TYPE_CHECKING:
-    from ramet.worktrees.model import Worktree
-    from ramet.worktrees.status import Status
+    from ramet.service.project import Worktree
+    from ramet.service.status import Status
 
 _COLOURS = {
     "clean": "green",
@@ -30,8 +30,8 @@ _COLOURS = {
 @click.option("-d", "--detailed", is_flag=True, help="Also show task, target and path.")
 def ls(call: Invocation, everything: bool, detailed: bool) -> None:
     """List the worktrees and what each holds."""
-    from ramet.worktrees.registry import list_worktrees
-    from ramet.worktrees.status import statuses
+    from ramet.service.project import list_worktrees
+    from ramet.service.status import statuses
 
     worktrees = list_worktrees(call.project, all=everything)
     pairs = list(zip(worktrees, statuses(call.project, worktrees), strict=True))
@@ -78,17 +78,16 @@ def _state(worktree: "Worktree", found: "Status") -> str:
 @name_or_current
 def status(call: Invocation, name: str) -> None:
     """Show one worktree in full; without NAME, the one you are in."""
-    from ramet.worktrees.environment import worktree_variables
-    from ramet.worktrees.registry import find_worktree
-    from ramet.worktrees.status import worktree_status
+    from ramet.service.project import find_worktree
+    from ramet.service.status import variables, worktree_status
 
     worktree = find_worktree(call.project, name, foreign=True)
     found = worktree_status(call.project, worktree)
-    variables = {} if worktree.kind == "foreign" else worktree_variables(call.project, worktree)
+    own = variables(call.project, worktree)
     facts = _row(worktree, found, detailed=True)
     facts |= {
         "LOCK": worktree.lock_reason or facts["LOCK"],
-        "PORT": variables.get("RAMET_PORT", "-"),
+        "PORT": own.get("RAMET_PORT", "-"),
     }
     lines = [
         f"{key.capitalize():<8}{printable(value)}" for key, value in facts.items() if value != "-"
@@ -96,7 +95,7 @@ def status(call: Invocation, name: str) -> None:
     for title in ("staged", "modified", "untracked", "conflicts"):
         if paths := getattr(found, title):
             lines += ["", f"{title.capitalize()}:", *(f"  {printable(path)}" for path in paths)]
-    call.result({**worktree.to_dict(), **found.to_dict(), "variables": variables}, "\n".join(lines))
+    call.result({**worktree.to_dict(), **found.to_dict(), "variables": own}, "\n".join(lines))
 
 
 @command("diff", "ramet diff fix-login --stat")
@@ -104,8 +103,8 @@ def status(call: Invocation, name: str) -> None:
 @click.option("--stat", is_flag=True, help="Only list the files and how much they changed.")
 def diff(call: Invocation, name: str, stat: bool) -> None:
     """Show all of a worktree's changes, committed or not."""
-    from ramet.worktrees.registry import find_worktree
-    from ramet.worktrees.status import worktree_diff
+    from ramet.service.project import find_worktree
+    from ramet.service.status import worktree_diff
 
     worktree = find_worktree(call.project, name, foreign=True)
     patch = worktree_diff(

@@ -13,7 +13,7 @@ from ramet.cli.invocation import Invocation, command, say
 @click.option("--name", help="Call it this instead of by its folder.")
 def adopt(call: Invocation, folder: str, name: str | None) -> None:
     """Manage a worktree that git or another tool made."""
-    from ramet.worktrees.manage import adopt_worktree
+    from ramet.service.manage import adopt_worktree
 
     worktree = adopt_worktree(call.project, folder, name=name)
     say(f"Adopted {worktree.path} as '{worktree.name}'.")
@@ -25,8 +25,8 @@ def adopt(call: Invocation, folder: str, name: str | None) -> None:
 @click.argument("destination", metavar="PATH", type=click.Path())
 def mv(call: Invocation, name: str, destination: str) -> None:
     """Move a worktree, and repair what pointed at its old place."""
-    from ramet.worktrees.manage import move_worktree
-    from ramet.worktrees.registry import find_worktree
+    from ramet.service.manage import move_worktree
+    from ramet.service.project import find_worktree
 
     worktree = move_worktree(call.project, find_worktree(call.project, name), destination)
     call.result(worktree.to_dict(), str(worktree.path))
@@ -37,8 +37,8 @@ def mv(call: Invocation, name: str, destination: str) -> None:
 @click.option("--reason", metavar="R", help="Shown to whoever tries to remove it.")
 def lock(call: Invocation, name: str, reason: str | None) -> None:
     """Protect a worktree from being removed or moved."""
-    from ramet.worktrees.manage import lock_worktree
-    from ramet.worktrees.registry import find_worktree
+    from ramet.service.manage import lock_worktree
+    from ramet.service.project import find_worktree
 
     worktree = lock_worktree(call.project, find_worktree(call.project, name), reason)
     say(f"Locked '{worktree.name}'.")
@@ -49,8 +49,8 @@ def lock(call: Invocation, name: str, reason: str | None) -> None:
 @name_argument
 def unlock(call: Invocation, name: str) -> None:
     """Lift a worktree's lock."""
-    from ramet.worktrees.manage import unlock_worktree
-    from ramet.worktrees.registry import find_worktree
+    from ramet.service.manage import unlock_worktree
+    from ramet.service.project import find_worktree
 
     worktree = unlock_worktree(call.project, find_worktree(call.project, name))
     say(f"Unlocked '{worktree.name}'.")
@@ -66,8 +66,8 @@ def repair(call: Invocation, paths: tuple[Path, ...]) -> None:
 
     PATH is the new place of a worktree that was moved.
     """
-    from ramet.worktrees import repair as repairing
+    from ramet.service import manage
 
-    done = repairing.repair(call.project, paths)
+    done = manage.repair(call.project, paths)
     say("\n".join(done) or "Nothing needed repair.")
     call.result({"status": "repaired", "repairs": done})

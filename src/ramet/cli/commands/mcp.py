@@ -48,7 +48,7 @@ def worktree_create(call: Invocation, owner_pid: int) -> None:
     from ramet.mcp import hooks
 
     event = hooks.read_event(sys.stdin.buffer)
-    call.result(None, str(hooks.create(event, call.path, owner_pid, say)))
+    call.result(None, str(hooks.on_create(event, call.path, owner_pid, say)))
 
 
 @command(
@@ -61,4 +61,4 @@ def worktree_remove(call: Invocation) -> None:
     """Snapshot and remove the worktree that the event names."""
     from ramet.mcp import hooks
 
-    hooks.remove(hooks.read_event(sys.stdin.buffer), say)
+    hooks.on_remove(hooks.read_event(sys.stdin.buffer), say)

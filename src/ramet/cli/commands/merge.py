@@ -12,8 +12,7 @@ from ramet.errors import InvalidInput
 from ramet.text import count, printable, some
 
 if TYPE_CHECKING:
-    from ramet.landing.forecast import Forecast
-    from ramet.landing.model import Outcome
+    from ramet.service.merge import Forecast, Outcome
 
 
 @command("merge", "ramet merge fix-login", "ramet merge a b c --squash --gate 'make test'")
@@ -53,9 +52,8 @@ def merge(
     They land in the order given. One that conflicts or fails the gate is set aside, and the others
     land. Your own uncommitted changes stay as they are.
     """
-    from ramet.landing.gate import configured_gate
-    from ramet.landing.merge import MergeRequest, merge_worktrees
-    from ramet.worktrees.registry import find_worktree, list_worktrees
+    from ramet.service.merge import MergeRequest, configured_gate, merge_worktrees
+    from ramet.service.project import find_worktree, list_worktrees
 
     if bool(names) == everything:
         raise InvalidInput("Name the worktrees to merge, or pass --all.", "See them with: ramet ls")
@@ -94,7 +92,7 @@ def merge(
 
 
 def _explain(failed: "list[Outcome]") -> None:
-    from ramet.landing.gate import gate_excerpt
+    from ramet.service.merge import gate_excerpt
 
     for outcome, following in zip(failed, [*failed[1:], None], strict=False):
         named = outcome.message.startswith((f"{outcome.name} ", f"{outcome.name}:"))
@@ -113,7 +111,7 @@ def conflicts(call: Invocation) -> None:
 
     Uncommitted and untracked work counts. Nothing is changed.
     """
-    from ramet.landing.forecast import forecast
+    from ramet.service.merge import forecast
 
     result = forecast(call.project)
     call.result(result.to_list(), _describe(result))

@@ -1,15 +1,13 @@
 """`ramet new`."""
 
-from typing import TYPE_CHECKING, Any
+import shlex
+from typing import Any
 
 import click
 
-from ramet.cli.commands.setup import set_up, setup_option
+from ramet.cli.commands.setup import asker, setup_option, showing_installs
 from ramet.cli.invocation import Invocation, command
-
-if TYPE_CHECKING:
-    from ramet.config.settings import SetupMode
-    from ramet.setup.install.run import SetupResult
+from ramet.config.settings import SetupMode
 
 
 @command("new", 'cd "$(ramet new fix-login)"', "ramet new spike --base v2.1 --setup all")
@@ -24,17 +22,12 @@ if TYPE_CHECKING:
 @click.option("--lock-reason", metavar="R", help="Lock it, and say why.")
 @click.option("--carry", is_flag=True, help="Copy your uncommitted changes into it.")
 @setup_option
-def new(call: Invocation, name: str, setup: "SetupMode | None", **options: Any) -> None:
+def new(call: Invocation, name: str, setup: SetupMode | None, **options: Any) -> None:
     """Create a worktree and print its path."""
-    from ramet.worktrees.create import NewRequest, create_worktree
+    from ramet.service import create
 
-    results: list[SetupResult | None] = []
-    worktree = create_worktree(
-        call.project,
-        NewRequest(name, **options),
-        install=lambda created: results.append(
-            set_up(call, created, setup, carried=options["carry"])
-        ),
-    )
-    installed = next((result.to_dict() for result in results if result), None)
-    call.result({**worktree.to_dict(), "setup": installed}, str(worktree.path))
+    ask = asker(call, f"ramet setup {shlex.quote(name)}")
+    with showing_installs(call) as project:
+        made = create.new(project, create.NewRequest(name, **options), setup, ask=ask)
+    installed = made.setup.to_dict() if made.setup else None
+    call.result({**made.worktree.to_dict(), "setup": installed}, str(made.worktree.path))

@@ -1,5 +1,7 @@
 """`ramet path` and `ramet cd`."""
 
+import sys
+
 import click
 
 from ramet.cli.arguments import complete_worktree, name_argument
@@ -10,10 +12,9 @@ from ramet.cli.invocation import Invocation, command, say
 @name_argument
 def path(call: Invocation, name: str) -> None:
     """Print a worktree's path."""
-    from ramet.worktrees.registry import find_worktree, require_present
+    from ramet.service.project import locate
 
-    worktree = find_worktree(call.project, name, foreign=True)
-    require_present(worktree)
+    worktree = locate(call.project, name)
     call.result(worktree.to_dict(), str(worktree.path))
 
 
@@ -24,15 +25,9 @@ def cd(call: Invocation, name: str | None) -> None:
 
     This needs the shell function from `ramet shell-init`; without it the path is only printed.
     """
-    import sys
+    from ramet.service.project import locate
 
-    from ramet.worktrees.registry import find_worktree, require_present
-
-    place = call.project.repo.root
-    if name:
-        worktree = find_worktree(call.project, name, foreign=True)
-        require_present(worktree)
-        place = worktree.path
+    place = locate(call.project, name).path if name else call.project.repo.root
     if sys.stdout.isatty():
         say("To let this change your directory, see: ramet shell-init --help")
     call.result({"path": str(place)}, str(place))

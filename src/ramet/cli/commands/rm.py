@@ -1,5 +1,6 @@
 """`ramet rm`, `discard` and `restore`."""
 
+import shlex
 import time
 
 import click
@@ -18,22 +19,24 @@ def rm(call: Invocation, name: str, force: bool) -> None:
 
     Its branch goes too if Ramet created it and it is merged. `ramet restore` undoes this.
     """
-    remove(call, name, force=force)
+    remove_and_report(call, name, force=force)
 
 
 @command("discard", "ramet discard spike")
 @name_argument
 def discard(call: Invocation, name: str) -> None:
     """Save a snapshot, then drop a worktree and its branch."""
-    remove(call, name, discard=True)
+    remove_and_report(call, name, discard=True)
 
 
-def remove(call: Invocation, name: str, *, force: bool = False, discard: bool = False) -> None:
-    from ramet.worktrees.registry import find_worktree, shell_word
-    from ramet.worktrees.remove import remove_and_prune
+def remove_and_report(
+    call: Invocation, name: str, *, force: bool = False, discard: bool = False
+) -> None:
+    from ramet.service.project import find_worktree
+    from ramet.service.remove import remove
 
     found = find_worktree(call.project, name)
-    removal = remove_and_prune(call.project, found, force=force, discard=discard)
+    removal = remove(call.project, found, force=force, discard=discard)
     worktree, snapshot = removal.worktree, removal.snapshot
     branch = worktree.own_branch
     say(
@@ -47,9 +50,9 @@ def remove(call: Invocation, name: str, *, force: bool = False, discard: bool = 
         say("Its folder was missing. If you moved it, get it back with: ramet repair NEW_PATH")
     if snapshot:
         saved = f"Saved {some(snapshot.files)}. " if snapshot.files else ""
-        say(f"{saved}To undo: ramet restore {shell_word(name if name != '.' else worktree.name)}")
+        say(f"{saved}To undo: ramet restore {shlex.quote(name if name != '.' else worktree.name)}")
     if call.project.repo.checkout == worktree.path:
-        say(f"You were inside it. Leave with: cd {shell_word(call.project.repo.root)}")
+        say(f"You were inside it. Leave with: cd {shlex.quote(str(call.project.repo.root))}")
     call.result(removal.to_dict())
 
 
@@ -60,8 +63,8 @@ def restore(call: Invocation, name: str | None) -> None:
 
     NAME may also be a snapshot's id, to get an older one of the same name.
     """
-    from ramet.worktrees.restore import restore_worktree
-    from ramet.worktrees.snapshots.catalogue import list_snapshots
+    from ramet.service.manage import restore_worktree
+    from ramet.service.remove import list_snapshots
 
     if name is not None:
         worktree = restore_worktree(call.project, name)

@@ -11,7 +11,7 @@ import click
 from ramet.cli.invocation import Invocation, command, examples_epilog, path_option, say
 from ramet.cli.table import table
 from ramet.errors import missing_extra
-from ramet.server import tokens
+from ramet.service import tokens
 from ramet.text import format_duration, parse_duration
 
 if TYPE_CHECKING:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,14 +13,14 @@ import click
 from ramet.cli.invocation import Invocation, command, say
 from ramet.config.settings import SetupMode, parse_setup_mode
 from ramet.errors import InvalidInput
+from ramet.events import Event, Install
 from ramet.text import printable, some
 
 if TYPE_CHECKING:
-    from rich.progress import Progress as Display
+    from rich.progress import Progress
 
-    from ramet.setup.detect.scan import Ecosystem
-    from ramet.setup.install.run import OnProgress, Progress, SetupResult
-    from ramet.worktrees.model import Worktree
+    from ramet.service.project import Project
+    from ramet.service.setup import Ask, Ecosystem
 
 
 def _parse_mode(_: click.Context, __: click.Parameter, value: str | None) -> SetupMode | None:
@@ -36,16 +37,12 @@ setup_option = click.option(
 
 @command("detect", "ramet detect", "ramet detect services/api --json")
 @click.argument("directory", metavar="[PATH]", required=False, type=click.Path(path_type=Path))
-def detect(call: Invocation, directory: Path | None) -> None:
+def detect_command(call: Invocation, directory: Path | None) -> None:
     """List the projects in a checkout, and how each is installed."""
     from ramet.cli.table import table
-    from ramet.git.runner import ANY_EXIT, Git
-    from ramet.setup.detect import scan
+    from ramet.service.setup import detect, detect_checkout
 
-    if directory is None:
-        top = Git(call.path).run("rev-parse", "--show-toplevel", ok=ANY_EXIT)
-        directory = Path(top.text) if top.ok else Path()
-    found = scan.detect(call.path / directory)
+    found = detect_checkout(call.path) if directory is None else detect(call.path / directory)
     rows = [
         (it.name, it.directory, it.package_manager, it.command or it.description) for it in found
     ]
@@ -66,7 +63,7 @@ def detect(call: Invocation, directory: Path | None) -> None:
     help="Install just this: a name, package manager or directory from `ramet detect`.",
 )
 @setup_option
-def setup(
+def setup_command(
     call: Invocation, name: str | None, only: tuple[str, ...], setup: SetupMode | None
 ) -> int:
     """Install a worktree's dependencies.
@@ -74,10 +71,9 @@ def setup(
     Without NAME, sets up the checkout that you are in. Asks which ecosystems to install; without
     a terminal, installs all. What is already installed and unchanged is skipped.
     """
-    from ramet.setup.detect.choose import select
-    from ramet.setup.hooks import warn_if_git_hooks_missing
-    from ramet.worktrees.install import ecosystems_of
-    from ramet.worktrees.registry import find_worktree
+
+    from ramet.service.project import find_worktree
+    from ramet.service.setup import SetupRequest, set_up
 
     project = call.project
     if only and setup:
@@ -85,67 +81,32 @@ def setup(
     if name is None and project.repo.checkout is None:
         raise InvalidInput("This is not a checkout.", "Name a worktree: ramet setup NAME")
     worktree = find_worktree(project, name or str(project.repo.checkout), foreign=True)
-    found = ecosystems_of(worktree)
-    if only:
-        chosen = select(found, only)
-    else:
-        # Whoever types this command wants something installed, whatever `new` is set to do.
-        configured = project.settings.setup if project.settings.setup in ("auto", "all") else None
-        mode = setup or configured or ("prompt" if call.interactive else "all")
-        later = shlex.join(["ramet", "setup", *filter(None, [name]), "--setup", "all"])
-        chosen = _choose(call, found, mode, later)
-    if not found:
-        say("No project was detected, so there is nothing to install.")
-    result = _install(call, worktree, chosen)
-    if chosen:
-        warn_if_git_hooks_missing(project, worktree.path)
+    # Whoever types this command wants something installed, whatever `new` is set to do.
+    configured = project.settings.setup if project.settings.setup in ("auto", "all") else None
+    mode = setup or configured or ("prompt" if call.interactive else "all")
+    ask = asker(call, shlex.join(["ramet", "setup", *filter(None, [name]), "--setup", "all"]))
+    with showing_installs(call) as project:
+        result = set_up(project, SetupRequest(worktree, mode, only or None), ask=ask)
     groups = {"Installed": result.ran, "Skipped": result.skipped, "Failed": result.failed}
     summary = (f"{word}: {some(labels, 100)}" for word, labels in groups.items() if labels)
     call.result(result.to_dict(), "\n".join(summary))
     return 0 if result.ok else 1
 
 
-def choose_for(
-    call: Invocation,
-    tree: Path,
-    mode: SetupMode | None,
-    later: str = "add --setup all",
-    commit: str | None = None,
-) -> "list[Ecosystem]":
-    """Apply the flag or else the setting. `later` says how to install when nobody can be asked.
+def choose_for(call: Invocation, tree: Path, mode: SetupMode) -> "list[Ecosystem]":
+    from ramet.service.setup import choose, detect
 
-    `commit` says that the tree is a fresh checkout of it.
-    """
-    from ramet.setup.detect import scan
-    from ramet.setup.detect.choose import mode_in_force
-    from ramet.setup.detect.scan import markers_at
-
-    mode = mode_in_force(call.project, mode)
-    if mode == "none":
-        return []
-    known = markers_at(call.project, commit) if commit else None
-    return _choose(call, scan.detect(tree, known), mode, later)
+    return choose(detect(tree), mode, asker(call, "add --setup all"))
 
 
-def set_up(
-    call: Invocation, worktree: "Worktree", mode: SetupMode | None, *, carried: bool
-) -> "SetupResult | None":
-    """Choose and install for a new worktree. None when nothing was chosen."""
-    later = f"ramet setup {shlex.quote(worktree.name)}"
-    chosen = choose_for(call, worktree.path, mode, later, None if carried else worktree.head)
-    return _install(call, worktree, chosen) if chosen else None
-
-
-def _choose(
-    call: Invocation, found: "list[Ecosystem]", mode: SetupMode | None, later: str
-) -> "list[Ecosystem]":
-    from ramet.setup.detect.choose import choose, how_to_install
+def asker(call: Invocation, later: str) -> "Ask":
+    """Asks what to install. With nobody to ask, it names `later` as the way to install."""
 
     def hint(ecosystems: "list[Ecosystem]") -> "list[Ecosystem]":
-        say(how_to_install(ecosystems, later))
+        say(f"Not installed: {some([it.label for it in ecosystems])}. To install: {later}")
         return []
 
-    return choose(found, mode, _ask if call.interactive else hint)
+    return _ask if call.interactive else hint
 
 
 def _ask(ecosystems: "list[Ecosystem]") -> "list[Ecosystem]":
@@ -166,43 +127,40 @@ def _ask(ecosystems: "list[Ecosystem]") -> "list[Ecosystem]":
     return [ecosystems[number] for number in picked]
 
 
-def _install(call: Invocation, worktree: "Worktree", chosen: "list[Ecosystem]") -> "SetupResult":
-    from ramet.worktrees import install
-
-    with _progress() as show:
-        return install.set_up(call.project, worktree, chosen, on_progress=show)
-
-
 @contextmanager
-def _progress() -> "Iterator[OnProgress]":
-    """A line for each event and, on a terminal, a spinner for each running install."""
-    import threading
-
+def showing_installs(call: Invocation) -> "Iterator[Project]":
+    """The project, with a line for each event and, on a terminal, a spinner for each install."""
     mutex = threading.Lock()
-    display: Display | None = None
+    spinners: Progress | None = None
 
-    def show(progress: "Progress") -> None:
-        nonlocal display
+    def show(event: Event) -> None:
+        nonlocal spinners
         with mutex:
-            if progress.state == "started" and os.isatty(2):
-                display = display or _start_display()
-                display.add_task(progress.message, total=None, ecosystem=progress.ecosystem)
-            elif display:
-                for task in display.tasks:
-                    if task.fields["ecosystem"] is progress.ecosystem:
-                        display.remove_task(task.id)
-                display.console.out(progress.message, highlight=False)
+            if not isinstance(event, Install):
+                if event.line is not None:
+                    say(event.line)
+            elif event.state == "started" and os.isatty(2):
+                spinners = spinners or _start_display()
+                spinners.add_task(event.text, total=None, ecosystem=event.ecosystem)
+            elif spinners:
+                for task in spinners.tasks:
+                    if task.fields["ecosystem"] == event.ecosystem:
+                        spinners.remove_task(task.id)
+                spinners.console.out(event.text, highlight=False)
+                if not spinners.tasks:  # A hook may follow, and needs the terminal.
+                    spinners.stop()
+                    spinners = None
             else:
-                say(progress.message)
+                say(event.text)
 
     try:
-        yield show
+        yield call.project.heard_by(show)
     finally:
-        if display:
-            display.stop()
+        if spinners:
+            spinners.stop()
 
 
-def _start_display() -> "Display":
+def _start_display() -> "Progress":
     from rich import console, progress
 
     display = progress.Progress(

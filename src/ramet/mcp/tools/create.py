@@ -8,12 +8,18 @@ from ramet.config.settings import parse_setup_mode
 from ramet.errors import InvalidInput, NotFound, RametError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
-from ramet.mcp.preparing import start_worktree
-from ramet.setup.detect.choose import select
-from ramet.setup.detect.scan import Ecosystem
+from ramet.service.agent_worktrees import new_for_agent
+from ramet.service.create import NewRequest
+from ramet.service.setup import (
+    Ecosystem,
+    SetupRequest,
+    ecosystems_of,
+    reporting_installs,
+    select,
+    set_up,
+)
+from ramet.service.status import variables
 from ramet.text import some
-from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.install import ecosystems_of, set_up
 
 _Names = Annotated[list[Text], Field(max_length=1000)] | None
 
@@ -45,16 +51,13 @@ def worktree_start(
             f"There is no local branch {existing_branch!r}.",
             "Check the name. To start from a remote branch, pass it as base_branch.",
         )
-    worktree, mode, complete, setup_messages, waiting = start_worktree(
-        project,
-        feature_name,
-        call.report,
-        path=call.path(worktree_path) if worktree_path else None,
-        mode=None if auto_run_setup is None else parse_setup_mode(auto_run_setup),
-        cancel=call.cancel,
-        base=base_branch,
-        branch=existing_branch,
+    path = call.path(worktree_path) if worktree_path else None
+    request = NewRequest(feature_name, base=base_branch, branch=existing_branch, path=path)
+    given = None if auto_run_setup is None else parse_setup_mode(auto_run_setup)
+    worktree, mode, setup, waiting = new_for_agent(
+        project, request, call.report, given, call.cancel
     )
+    setup_messages = setup.messages if setup else []
     next_steps = [f"Make and commit your changes in {worktree.path}."]
     if waiting:
         setup_messages.append(f"Not installed: {some([it.label for it in waiting], 20)}.")
@@ -65,12 +68,12 @@ def worktree_start(
         branch=worktree.branch,
         setup_mode=mode,
         auto_run_setup=False if mode == "none" else mode,
-        setup_complete=complete,
+        setup_complete=setup.ok if setup else mode != "none" and not waiting,
         setup_messages=setup_messages,
         next_steps=next_steps,
         ports={
             name: value
-            for name, value in worktree_environment(project, worktree).items()
+            for name, value in variables(project, worktree).items()
             if name.startswith("RAMET_PORT")
         },
     )
@@ -105,8 +108,8 @@ def worktree_run_setup(
             "Call worktree_detect_ecosystems, and pass the ids of those to install.",
         )
     worktree = call.worktree(worktree_path, foreign=True)
-    chosen = select(ecosystems_of(worktree), [*(ecosystems or ()), *(ecosystem_names or ())])
-    result = set_up(call.project, worktree, chosen, call.cancel, lambda it: call.report(it.message))
+    request = SetupRequest(worktree, only=[*(ecosystems or ()), *(ecosystem_names or ())])
+    result = set_up(reporting_installs(call.project, call.report), request, cancel=call.cancel)
     answer = results.SetUp(**result.to_dict())
     if result.ok:
         return answer

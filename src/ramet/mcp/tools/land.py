@@ -5,16 +5,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ramet.errors import RametError
-from ramet.landing.gate import configured_gate
-from ramet.landing.merge import MergeRequest, merge_worktrees
-from ramet.landing.model import Outcome, Strategy
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
+from ramet.service.manage import restore_worktree
+from ramet.service.merge import MergeRequest, Outcome, Strategy, configured_gate, merge_worktrees
+from ramet.service.remove import list_snapshots, remove, require_removable
 from ramet.text import some
-from ramet.worktrees import policy
-from ramet.worktrees.remove import prune, remove_worktree
-from ramet.worktrees.restore import restore_worktree
-from ramet.worktrees.snapshots.catalogue import list_snapshots
 
 _MOST_SNAPSHOTS = 50
 _LOG_TAIL_BYTES = 4000
@@ -98,9 +94,7 @@ def worktree_cleanup(
     answer = results.CleanedUp(worktree_path=str(worktree.path), branch=worktree.branch)
     if auto_merge:
         # What would stop the removal must stop the merge too.
-        policy.require_unlocked(worktree)
-        if force:
-            policy.require_force_allowed(project)
+        require_removable(project, worktree, force=force)
         [outcome] = merge_worktrees(
             project, MergeRequest([worktree], into=target_branch, keep=True), cancel=call.cancel
         )
@@ -109,10 +103,9 @@ def worktree_cleanup(
         if not outcome.ok:
             return answer
     try:
-        removal = remove_worktree(project, worktree, force=force, keep_branch=not delete_branch)
+        removal = remove(project, worktree, force=force, keep_branch=not delete_branch)
     except RametError as error:
         return answer.failing(error)
-    prune(project)
     answer.removed, answer.branch_deleted = True, removal.branch_deleted
     answer.messages.append(f"Removed {worktree.path}.")
     if removal.snapshot:

@@ -7,17 +7,17 @@ from pydantic import Field
 from ramet.errors import GitError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
-from ramet.text import count
-from ramet.worktrees.gc import collect
-from ramet.worktrees.manage import (
+from ramet.service.manage import (
+    collect,
     delete_branch,
     lock_worktree,
     move_worktree,
+    prune,
     rename_branch,
+    repair,
     unlock_worktree,
 )
-from ramet.worktrees.remove import prune
-from ramet.worktrees.repair import repair
+from ramet.text import count
 
 
 def worktree_move(call: Call, current_path: WorktreePath, new_path: Text) -> results.Moved:

@@ -4,14 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ramet.landing.forecast import forecast
 from ramet.mcp import results
 from ramet.mcp.calls import Call, WorktreePath
-from ramet.project import Project
+from ramet.service import status
+from ramet.service.merge import forecast
+from ramet.service.project import Worktree, list_worktrees
 from ramet.text import count, some
-from ramet.worktrees import status
-from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import list_worktrees
 
 # Clients refuse results of more than about 25,000 tokens.
 LONGEST_DIFF = 60_000
@@ -24,7 +22,7 @@ def worktree_list(call: Call, include_status: bool = False) -> results.Listing:
     worktrees = [it for it in list_worktrees(project, all=True) if it.kind != "worker"]
     counts: list[results.Counts | None] = [None] * len(worktrees)
     if include_status:
-        comparable = [_comparable(project, worktree) for worktree in worktrees]
+        comparable = [status.comparable(project, worktree) for worktree in worktrees]
         counts = [_counts(found) for found in status.statuses(project, comparable)]
     return results.Listing(
         worktrees=[
@@ -47,7 +45,7 @@ def worktree_list(call: Call, include_status: bool = False) -> results.Listing:
 
 def worktree_status(call: Call, worktree_path: WorktreePath) -> results.Status:
     """Count a worktree's uncommitted changes, and its commits ahead of and behind its target."""
-    worktree = _comparable(call.project, call.worktree(worktree_path, foreign=True))
+    worktree = status.comparable(call.project, call.worktree(worktree_path, foreign=True))
     [found] = status.statuses(call.project, [worktree])
     return results.Status(
         worktree_path=str(worktree.path),
@@ -65,7 +63,7 @@ def worktree_diff(
     stat: Annotated[bool, Field(description="Only list the files and their line counts.")] = False,
 ) -> results.Diff:
     """Show all that a worktree changed, uncommitted and untracked files included."""
-    worktree = _comparable(call.project, call.worktree(worktree_path, foreign=True))
+    worktree = status.comparable(call.project, call.worktree(worktree_path, foreign=True))
     diff = status.worktree_diff(call.project, worktree, stat).decode(errors="replace")
     return results.Diff(
         worktree_path=str(worktree.path),
@@ -79,15 +77,6 @@ def worktree_conflicts(call: Call) -> results.Conflicts:
     found = forecast(call.project)
     collisions = [results.Collision(**collision) for collision in found.to_list()]
     return results.Conflicts(conflicts=collisions, order=found.order)
-
-
-def _comparable(project: Project, worktree: Worktree) -> Worktree:
-    """A checkout without a recorded target is compared with its upstream, or the main checkout."""
-    if worktree.kind != "foreign" or worktree.prunable:
-        return worktree
-    repo = project.repo
-    other = repo.resolve("@{upstream}", worktree.git) or repo.resolve("HEAD")
-    return worktree._replace(base_sha=other or "")
 
 
 def _counts(found: status.Status) -> results.Counts | None:

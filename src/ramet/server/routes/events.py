@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, identify, needs
-from ramet.server.state import service_of
+from ramet.server.state import state_of
 
 router = APIRouter(tags=["events"], route_class=GuardedRoute)
 
@@ -39,10 +39,10 @@ async def run_events(request: Request, last_seen: LastSeen = "") -> StreamingRes
 
 
 async def _stream(request: Request, topic: str, last_seen: str) -> StreamingResponse:
-    service = service_of(request)
-    feed, most = service.feeds[topic], service.options.most_streams
+    server = state_of(request)
+    feed, most = server.feeds[topic], server.options.most_streams
     position, greeting = await to_thread.run_sync(feed.start, int(last_seen) if last_seen else None)
-    if sum(each.readers for each in service.feeds.values()) >= most:
+    if sum(each.readers for each in server.feeds.values()) >= most:
         message = f"{most} event streams are open already."
         raise Refusal(429, "rate_limit_exceeded", message, "Close one.", {"Retry-After": "5"})
 

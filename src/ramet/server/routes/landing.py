@@ -2,9 +2,6 @@
 
 from fastapi import APIRouter
 
-from ramet.landing import merge
-from ramet.landing.forecast import forecast
-from ramet.landing.model import Outcome
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, needs
 from ramet.server.requests import Handle, MergeRequest
@@ -16,11 +13,11 @@ from ramet.server.responses import (
     WorktreeResponse,
     failures,
 )
-from ramet.server.state import Shared, ToChange, ToRead
+from ramet.server.state import CurrentServer, ProjectToChange, ProjectToRead
+from ramet.service import manage, merge, remove
+from ramet.service.merge import Outcome, forecast
+from ramet.service.project import find_worktree
 from ramet.service.runs import read_part
-from ramet.worktrees import registry, restore
-from ramet.worktrees.remove import remove_and_prune
-from ramet.worktrees.snapshots import catalogue
 
 router = APIRouter(tags=["landing"], route_class=GuardedRoute)
 
@@ -28,7 +25,7 @@ _LOG_TAIL = 8000
 
 
 @router.get("/conflicts", openapi_extra=needs("worktrees:read"))
-def list_conflicts(project: ToRead) -> list[Conflict]:
+def list_conflicts(project: ProjectToRead) -> list[Conflict]:
     """Which worktrees collide with each other or their target, uncommitted work included."""
     return [Conflict(**collision) for collision in forecast(project).to_list()]
 
@@ -37,21 +34,21 @@ def list_conflicts(project: ToRead) -> list[Conflict]:
     "/worktrees/{id}/merge", responses=failures(404), openapi_extra=needs("worktrees:merge")
 )
 def merge_worktree(
-    id: Handle, project: ToChange, service: Shared, body: MergeRequest | None = None
+    id: Handle, project: ProjectToChange, server: CurrentServer, body: MergeRequest | None = None
 ) -> Merged:
     """Land it through the repository's gate. Work that does not land is a 409, and is kept."""
     body = body or MergeRequest()
     [outcome] = merge.merge_worktrees(
         project,
         merge.MergeRequest(
-            [registry.find_worktree(project, id)],
+            [find_worktree(project, id)],
             strategy=body.strategy,
             into=body.into,
             commit=body.commit,
             keep=body.keep,
             message=body.message,
         ),
-        cancel=service.stopping,
+        cancel=server.stopping,
     )
     if not outcome.ok:
         raise _not_landed(outcome)
@@ -61,9 +58,9 @@ def merge_worktree(
 @router.post(
     "/worktrees/{id}/discard", responses=failures(404), openapi_extra=needs("worktrees:write")
 )
-def discard_worktree(id: Handle, project: ToChange) -> Discarded:
+def discard_worktree(id: Handle, project: ProjectToChange) -> Discarded:
     """Snapshot everything, then remove the worktree, and its branch if Ramet made that."""
-    done = remove_and_prune(project, registry.find_worktree(project, id), discard=True)
+    done = remove.remove(project, find_worktree(project, id), discard=True)
     snapshot = SnapshotResponse(**done.snapshot.to_dict()) if done.snapshot else None
     return Discarded(snapshot=snapshot, branch_deleted=done.branch_deleted)
 
@@ -74,15 +71,15 @@ def discard_worktree(id: Handle, project: ToChange) -> Discarded:
     responses=failures(404),
     openapi_extra=needs("worktrees:write"),
 )
-def restore_worktree(id: Handle, project: ToChange) -> WorktreeResponse:
+def restore_worktree(id: Handle, project: ProjectToChange) -> WorktreeResponse:
     """Bring a worktree back, by its name for the newest snapshot, or by a snapshot's id."""
-    return WorktreeResponse.of(restore.restore_worktree(project, id))
+    return WorktreeResponse.of(manage.restore_worktree(project, id))
 
 
 @router.get("/snapshots", openapi_extra=needs("worktrees:read"))
-def list_snapshots(project: ToRead) -> list[SnapshotResponse]:
+def list_snapshots(project: ProjectToRead) -> list[SnapshotResponse]:
     """What can be restored, newest first."""
-    found = catalogue.list_snapshots(project)
+    found = remove.list_snapshots(project)
     return [SnapshotResponse(**snapshot.to_dict()) for snapshot in found]
 
 

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from fastapi import APIRouter, HTTPException, Response
 
 from ramet.server.responses import Health
-from ramet.server.state import Shared
+from ramet.server.state import CurrentServer
 
 router = APIRouter()
 
@@ -21,9 +21,9 @@ async def health() -> Health:
 
 
 @router.get("/", include_in_schema=False)
-def dashboard(service: Shared) -> Response:
+def dashboard(server: CurrentServer) -> Response:
     page = _FILES["index.html"].read_text(encoding="utf-8")
-    return Response(page.replace("{prefix}", service.options.prefix), media_type="text/html")
+    return Response(page.replace("{prefix}", server.options.prefix), media_type="text/html")
 
 
 @router.get("/static/{name}", include_in_schema=False)

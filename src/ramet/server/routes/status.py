@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from fastapi import APIRouter
 
 from ramet.errors import GitError, WorktreeConflict
-from ramet.project import Project
 from ramet.server.guard import GuardedRoute, needs
 from ramet.server.requests import Handle
 from ramet.server.responses import Diff, Overview, WorktreeDetails, failures
-from ramet.server.state import ToRead
-from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import find_worktree, list_worktrees, refreshed, require_present
-from ramet.worktrees.status import statuses, worktree_diff
+from ramet.server.state import ProjectToRead
+from ramet.service.project import (
+    Project,
+    Worktree,
+    find_worktree,
+    list_worktrees,
+    refreshed,
+    require_present,
+)
+from ramet.service.status import statuses, worktree_diff
 
 router = APIRouter(tags=["worktrees"], route_class=GuardedRoute)
 
@@ -21,7 +26,7 @@ _READ = needs("worktrees:read")
 
 
 @router.get("/overview", openapi_extra=_READ)
-def get_overview(project: ToRead) -> Overview:
+def get_overview(project: ProjectToRead) -> Overview:
     """Every worktree with its status. Unlike the plain list, this looks at their files."""
     return Overview(
         repository=project.repo.root.name,
@@ -31,13 +36,13 @@ def get_overview(project: ToRead) -> Overview:
 
 
 @router.get("/worktrees/{id}/status", responses=failures(404, 409), openapi_extra=_READ)
-def get_status(id: Handle, project: ToRead) -> WorktreeDetails:
+def get_status(id: Handle, project: ProjectToRead) -> WorktreeDetails:
     """One worktree, compared with its target."""
     return _details(project, [find_worktree(project, id)])[0]
 
 
 @router.get("/worktrees/{id}/diff", responses=failures(404, 409), openapi_extra=_READ)
-def get_diff(id: Handle, project: ToRead) -> Diff:
+def get_diff(id: Handle, project: ProjectToRead) -> Diff:
     """All that merging it would bring, uncommitted work included, up to 5 MiB."""
     worktree = find_worktree(project, id)
     try:

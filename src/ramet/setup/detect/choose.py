@@ -21,11 +21,6 @@ def mode_in_force(project: Project, given: SetupMode | None) -> SetupMode:
     return given or project.settings.setup or "prompt"
 
 
-def how_to_install(ecosystems: Sequence[Ecosystem], command: str) -> str:
-    """What to say when nobody could be asked."""
-    return f"Not installed: {some([it.label for it in ecosystems])}. To install: {command}"
-
-
 def choose(
     ecosystems: Sequence[Ecosystem], mode: SetupMode | None, ask: Ask | None = None
 ) -> list[Ecosystem]:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from zlib import crc32
 
 from ramet.errors import RametError, from_os_error
+from ramet.events import Install
 from ramet.process.environment import with_tag
 from ramet.process.tracking import stop_tagged
 from ramet.project import Project
@@ -63,7 +64,7 @@ def install(
     if not ecosystems:
         return SetupResult([], [], [], [])
     tree = tree.resolve()
-    batch = _Batch(cancel, on_progress)
+    batch = _Batch(project, cancel, on_progress)
     tag = f"setup-{crc32(os.fsencode(tree)):08x}"
     env = with_tag(env, tag)
     with project.store.lock(tag).held():
@@ -103,9 +104,12 @@ class _Stop(threading.Event):
 
 
 class _Batch:
-    def __init__(self, cancel: threading.Event | None, on_progress: OnProgress | None) -> None:
+    def __init__(
+        self, project: Project, cancel: threading.Event | None, on_progress: OnProgress | None
+    ) -> None:
         self.outcomes: dict[str, Progress] = {}
         self.finished: list[Installer] = []
+        self._project = project
         self._stop = _Stop(cancel)
         self._on_progress = on_progress
 
@@ -156,5 +160,6 @@ class _Batch:
     def _report(self, ecosystem: Ecosystem, state: State, text: str) -> None:
         progress = Progress(ecosystem, state, f"{printable(ecosystem.label)}: {text}")
         self.outcomes[ecosystem.label] = progress
+        self._project.emit(Install(ecosystem.label, state, progress.message))
         if self._on_progress:
             self._on_progress(progress)

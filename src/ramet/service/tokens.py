@@ -15,6 +15,7 @@ from ramet.text import nearest
 SCOPES = {
     "worktrees:read": "List worktrees and snapshots; read diffs, conflicts and events",
     "worktrees:write": "Create, remove, discard and restore worktrees",
+    "worktrees:setup": "Install a worktree's dependencies, which runs their scripts",
     "worktrees:lock": "Lock worktrees",
     "worktrees:unlock": "Unlock worktrees",
     "worktrees:maintain": "Prune and repair",

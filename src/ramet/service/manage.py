@@ -1,0 +1,39 @@
+"""Upkeep: `restore`, `lock`, `mv`, `adopt`, `repair`, `gc`, `pool` and branches."""
+
+from ramet.project import Project
+from ramet.worktrees.gc import Collection, collect
+from ramet.worktrees.manage import (
+    adopt_worktree,
+    delete_branch,
+    lock_worktree,
+    move_worktree,
+    rename_branch,
+    unlock_worktree,
+)
+from ramet.worktrees.pool import spares
+from ramet.worktrees.pool.spares import all_spares
+from ramet.worktrees.pool.spares import fill as fill_pool
+from ramet.worktrees.remove import prune
+from ramet.worktrees.repair import repair
+from ramet.worktrees.restore import restore_worktree
+
+__all__ = [
+    "Collection",
+    "adopt_worktree",
+    "all_spares",
+    "collect",
+    "delete_branch",
+    "fill_pool",
+    "lock_worktree",
+    "move_worktree",
+    "prune",
+    "rename_branch",
+    "repair",
+    "restore_worktree",
+    "unlock_worktree",
+]
+
+
+def drain_pool(project: Project) -> int:
+    """Delete every spare, waiting for those that are being cleaned. Returns the bytes freed."""
+    return spares.tidy(project, drain=True, patience=600)

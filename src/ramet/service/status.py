@@ -1,0 +1,23 @@
+"""`ls`, `status` and `diff`: what worktrees hold. Nothing here changes one."""
+
+from ramet.project import Project
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.status import Status, statuses, worktree_diff, worktree_status
+
+__all__ = ["Status", "statuses", "worktree_diff", "worktree_status"]
+
+
+def variables(project: Project, worktree: Worktree) -> dict[str, str]:
+    """Its `RAMET_*` variables, such as its ports. A tree that Ramet did not make has none."""
+    from ramet.worktrees.environment import worktree_variables
+
+    return {} if worktree.kind == "foreign" else worktree_variables(project, worktree)
+
+
+def comparable(project: Project, worktree: Worktree) -> Worktree:
+    """A checkout without a recorded target is compared with its upstream, or the main checkout."""
+    if worktree.kind != "foreign" or worktree.prunable:
+        return worktree
+    repo = project.repo
+    other = repo.resolve("@{upstream}", worktree.git) or repo.resolve("HEAD")
+    return worktree._replace(base_sha=other or "")
