@@ -1,6 +1,10 @@
-"""Where a map's items land: a private ref, which the run's worktree then catches up with.
+"""Collecting jobs' commits on the run's branch, through the landing queue.
 
-Moving a ref costs no checkout, and cannot collide with the files that setup left uncommitted.
+1. `open` points a private ref at the HEAD of the run's worktree.
+2. `pin` keeps an attempt's commits from `git gc` once its worker moves on.
+3. `land` merges them into the private ref. Moving a ref costs no checkout, and cannot collide
+   with files that are uncommitted in the run's worktree. `set_aside` saves those that cannot land.
+4. `catch_up` brings the worktree to the ref: at the end, or on resuming after a kill.
 """
 
 import os
@@ -8,20 +12,18 @@ from collections import deque
 from collections.abc import Iterable
 
 from ramet.config.settings import OnConflict
-from ramet.errors import GitError
+from ramet.errors import GitError, RametError
 from ramet.files import parents
 from ramet.git.changes import changes_between
 from ramet.git.commit import NO_HOOKS
 from ramet.git.runner import nul_joined
+from ramet.jobs.model import UNFINISHED, Attempt, Job, Owner, job_id
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.queue import land
 from ramet.landing.resolve import Resolver
 from ramet.setup.submodules import init_submodules
 from ramet.text import some
-from ramet.workflow.engine.context import RunStopped, Session
-from ramet.workflow.history import delete_refs
-from ramet.workflow.runs import UNFINISHED, Item, item_id, item_name, run_refs
 from ramet.worktrees.changes.inventory import Inventory, uncommitted
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.remove import snapshot_worktree
@@ -31,98 +33,91 @@ from ramet.worktrees.snapshots.save import write_snapshot
 _UNPIN_AT_ONCE = 50
 
 
-class Integration:
+class Collector:
     def __init__(
-        self, session: Session, worktree: Worktree, gate: Gate | None, resolver: Resolver
+        self, owner: Owner, gate: Gate | None, on_conflict: OnConflict, resolver: Resolver | None
     ) -> None:
-        assert session.workflow.map
-        self._session, self._project, self._worktree = session, session.project, worktree
-        self._gate, self._resolver = gate, resolver
-        self._ref = f"{run_refs(session.id)}landed"
+        self._owner, self._project, self._worktree = owner, owner.project, owner.worktree
+        self._gate, self.on_conflict, self._resolver = gate, on_conflict, resolver
+        self._ref = f"{owner.refs}landed"
         self._spent_pins: deque[str] = deque()
-        self.on_conflict: OnConflict = (
-            session.options.on_conflict
-            or session.workflow.map.on_conflict
-            or session.project.settings.on_conflict
-        )
         self.tip = ""
         """The commit that holds all that has landed."""
 
     @property
     def is_slow(self) -> bool:
+        """Whether a landing may wait for a gate or an agent."""
         return self._gate is not None or self.on_conflict == "agent"
 
     def open(self) -> None:
-        self.tip = self._head()
+        self.tip = self._worktree.git.head()
         self._project.repo.set_ref(self._ref, self.tip, expected="", why="start the map")
 
-    def pin(self, number: int, attempt: int, commit: str) -> None:
-        """Keep an item's commits reachable until they have landed or are in a snapshot."""
-        self._project.repo.set_ref(self._pin(number, attempt), commit)
+    def pin(self, attempt: Attempt, commit: str) -> None:
+        self._project.repo.set_ref(self._pin(attempt.job, attempt.number), commit)
 
-    def unpin_later(self, item: Item) -> None:
-        self._spent_pins.append(self._pin(item.number, item.attempts))
+    def unpin_later(self, job: Job) -> None:
+        self._spent_pins.append(self._pin(job.number, job.attempts))
 
-    def land(self, items: list[Item]) -> list[Outcome]:
+    def land(self, jobs: list[Job]) -> list[Outcome]:
         outcomes = land(
             self._project,
-            [Candidate(item.label, str(item.head), base=item.base) for item in items],
+            [Candidate(job.label, str(job.head), base=job.base) for job in jobs],
             self._ref,
             gate=self._gate,
             on_conflict=self.on_conflict,
             resolver=self._resolver,
-            cancel=self._session.cancel,
+            cancel=self._owner.cancel,
         )
-        if self.is_slow:  # An agent's resolutions land out of turn.
+        if self.is_slow:  # Resolved conflicts land last, so the last outcome may not be the tip.
             self.tip = self._project.repo.resolve(self._ref) or self.tip
         elif landed := [it.commit for it in outcomes if it.status == "landed" and it.commit]:
             self.tip = landed[-1]
         if len(self._spent_pins) >= _UNPIN_AT_ONCE:
-            delete_refs(self._project, [self._spent_pins.popleft() for _ in range(_UNPIN_AT_ONCE)])
+            self._delete([self._spent_pins.popleft() for _ in range(_UNPIN_AT_ONCE)])
         return outcomes
 
-    def set_aside(self, item: Item, reason: str) -> str:
-        """Keep the commits of an item that cannot land. Returns the snapshot's id."""
-        if item.snapshot:  # That of its leftover files holds them already.
-            return item.snapshot
-        like_a_worker = self._worktree._replace(kind="worker", base_sha=str(item.base))
-        name = item_name(self._session.id, item.number)
+    def set_aside(self, job: Job, reason: str) -> str:
+        """Keep the commits of a job that cannot land. Returns the snapshot's id."""
+        if job.snapshot:  # The snapshot of its leftover files holds its commits too.
+            return job.snapshot
+        like_a_worker = self._worktree._replace(kind="worker", base_sha=str(job.base))
+        name = self._owner.snapshot_name(job.number)
         commit, header = write_snapshot(
-            self._project, like_a_worker, Inventory(item.head), reason, name=name, files_only=True
+            self._project, like_a_worker, Inventory(job.head), reason, name=name, files_only=True
         )
         return import_snapshot(self._project, commit, header=header).id
 
-    def catch_up(self, items: Iterable[Item]) -> bool:
+    def catch_up(self, jobs: Iterable[Job]) -> bool:
         """Bring the worktree to what has landed, and drop the spent refs. Says if it moved."""
         repo, moved = self._project.repo, False
-        refs = repo.refs(run_refs(self._session.id))
+        refs = repo.refs(self._owner.refs)
         if tip := refs.get(self._ref):
-            head = self._head()
+            head = self._worktree.git.head()
             if not repo.is_ancestor(head, tip):
                 tip = self._take_in(head)
             if moved := tip != head:
                 self._fast_forward(head, tip)
             init_submodules(self._project, self._worktree.path)
         needed = {
-            self._pin(item.number, item.attempts)
-            for item in items
-            if item.status in UNFINISHED and item.base
+            self._pin(job.number, job.attempts)
+            for job in jobs
+            if job.status in UNFINISHED and job.base
         }
-        delete_refs(self._project, refs.keys() - needed)
+        self._delete(refs.keys() - needed)
         return moved
 
     def _pin(self, number: int, attempt: int) -> str:
-        return f"{run_refs(self._session.id)}{item_id(number)}-{attempt}"
+        return f"{self._owner.refs}{job_id(number)}-{attempt}"
 
-    def _head(self) -> str:
-        return self._worktree.git.text("rev-parse", "HEAD")
+    def _delete(self, refs: Iterable[str]) -> None:
+        self._project.repo.git.update_refs(f"delete {ref}" for ref in refs)
 
     def _take_in(self, head: str) -> str:
         """Somebody has committed in the worktree since the map began."""
         [outcome] = land(self._project, [Candidate(self._worktree.name, head)], self._ref)
         if not outcome.ok:
-            raise RunStopped(
-                "failed",
+            raise RametError(
                 f"The commits in the run's worktree do not fit with its items: {outcome.message}",
                 f"In {self._worktree.path}, run `git merge {self._ref}` and resolve that.",
             )
@@ -130,8 +125,8 @@ class Integration:
 
     def _fast_forward(self, head: str, tip: str) -> None:
         git = self._worktree.git
-        # A post-merge hook could call a script that a sandboxed item wrote.
-        config = NO_HOOKS if self._session.sandbox else None
+        # A post-merge hook could call a script that a sandboxed job wrote.
+        config = NO_HOOKS if self._owner.sandbox else None
         move = ("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore")
         try:
             git.run(*move, "--no-verify-signatures", tip, config=config, finish=True)
@@ -140,7 +135,7 @@ class Integration:
             git.run(*move, "--no-verify-signatures", tip, config=config, finish=True)
 
     def _clear_the_way(self, head: str, tip: str) -> None:
-        """Items changed files that setup left uncommitted, or a killed checkout wrote some."""
+        """Jobs changed files that setup left uncommitted, or a killed checkout wrote some."""
         worktree, git = self._worktree, self._worktree.git
         changes = changes_between(git, head, tip)
         dirty = set(uncommitted(worktree))
@@ -161,7 +156,7 @@ class Integration:
         from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
         git.run("reset", "--quiet", *from_stdin, stdin=nul_joined([*edited, *in_the_way]))
         git.run("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(edited))
-        self._session.say(
+        self._owner.say(
             f"The items' commits replace the uncommitted {some(sorted([*edited, *in_the_way]))}. "
             f"To see the earlier state: ramet restore {snapshot.id}"
         )

@@ -1,118 +1,208 @@
-"""The interface behind which items run, and the running of one item, wherever that is."""
+"""Work in a worktree: jobs, their attempts, and what a caller hands in to have them run.
+
+A job is one piece of work, and may need other jobs. An attempt is one try at it, from one commit.
+This package does not know what the work is. The caller supplies it as a `Work`, which may travel
+to another machine, and stores what happens through a `Recorder`, which stays here.
+"""
 
 import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from ramet.agents.results import AgentUnavailable
 from ramet.errors import RametError
+from ramet.events import Listener
 from ramet.project import Project
-from ramet.text import format_duration
-from ramet.workflow.engine.readiness import ready_environment
-from ramet.workflow.engine.sequence import Bookmark, Reporter, Verdict, run_sequence
-from ramet.workflow.format.step import Step
-from ramet.workflow.items import item_variables
-from ramet.workflow.runs import item_name
-from ramet.workflow.steps.context import RunEnvironment, StepContext
-from ramet.worktrees.workers import Worker
+
+if TYPE_CHECKING:
+    from ramet.worktrees.model import Worktree
+
+JobStatus = Literal[
+    "pending",
+    "running",
+    "landing",  # Its work is done, and its commits wait in the queue.
+    "landed",
+    "empty",
+    "uncommitted",  # It edited files but made no commit, so nothing of it lands.
+    "failed",
+    "conflict",
+    "rejected",  # By the gate.
+    "skipped",  # It failed, and the error policy keeps it off the dead-letter list.
+]
+UNFINISHED: tuple[JobStatus, ...] = ("pending", "running", "landing")
+COLLECTED: tuple[JobStatus, ...] = ("landed", "empty")
+"""All of the job's work is on the run's branch, so the jobs that need it may start."""
+SUCCESSFUL: tuple[JobStatus, ...] = (*COLLECTED, "uncommitted")
+DEAD_LETTERS: tuple[JobStatus, ...] = ("failed", "conflict", "rejected")
+
+Tally = Mapping[str, int]
+"""How many jobs have each status."""
 
 
-class MapJob(NamedTuple):
-    """What all items of a map share. It can be pickled, and its `environment` holds secrets."""
-
-    run: str
-    steps: list[Step]
-    timeout: float | None
-    variables: dict[str, Any]
-    environment: RunEnvironment
-    target: str | None
-    agent: str | None
-    sandbox: bool
-    ecosystems: list[str]
-    """The labels of those to install."""
-    provided: list[str]
-    """Untracked files of the run's worktree, which items may read."""
+def job_id(number: int) -> str:
+    """The job's name in refs, log folders and JSON."""
+    return f"item_{number}"
 
 
-class ItemTask(NamedTuple):
+class Job(NamedTuple):
+    """The fields from `base` on describe its latest attempt."""
+
     number: int
-    value: Any
-    attempt: int
+    label: str = ""
+    status: JobStatus = "pending"
+    needs: tuple[int, ...] = ()
+    attempts: int = 0
+    base: str | None = None
+    head: str | None = None
+    snapshot: str | None = None
+    leftovers: Sequence[str] = ()
+    error: str | None = None
+
+
+class Attempt(NamedTuple):
+    job: int
+    number: int
     """From 1. An interrupted attempt comes again with the same number and base."""
     base: str
+    name: str
+    """The name under which `ramet restore` knows what it leaves."""
+    value: Any
+    """The input of the work, such as a map's item."""
 
 
-class ItemResult(NamedTuple):
-    """Its commit and snapshot are in the run's repository."""
+class Verdict(NamedTuple):
+    """How work ended. `stopped` means cancelled or out of money: unfinished, but not wrong."""
+
+    status: Literal["ok", "failed", "stopped"]
+    error: str | None = None
+    output: str = ""
+    log: str | None = None
+    """The name of the failed step's log file."""
+
+
+class Result(NamedTuple):
+    """How an attempt ended. Its commit and snapshot are in the run's repository."""
 
     status: Literal["ok", "failed", "stopped"]
     head: str
     snapshot: str | None = None
     """The id of the one that holds the leftovers and, unless the status is `ok`, the commits."""
-    leftovers: list[str] = []  # noqa: RUF012 (never changed)
+    leftovers: Sequence[str] = ()
     output: str = ""
     error: str | None = None
     fatal: RametError | None = None
-    """No other item can succeed either, so the map must stop."""
+    """No other job can succeed either, so the run must stop."""
 
 
-class ItemExecutor(Protocol):
+class Owner(NamedTuple):
+    """The run that a set of jobs belongs to."""
+
+    project: Project
+    id: str
+    worktree: "Worktree"
+    """Its branch collects the jobs' commits."""
+    target: str | None
+    sandbox: bool
+    refs: str
+    """The prefix of its private refs."""
+    directory: Path
+    log_dir: Path
+    cancel: threading.Event
+    say: Callable[[str], None]
+    remaining_cost: Callable[[], float | None]
+    """What agents may still spend, or None without a limit."""
+
+    def snapshot_name(self, job: int) -> str:
+        return f"{self.worktree.name}-{job_id(job)}"
+
+
+class Control(NamedTuple):
+    """How an executor follows and stops one attempt."""
+
+    listener: Listener
+    cancel: threading.Event
+    remaining_cost: Callable[[], float | None]
+    log_dir: Path
+
+
+class Place(NamedTuple):
+    """Where an attempt runs, on whichever machine."""
+
+    project: Project
+    """Its events go to the attempt's listener."""
+    worktree: "Worktree"
+    env: dict[str, str]
+    bookmark: Path | None
+    """A file in which the work may note its progress, to go on from there after a kill."""
+
+
+class Progress(NamedTuple):
+    """How far interrupted work had come."""
+
+    reached_at: float
+    worth_keeping: bool
+    """Starting again would repeat something slow or paid for."""
+
+
+class Work(Protocol):
+    """What each job does. It can be pickled, and may hold secrets, so it is never stored."""
+
+    @property
+    def ecosystems(self) -> Sequence[str]:
+        """The labels of those that it needs installed."""
+
+    @property
+    def provided(self) -> Sequence[str]:
+        """The untracked files of the owner's worktree that it may read."""
+
+    def perform(self, attempt: Attempt, place: Place, control: Control) -> Verdict:
+        """Raises AgentUnavailable, which stops the run."""
+
+    def progress(self, bookmark: Path) -> Progress | None:
+        """What `perform` has noted there, if anything."""
+
+    def mask(self, text: str) -> str: ...
+
+    def on_worker(self, sandbox: bool) -> "Work":
+        """The work as a cluster's worker runs it, with that machine's own secrets and sandbox."""
+
+
+class Executor(Protocol):
     slots: int
     """How many threads may be in `run` at once."""
 
-    def run(self, task: ItemTask, reporter: Reporter) -> ItemResult:
-        """Run an item to its end, or until the run is cancelled. A RametError stops the map."""
+    def run(self, attempt: Attempt, listener: Listener) -> Result:
+        """Run an attempt to its end, or until the run is cancelled. A RametError stops the run."""
 
     def close(self) -> None: ...
 
 
-def run_item(
-    project: Project,
-    worker: Worker,
-    job: MapJob,
-    task: ItemTask,
-    reporter: Reporter,
-    *,
-    cancel: threading.Event,
-    log_dir: Path,
-    bookmark: Bookmark | None = None,
-) -> ItemResult:
-    """Run the steps in a worker that stands at the task's base, and save what they leave."""
-    tree, name = worker.worktree, item_name(job.run, task.number)
-    worker.start_job(name)
-    env = ready_environment(project, tree.path, worker.environment(), job.ecosystems, cancel)
-    context = StepContext(
-        project,
-        tree.path,
-        tree.git_dir,
-        tree.branch,
-        env,
-        log_dir,
-        job.variables | item_variables(task.value, task.number),
-        job.environment,
-        base=task.base,
-        target=job.target,
-        agent=job.agent,
-        sandbox=job.sandbox,
-        cancel=cancel,
-    ).within(job.timeout)
-    fatal = None
-    try:
-        verdict = run_sequence(job.steps, context, reporter, bookmark or Bookmark())
-    except AgentUnavailable as error:
-        verdict, fatal = Verdict("stopped"), error
-    if verdict.status == "ok" and not (tree.path / ".git").exists():
-        verdict = Verdict("failed", "It deleted its own worktree.", verdict.output)
-    cause = verdict.error
-    if cause and job.timeout and context.out_of_time:
-        cause = f"It took more than its {format_duration(job.timeout)}. {cause}"
-    snapshot = worker.save(name, keep_commits=verdict.status != "ok")
-    return ItemResult(
-        verdict.status,
-        worker.head(),
-        snapshot.id if snapshot else None,
-        snapshot.files if snapshot else [],
-        verdict.output,
-        cause,
-        fatal,
-    )
+class Recorder(Protocol):
+    """Stores and shows what becomes of jobs. Attempts' threads call `update` and `listening`."""
+
+    def value(self, job: int) -> Any: ...
+
+    def update(self, job: int, status: JobStatus, **fields: Any) -> None:
+        """Store the status, with fields of `Job`, `output`, `started_at` and `finished_at`."""
+
+    def listening(self, job: Job) -> AbstractContextManager[Listener]: ...
+
+    def counted(self, tally: Tally) -> None: ...
+
+    def settled(self, job: Job, tally: Tally) -> None:
+        """The job has reached its last status."""
+
+
+class Policy(Protocol):
+    """What failures and costs mean for a run."""
+
+    failed_status: JobStatus
+
+    def may_start(self) -> bool: ...
+
+    def retry_delay(self, failures: int) -> float | None:
+        """The seconds until a job that has failed this often runs again. None gives it up."""
+
+    def gave_up(self, tally: Tally) -> str | None:
+        """One more job has failed for good. Returns why the run must now stop, if it must."""

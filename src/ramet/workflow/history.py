@@ -2,7 +2,6 @@
 
 import shutil
 import time
-from collections.abc import Collection
 
 from ramet.project import Project
 from ramet.workflow.runs import Run, list_runs, run_directory, run_lock, run_refs
@@ -31,10 +30,6 @@ def erase_run(project: Project, run_id: str) -> None:
     project.store.execute("DELETE FROM runs WHERE id = ?", (run_id,))
 
 
-def delete_refs(project: Project, refs: Collection[str]) -> None:
-    project.repo.git.update_refs(f"delete {ref}" for ref in refs)
-
-
 def _forget(project: Project, run: Run) -> None:
     repo, prefix = project.repo, run_refs(run.id)
     refs = repo.refs(prefix)
@@ -43,5 +38,5 @@ def _forget(project: Project, run: Run) -> None:
             branch = f"ramet-kept/{run.id}/{ref.removeprefix(prefix)}"
             repo.set_ref(f"refs/heads/{branch}", commit, expected="", why="keep unlanded work")
             project.notify(f"Kept commits that never landed as the branch {branch}.")
-    delete_refs(project, refs)
+    repo.git.update_refs(f"delete {ref}" for ref in refs)
     erase_run(project, run.id)

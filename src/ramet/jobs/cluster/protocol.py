@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ramet.config.settings import Settings
-from ramet.jobs.model import MapJob
+from ramet.jobs.model import Work
 
 TOPIC = "ramet"
 """The Dask event by which a task says where it has started."""
@@ -21,14 +21,14 @@ class Ticket(NamedTuple):
     """How many seconds of silence mean that the client is gone."""
 
 
-class Needs(NamedTuple):
+class Requirements(NamedTuple):
     """What a worker must have of its own."""
 
     settings: dict[str, Any]
     """The fields of `Settings` that travel."""
     agents: list[str]
     variables: list[str]
-    """Those that the steps mention, and that the user did not send."""
+    """The private ones that the work mentions, and that the user did not send."""
     filters: list[str]
     sandbox: bool
 
@@ -38,7 +38,7 @@ class Needs(NamedTuple):
         return own._replace(**self.settings)._replace(agents=agents)
 
 
-class Origin(NamedTuple):
+class RepositoryInfo(NamedTuple):
     """The user's repository, as far as its copies must resemble it."""
 
     name: str
@@ -50,7 +50,7 @@ class Origin(NamedTuple):
     refs: dict[str, str]
 
 
-class Parcel(NamedTuple):
+class Download(NamedTuple):
     """A file that waits on the client. A small one needs no further request."""
 
     name: str
@@ -58,16 +58,16 @@ class Parcel(NamedTuple):
     start: bytes
 
 
-class Brief(NamedTuple):
-    """What a worker process learns once for each map."""
+class RunSpec(NamedTuple):
+    """What a worker process learns once for each run."""
 
-    job: MapJob
-    """Without what the user did not send."""
-    needs: Needs
-    origin: Origin
-    withheld: list[str]
-    """Variables for which a worker's own value stands in."""
-    withheld_secrets: frozenset[str]
+    run: str
+    name: str
+    """Of the run's worktree. The names of the worker's own start with it."""
+    work: Work
+    """Without the secrets that the user did not send."""
+    requirements: Requirements
+    repository: RepositoryInfo
     local_files: list[str]
     limits_cost: bool
 

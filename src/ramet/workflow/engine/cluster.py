@@ -1,4 +1,4 @@
-"""Which secrets and local files workers receive: those that `--send` names, and no others."""
+"""Sending a map to a cluster. Workers get only the secrets and local files that `--send` names."""
 
 import os
 import re
@@ -8,10 +8,13 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ramet.errors import InvalidInput
-from ramet.jobs.model import MapJob
+from ramet.jobs.cluster.client.executor import ClusterExecutor
+from ramet.jobs.model import Owner
 from ramet.setup.local_files import find_local_files
 from ramet.text import nearest, printable, some
 from ramet.workflow.engine.context import Session
+from ramet.workflow.engine.sequence import ItemWork
+from ramet.workflow.format.step import Step
 from ramet.workflow.steps.environment import read_env_file
 from ramet.workflow.steps.masking import Masker
 from ramet.worktrees.model import Worktree
@@ -20,10 +23,35 @@ from ramet.worktrees.model import Worktree
 _TELLING_LENGTH = 8
 
 
-class Disclosure:
-    def __init__(self, session: Session, parent: Worktree, job: MapJob) -> None:
-        self._session, self._parent, self._job = session, parent, job
-        environment, named = job.environment, set(session.options.send)
+def cluster_executor(
+    session: Session, owner: Owner, work: ItemWork, slots: int, address: str
+) -> ClusterExecutor:
+    def agent_of(step: Step) -> str:
+        return work.agent or ("claude" if step.kind == "claude" else owner.project.settings.agent)
+
+    prompts = [it for step in work.steps for it in step.walk() if it.kind in ("claude", "agent")]
+    # As in a local run, an agent that only a handler or a condition may call can be missing.
+    certain = [
+        step
+        for step in prompts
+        if step in work.steps
+        and step.when is None
+        and "PATH" not in {*step.env, *work.environment.values}
+    ]
+    sent = SendFilter(session, owner.worktree, work)
+    executor = ClusterExecutor(
+        owner, sent.work(), slots, address, agents=set(map(agent_of, certain)),
+        optional_agents=set(map(agent_of, prompts)), variables=sent.mentioned(),
+        local_files=sent.files, conceal=lambda value: sent.masked(value, "an item"),
+    )  # fmt: skip
+    sent.announce()
+    return executor
+
+
+class SendFilter:
+    def __init__(self, session: Session, parent: Worktree, work: ItemWork) -> None:
+        self._session, self._parent, self._work = session, parent, work
+        environment, named = work.environment, set(session.options.send)
         values = environment.values
         self._local = find_local_files(session.project)
         self.files = sorted({self._file(name) for name in named - values.keys()} - {""})
@@ -41,15 +69,15 @@ class Disclosure:
         derived = {name for name, value in values.items() if self._mask(value) != value}
         self.withheld = sorted(private | (derived - named - environment.literal_names))
         """The variables that stay here: the private ones, and those that contain one."""
-        self.secrets = environment.secret_names.intersection(self.withheld)
 
-    def job(self) -> MapJob:
-        environment = self._job.environment
+    def work(self) -> ItemWork:
+        environment = self._work.environment
         values = {key: it for key, it in environment.values.items() if key not in self.withheld}
         secrets = environment.secret_names & values.keys()
-        return self._job._replace(
+        return self._work._replace(
             environment=replace(environment, values=values, secret_names=frozenset(secrets)),
-            variables=self.masked(self._job.variables, "a variable that setup captured"),
+            variables=self.masked(self._work.variables, "a variable that setup captured"),
+            withheld={name: name in environment.secret_names for name in self.withheld},
         )
 
     def masked(self, value: Any, what: str) -> Any:
@@ -61,7 +89,7 @@ class Disclosure:
 
     def mentioned(self) -> list[str]:
         """The withheld variables that the items' steps refer to."""
-        text = " ".join(step.model_dump_json() for step in self._job.steps)
+        text = " ".join(step.model_dump_json() for step in self._work.steps)
         used = set(re.findall(r"\$\{?(?:env\.)?(\w+)", text))
         return [name for name in self.withheld if name in used]
 
@@ -83,14 +111,14 @@ class Disclosure:
             return "" if self._is_tracked(path) and (home / path).is_file() else path
         if self._is_env_file(name):
             return ""
-        guess = nearest(name, [*self._job.environment.values, *self._local])
+        guess = nearest(name, [*self._work.environment.values, *self._local])
         raise InvalidInput(
             f"--send {printable(name)} is neither a variable of the workflow nor a file in {home}.",
             f"Did you mean '{guess}'?" if guess else "Give a path from the top of the repository.",
         )
 
     def _from_private_files(self) -> set[str]:
-        workflow, values = self._session.workflow, self._job.environment.values
+        workflow, values = self._session.workflow, self._work.environment.values
         profile = workflow.profiles.get(self._session.options.profile or "default", {})
         public = {pair for file in self._public_env_files() for pair in file.items()}
         from_files = values.keys() - {*workflow.env, *workflow.secrets, *profile}

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from ramet import telemetry
 from ramet.agents.results import Usage
 from ramet.errors import RametError
+from ramet.events import Activity, Event, Output, Spent, StepEnded, StepStarted
 from ramet.project import Project
 from ramet.text import printable
 from ramet.workflow.engine.journal import Journal, Notes
 from ramet.workflow.engine.options import RunOptions
-from ramet.workflow.engine.sequence import Bookmark, StepReport
+from ramet.workflow.engine.sequence import Bookmark
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.runs import (
     RUN_LOG,
@@ -123,10 +124,7 @@ class Session:
         self._notify(message)
 
     def bookmark(self, name: str) -> Bookmark:
-        return Bookmark(self.bookmark_path(name), self.journal.mask)
-
-    def bookmark_path(self, name: str) -> Path:
-        return self.directory / "bookmarks" / name
+        return Bookmark(self.directory / "bookmarks" / name, self.journal.mask)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[dict[str, Any]]:
@@ -170,7 +168,7 @@ class Session:
 
 
 class Recorder:
-    """The Reporter of a phase or of one item: it feeds the store and the observer."""
+    """Hears the events of a phase or of one item, and feeds the store and the observer."""
 
     def __init__(
         self, session: Session, phase: str, item: int | None = None, title: str = ""
@@ -178,30 +176,28 @@ class Recorder:
         self._session, self._phase, self._item, self._title = session, phase, item, title
         self._id = None if item is None else item_id(item)
 
-    def step_started(self, number: int, total: int, label: str) -> None:
-        if self._item is None:
-            self._session.say(f"[{self._title or self._phase} {number}/{total}] {label}")
-        self._show(label)
-
-    def step_ended(self, report: StepReport) -> None:
-        self._session.journal.add_step(self._phase, self._item, report)
-        if self._item is None and report.status == "skipped":
-            self._session.say("  skipped")
-        elif self._item is None and report.usage:
-            self._session.say(f"  {report.usage.describe()}")
-
-    def activity(self, line: str) -> None:
-        self._show(line)
-        self.output(f"· {printable(line)}\n")
-
-    def output(self, text: str) -> None:
-        self._session.observer.output(self._id, text)
-
-    def spent(self, usage: Usage) -> None:
-        self._session.spend(usage, self._item)
-
-    def remaining_cost(self) -> float | None:
-        return self._session.remaining_cost()
+    def hear(self, event: Event) -> None:
+        session, is_phase = self._session, self._item is None
+        match event:
+            case StepStarted(number=number, total=total, label=label):
+                if is_phase:
+                    session.say(f"[{self._title or self._phase} {number}/{total}] {label}")
+                self._show(label)
+            case StepEnded():
+                session.journal.add_step(self._phase, self._item, event)
+                if is_phase and event.status == "skipped":
+                    session.say("  skipped")
+                elif is_phase and (usage := Usage.from_dict(event.usage)):
+                    session.say(f"  {usage.describe()}")
+            case Activity(text=text):
+                self._show(text)
+                session.observer.output(self._id, f"· {printable(text)}\n")
+            case Output(text=text):
+                session.observer.output(self._id, text)
+            case Spent():
+                session.spend(Usage.from_dict(event.usage), self._item)
+            case _:
+                session.project.emit(event)
 
     def _show(self, doing: str) -> None:
         title = f"{self._title}: " if self._id else ""

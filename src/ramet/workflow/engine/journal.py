@@ -15,10 +15,10 @@ from typing import Any
 
 from ramet.agents.results import Usage
 from ramet.errors import InvalidInput, RametError
+from ramet.events import StepEnded
 from ramet.project import Project
 from ramet.store.events import publish
 from ramet.workflow.engine.options import RunOptions
-from ramet.workflow.engine.sequence import StepReport
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.runs import ItemStatus, Run, item_id
@@ -109,8 +109,9 @@ class Journal:
             (self._run, *statuses),
         )
 
-    def add_step(self, phase: str, item: int | None, report: StepReport) -> None:
-        row = report._asdict() | {"run": self._run, "phase": phase, "item": item}
+    def add_step(self, phase: str, item: int | None, report: StepEnded) -> None:
+        row = report.encode()[1] | {"run": self._run, "phase": phase, "item": item}
+        row["usage"] = Usage.from_dict(report.usage)
         with self._store.transaction():
             self._store.insert("run_steps", self._encoded(row))
             if item is None:

@@ -1,23 +1,15 @@
 """A workflow's phases, in order. Resuming is doing it all again: finished parts are passed over."""
 
-import time
 from collections.abc import Sequence
-from contextlib import closing
-from typing import Any
+from dataclasses import replace
 
-from ramet.errors import missing_extra
-from ramet.jobs.collect import Integration
-from ramet.jobs.local import LocalExecutor
-from ramet.jobs.model import ItemExecutor, MapJob
-from ramet.jobs.scheduler import MapPhase
-from ramet.text import count
 from ramet.workflow.engine.context import Recorder, RunStopped, Session
+from ramet.workflow.engine.mapping import map_results, run_map
 from ramet.workflow.engine.sequence import run_sequence
-from ramet.workflow.engine.workspace import Workspace, find_provisions
+from ramet.workflow.engine.workspace import Workspace
 from ramet.workflow.format.models import MapSpec
 from ramet.workflow.format.step import Step
-from ramet.workflow.items import item_label, load_items, max_parallel
-from ramet.workflow.runs import SUCCESSFUL, UNFINISHED, Item, find_run, run_items
+from ramet.workflow.runs import SUCCESSFUL
 
 
 def run_phases(session: Session, workspace: Workspace) -> None:
@@ -46,8 +38,12 @@ def run_phase(
         workspace.context.variables.update(position.variables)
         return
     with session.phase(phase) as span:
-        context, recorder = workspace.context.within(timeout), Recorder(session, phase, title=title)
-        verdict = run_sequence(steps, context, recorder, mark, title.replace(" ", "-"))
+        context = replace(
+            workspace.context.within(timeout),
+            project=session.project.relayed(Recorder(session, phase, title=title).hear),
+            remaining_cost=session.remaining_cost,
+        )
+        verdict = run_sequence(steps, context, mark, title.replace(" ", "-"))
         span["error.type"] = "failed" if verdict.status == "failed" else None
     if verdict.status == "stopped":
         raise session.stopped()
@@ -81,7 +77,7 @@ def _map_reduce(session: Session, workspace: Workspace, spec: MapSpec) -> None:
     workspace.use_argument(next(iter(session.options.args), None))
     run_phase(session, workspace, "setup", setup.steps, timeout=setup.timeout)
     with session.phase("map"):
-        items = _map(session, workspace, spec)
+        items = run_map(session, workspace, spec)
     if not items:
         session.say("The map has no items" + (", so reduce is skipped." if reduce.steps else "."))
         return
@@ -90,105 +86,8 @@ def _map_reduce(session: Session, workspace: Workspace, spec: MapSpec) -> None:
         "total": len(items),
         "successful": successful,
         "failed": len(items) - successful,
-        "results": _results(session, items) if reduce.steps else [],
+        "results": map_results(session, items) if reduce.steps else [],
     }
     # Reduce must see every item's work, so it starts afresh when a retry has added some.
     bookmark = f"reduce-{successful}"
     run_phase(session, workspace, "reduce", reduce.steps, timeout=reduce.timeout, bookmark=bookmark)
-
-
-def _map(session: Session, workspace: Workspace, spec: MapSpec) -> list[Item]:
-    def items() -> list[Item]:
-        return run_items(session.project, find_run(session.project, session.id))
-
-    notes = session.notes
-    if notes.provided is None:
-        notes.provided = find_provisions(session, workspace.worktree)
-    if not notes.items_loaded:
-        try:
-            values = load_items(spec, workspace.context)
-        finally:
-            if session.cancel.is_set():
-                raise session.stopped()
-        notes.items_loaded = True
-        mask = workspace.context.mask
-        session.journal.add_items(((item_label(mask.data(it)), it) for it in values), notes)
-    gate = workspace.gate(workspace.map_gate) if workspace.map_gate else None
-    if gate and not (session.options.gate or session.project.settings.gate):
-        notes.gate = workspace.context.mask(gate.command)
-        session.journal.save_notes(notes)
-    integration = Integration(session, workspace.worktree, gate, workspace.resolver)
-    if integration.catch_up(current := items()):
-        workspace.install()
-    if not (left := sum(item.status in UNFINISHED for item in current)):
-        return current
-    integration.open()
-    try:
-        with closing(_executor(session, workspace, spec, left)) as executor:
-            session.say(f"Mapping {count(left, 'item')}, {executor.slots} at a time.")
-            MapPhase(session, current, executor, integration).run()
-    finally:
-        moved = integration.catch_up(current := items())
-    if moved and session.workflow.reduce.steps:
-        workspace.install()  # Items may have changed a lock file.
-    return current
-
-
-def _executor(session: Session, workspace: Workspace, spec: MapSpec, items: int) -> ItemExecutor:
-    context, options = workspace.context, session.options
-    job = MapJob(
-        run=session.id,
-        steps=spec.steps,
-        timeout=spec.item_timeout,
-        variables=dict(context.variables),
-        environment=context.environment,
-        target=context.target,
-        agent=options.agent,
-        sandbox=session.sandbox,
-        ecosystems=session.notes.ecosystems or [],
-        provided=session.notes.provided or [],
-    )
-    slots = min(items, options.parallel or max_parallel(spec, context))
-    if options.cluster is None:
-        return LocalExecutor(session, workspace.worktree, job, slots)
-    try:
-        from ramet.jobs.cluster.client.executor import ClusterExecutor
-    except ModuleNotFoundError:
-        raise missing_extra("cluster", "--cluster") from None
-    return ClusterExecutor(session, workspace.worktree, job, slots)
-
-
-def _results(session: Session, items: list[Item]) -> list[dict[str, Any]]:
-    """`${map.results}`, in Prodigy's shape."""
-    commits = _commits_by_item(session, items)
-    results = []
-    for item in items:
-        seconds = (item.finished_at or time.time()) - (item.started_at or time.time())
-        results.append(
-            {
-                "item_id": item.id,
-                "item": session.journal.mask.unseal(item.value),
-                "status": "Success" if item.status in SUCCESSFUL else {"Failed": item.error},
-                "commits": commits.get(item.number, []),
-                "duration": {"secs": int(seconds), "nanos": int(seconds % 1 * 1e9)},
-                "output": item.output,
-                "error": item.error,
-            }
-        )
-    return results
-
-
-def _commits_by_item(session: Session, items: list[Item]) -> dict[int, list[str]]:
-    """Each landed item's own commits, oldest first, from one walk of the history."""
-    landed = [item for item in items if item.status == "landed"]
-    git, first = session.project.repo.git, session.notes.origin
-    asked = "".join(f"{item.head}\n" for item in landed) + f"^{first}\n"
-    walk = git.run("rev-list", "--parents", "--ignore-missing", "--stdin", stdin=asked.encode())
-    first_parent = {commit: rest[:1] for commit, *rest in map(str.split, walk.lines)}
-    found: dict[int, list[str]] = {}
-    for item in landed:
-        chain, commit = found.setdefault(item.number, []), item.head
-        while commit and commit != item.base and commit in first_parent:
-            chain.insert(0, commit)
-            commit = next(iter(first_parent[commit]), None)
-    return found

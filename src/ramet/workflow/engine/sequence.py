@@ -1,27 +1,34 @@
-"""How far a sequence of steps has come.
+"""Running a list of steps from where it last stopped. Every phase and every item comes here.
 
-A bookmark is a line appended to a file, not a row of the store: nothing that can wait for a lock
-may stand between the end of a command and the record that it ended.
-
-Running a list of steps from where it last stopped. Every phase and every item comes here.
+A bookmark is written as soon as a step's command has succeeded, and again when the whole step
+has, so that resuming repeats no finished command. It is a line appended to a file, not a row of
+the store: waiting for the store's lock would leave time for a kill between the command's end and
+its record.
 """
 
 import codecs
-import json
+import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
-from ramet.agents.results import AgentUnavailable, Usage
+from ramet.agents.results import AgentUnavailable
+from ramet.events import Activity, Output, Spent, StepEnded, StepStarted
+from ramet.jobs.model import Attempt, Control, Place, Progress, Verdict
+from ramet.jobs.resume import append_entry, last_entry
 from ramet.process.command import OutputHandler
+from ramet.text import format_duration
 from ramet.workflow.format.step import Step
-from ramet.workflow.steps.context import StepContext, StepResult
+from ramet.workflow.items import item_variables
+from ramet.workflow.steps.context import RunEnvironment, StepContext, StepResult
 from ramet.workflow.steps.executor import run_step
 from ramet.workflow.steps.frame import Frame
 from ramet.workflow.steps.masking import Masker
+
+_KEPT_OUTPUT = 4000
+_COSTLY_SECONDS = 5
 
 
 class Position(NamedTuple):
@@ -36,10 +43,6 @@ class Position(NamedTuple):
     reached_at: float = 0
     costly: bool = False
     """Whether a finished step called an agent or took long."""
-
-    @property
-    def begun(self) -> bool:
-        return self.finished > 0 or self.command is not None
 
 
 class Bookmark:
@@ -62,76 +65,63 @@ class Bookmark:
             self._path.unlink(missing_ok=True)
 
 
-def append_entry(path: Path, entry: Any) -> None:
-    with path.open("a", encoding="ascii") as file:
-        file.write("\n" + json.dumps(entry))
+class ItemWork(NamedTuple):
+    """A map's steps, as the `Work` that each of its jobs does."""
 
+    steps: list[Step]
+    timeout: float | None
+    variables: dict[str, Any]
+    environment: RunEnvironment
+    target: str | None
+    agent: str | None
+    sandbox: bool
+    ecosystems: list[str]
+    provided: list[str]
+    withheld: Mapping[str, bool] = {}
+    """The variables that are not sent to a cluster, each with whether it is a secret."""
 
-def last_entry(path: Path) -> Any:
-    """The last that is whole, since a kill may have cut one short. None if there is none."""
-    entry = None
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            with suppress(ValueError):
-                entry = json.loads(line)
-    return entry
+    def perform(self, attempt: Attempt, place: Place, control: Control) -> Verdict:
+        tree = place.worktree
+        context = StepContext(
+            place.project, tree.path, tree.git_dir, tree.branch, place.env, control.log_dir,
+            self.variables | item_variables(attempt.value, attempt.job), self.environment,
+            base=attempt.base, target=self.target, agent=self.agent, sandbox=self.sandbox,
+            cancel=control.cancel, remaining_cost=control.remaining_cost,
+        ).within(self.timeout)  # fmt: skip
+        verdict = run_sequence(self.steps, context, Bookmark(place.bookmark, context.mask))
+        if verdict.error and self.timeout and context.out_of_time:
+            limit = format_duration(self.timeout)
+            return verdict._replace(error=f"It took more than its {limit}. {verdict.error}")
+        return verdict
 
+    def progress(self, bookmark: Path) -> Progress | None:
+        position = Bookmark(bookmark).read()
+        if not (position.finished or position.command):
+            return None
+        is_done = position.finished == len(self.steps)
+        return Progress(position.reached_at, bool(position.costly or position.command or is_done))
 
-_KEPT_OUTPUT = 4000
-_COSTLY_SECONDS = 5
+    def mask(self, text: str) -> str:
+        return self.environment.mask(text)
 
-
-class StepReport(NamedTuple):
-    number: int
-    label: str
-    status: Literal["ok", "skipped", "failed", "stopped"]
-    error: str | None
-    usage: Usage
-    started_at: float
-    finished_at: float
-
-
-class Reporter(Protocol):
-    """Hears what a sequence does. All arguments are masked and can be pickled."""
-
-    def step_started(self, number: int, total: int, label: str) -> None: ...
-
-    def step_ended(self, report: StepReport) -> None: ...
-
-    def activity(self, line: str) -> None: ...
-
-    def output(self, text: str) -> None: ...
-
-    def spent(self, usage: Usage) -> None: ...
-
-    def remaining_cost(self) -> float | None:
-        """What agents may still spend, or None without a limit."""
-
-
-class Verdict(NamedTuple):
-    """`stopped` means cancelled or out of money: unfinished, but not wrong."""
-
-    status: Literal["ok", "failed", "stopped"]
-    error: str | None = None
-    output: str = ""
-    log: str | None = None
-    """The name of the failed step's log file."""
+    def on_worker(self, sandbox: bool) -> "ItemWork":
+        sent = self.environment
+        own = {name: os.environ[name] for name in self.withheld if name in os.environ}
+        secrets = sent.secret_names | {name for name in own if self.withheld[name]}
+        environment = replace(sent, values={**sent.values, **own}, secret_names=secrets)
+        return self._replace(environment=environment, sandbox=self.sandbox or sandbox)
 
 
 def run_sequence(
-    steps: Sequence[Step],
-    context: StepContext,
-    reporter: Reporter,
-    bookmark: Bookmark,
-    log_name: str = "step",
+    steps: Sequence[Step], context: StepContext, bookmark: Bookmark, log_name: str = "step"
 ) -> Verdict:
     """Run the steps that the bookmark does not show as done. Raises AgentUnavailable."""
+    emit = context.project.emit
     context = replace(
         context,
-        on_output=_decoding(reporter.output),
-        on_activity=reporter.activity,
-        on_usage=reporter.spent,
-        remaining_cost=reporter.remaining_cost,
+        on_output=_decoding(lambda text: emit(Output(text))),
+        on_activity=lambda line: emit(Activity(line)),
+        on_usage=lambda usage: emit(Spent(usage.to_dict())),
     )
     given = dict(context.variables)
     position = bookmark.read()
@@ -142,17 +132,20 @@ def run_sequence(
 
     context.on_command_done = command_done
     for number, step in enumerate(steps[position.finished :], position.finished + 1):
-        if context.cancel.is_set() or (not position.command and _unaffordable(step, reporter)):
+        if context.cancel.is_set() or (not position.command and _unaffordable(step, context)):
             return Verdict("stopped")
         label, started = _label(step, context), time.time()
-        reporter.step_started(number, len(steps), label)
-        try:
-            result = run_step(step, context, f"{log_name}-{number}", done=position.command)
-        except AgentUnavailable as error:
-            cause, usage = context.mask(error.message), error.usage
-            reporter.step_ended(
-                StepReport(number, label, "stopped", cause, usage, started, time.time())
+        log = context.log_dir / f"{log_name}-{number}.log"
+        emit(
+            StepStarted(
+                number, len(steps), label, log.name, log.stat().st_size if log.exists() else 0
             )
+        )
+        try:
+            result = run_step(step, context, log.stem, done=position.command)
+        except AgentUnavailable as error:
+            cause, usage = context.mask(error.message), error.usage.to_dict()
+            emit(StepEnded(number, label, "stopped", cause, usage, started, time.time()))
             raise
         status, output = _status(result), result.output[-_KEPT_OUTPUT:]
         if result.ok:
@@ -169,8 +162,10 @@ def run_sequence(
         elif status == "failed":
             # The command may have succeeded before a check failed; the whole step must run again.
             bookmark.write(position._replace(command=None))
-        reporter.step_ended(
-            StepReport(number, label, status, result.error, result.usage, started, time.time())
+        emit(
+            StepEnded(
+                number, label, status, result.error, result.usage.to_dict(), started, time.time()
+            )
         )
         if status == "stopped":
             return Verdict("stopped")
@@ -193,8 +188,8 @@ def _label(step: Step, context: StepContext) -> str:
     return context.mask(step.label)
 
 
-def _unaffordable(step: Step, reporter: Reporter) -> bool:
-    left = reporter.remaining_cost() if calls_agent([step]) else None
+def _unaffordable(step: Step, context: StepContext) -> bool:
+    left = context.remaining_cost() if context.remaining_cost and calls_agent([step]) else None
     return left is not None and left <= 0
 
 

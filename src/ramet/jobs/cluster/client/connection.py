@@ -20,7 +20,7 @@ import distributed
 from dask.utils import parse_timedelta
 
 from ramet.errors import InvalidInput, RametError, missing_extra
-from ramet.jobs.cluster.protocol import TOPIC, Needs, Ticket
+from ramet.jobs.cluster.protocol import TOPIC, Requirements, Ticket
 from ramet.jobs.cluster.worker.tasks import (
     other_version,
     ramet_finish,
@@ -42,7 +42,7 @@ class Start(NamedTuple):
 
     address: str
     worker: str
-    line: str
+    channel: str
 
 
 class Submission(NamedTuple):
@@ -70,21 +70,21 @@ class Cluster:
         stack.callback(self._disconnect)
         self._client.subscribe_topic(TOPIC, self._on_start)
 
-    def admit(self, needs: Needs, say: Callable[[str], None]) -> None:
+    def admit(self, requirements: Requirements, say: Callable[[str], None]) -> None:
         """Wait for a first worker, and raise unless all that are there can run the items."""
         started = time.monotonic()
         if not self.refresh():
             say(f"Waiting for a worker to join {self.address}.")
         while not self.workers and not self._cancel.wait(0.2):
             if not self.refresh() and time.monotonic() - started > self.patience:
-                raise self._deserted()
+                raise self._no_workers()
         self._require_same_version()
-        for address, problem in self._ask_all(ramet_inspect, needs).items():
+        for address, problem in self._ask_all(ramet_inspect, requirements).items():
             if isinstance(problem, Exception):
                 problem = repr(problem), "See that worker's log."
             if problem:
                 raise RametError(f"On the worker {self._name(address)}: {problem[0]}", problem[1])
-        threading.Thread(target=self._keep_in_touch, name="cluster", daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, name="cluster", daemon=True).start()
 
     @contextmanager
     def submitted(self, label: str) -> Iterator[Submission]:
@@ -124,7 +124,7 @@ class Cluster:
                 self._silent.discard(start.address)
 
         self._silent.add(start.address)
-        self.call(start.address, ramet_stop, start.line).add_done_callback(answered)
+        self.call(start.address, ramet_stop, start.channel).add_done_callback(answered)
 
     def require_alive(self) -> None:
         if self._client.status != "running":
@@ -207,8 +207,8 @@ class Cluster:
             raise self._lost()
         return asyncio.run_coroutine_threadsafe(call(), self._client.loop.asyncio_loop)
 
-    def _keep_in_touch(self) -> None:
-        manned_at = time.monotonic()
+    def _send_heartbeats(self) -> None:
+        had_workers_at = time.monotonic()
         try:
             while not self._closing.wait(self.patience / 6):
                 self._soon(
@@ -217,9 +217,9 @@ class Cluster:
                     )
                 )
                 if self.refresh():
-                    manned_at = time.monotonic()
-                elif time.monotonic() - manned_at > self.patience:
-                    raise self._deserted()
+                    had_workers_at = time.monotonic()
+                elif time.monotonic() - had_workers_at > self.patience:
+                    raise self._no_workers()
         except RametError as error:
             self._failure = error
 
@@ -237,7 +237,7 @@ class Cluster:
             "Resume once it is back, or give `resume` another --cluster.",
         )
 
-    def _deserted(self) -> RametError:
+    def _no_workers(self) -> RametError:
         return RametError(
             f"Cluster {self.address} has had no workers for {format_duration(self.patience)}.",
             f"Start some with: dask worker {self.address}",

@@ -1,12 +1,11 @@
-"""The files that wait on the client for workers to fetch.
+"""Running attempts on a Dask cluster: one task for each, placed by Dask's scheduler.
 
-The client's side of one Dask task: it answers the worker, and checks what comes back.
-
-Running items on a Dask cluster: one task an item, placed by Dask's scheduler.
-
-A task carries no work, only a ticket. Once it has started, it asks the client for the item, and
-for whatever its machine lacks. The client listens to one task for each item at a time, and only
-the result that `run` returns is ever landed, so an item lands once however often it has run.
+1. The client submits a task that carries only a ticket, because the scheduler keeps its arguments.
+2. Once started, the task asks the client for its attempt, and for whatever its machine lacks.
+   `RemoteAttempt` answers, and `Transfers` holds the files that are asked for.
+3. The result comes back as a bundle, which is checked before the repository takes it in.
+4. If the worker is lost, a new task takes over. The client listens to one task for each attempt,
+   and only the result that `run` returns is landed, so a job lands once however often it ran.
 """
 
 import hashlib
@@ -17,7 +16,7 @@ import tarfile
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -27,29 +26,24 @@ from distributed import KilledWorker
 
 from ramet import files, telemetry
 from ramet.errors import RametError, from_os_error
+from ramet.events import Activity, Listener
 from ramet.git.repository import Repository
 from ramet.jobs.cluster.bundles import BadBundle, take_bundle, write_bundle
 from ramet.jobs.cluster.client.connection import POLL_SECONDS, Cluster, Start, Submission
 from ramet.jobs.cluster.client.repository import (
-    describe_origin,
+    describe_repository,
     filters_in_use,
     require_portable,
     warn_of_what_stays,
 )
-from ramet.jobs.cluster.protocol import CHUNK_BYTES, Brief, Message, Needs, Parcel
+from ramet.jobs.cluster.protocol import CHUNK_BYTES, Download, Message, Requirements, RunSpec
 from ramet.jobs.cluster.worker.tasks import ramet_exchange, ramet_stop
-from ramet.jobs.model import ItemResult, ItemTask, MapJob
+from ramet.jobs.model import Attempt, Owner, Result, Work, job_id
 from ramet.text import count, format_size, printable
-from ramet.workflow.engine.cluster import Disclosure
-from ramet.workflow.engine.context import Session
-from ramet.workflow.engine.sequence import Reporter
-from ramet.workflow.format.step import Step
-from ramet.workflow.runs import item_id, item_name
-from ramet.worktrees.model import Worktree
 from ramet.worktrees.snapshots.catalogue import import_snapshot
 
 
-class Parcels:
+class Transfers:
     """A large one is made once, however many workers ask for it."""
 
     def __init__(self, repo: Repository, folder: Path) -> None:
@@ -62,13 +56,13 @@ class Parcels:
         files.delete(folder)  # A killed client's.
         folder.mkdir(mode=0o700)
 
-    def bundle(self, wants: Sequence[str], haves: Sequence[str]) -> Parcel:
+    def bundle(self, wants: Sequence[str], haves: Sequence[str]) -> Download:
         name = hashlib.sha256(repr((sorted(wants), sorted(haves))).encode()).hexdigest()
         return self._offer(name, lambda file: write_bundle(self._repo, file, wants, haves))
 
     def archive(
         self, tree: Path, provided: Sequence[str], home: Path, local: Sequence[str]
-    ) -> Parcel:
+    ) -> Download:
         def write(file: Path) -> None:
             with tarfile.open(file, "w:gz", compresslevel=1) as archive:
                 for path in provided:
@@ -97,7 +91,7 @@ class Parcels:
     def close(self) -> None:
         files.delete(self.folder)
 
-    def _offer(self, name: str, write: Callable[[Path], None]) -> Parcel:
+    def _offer(self, name: str, write: Callable[[Path], None]) -> Download:
         file = self.folder / name
         with self._lock:
             making = self._making[name]
@@ -105,10 +99,10 @@ class Parcels:
             if not file.exists():
                 write(draft := file.with_suffix(".draft"))
                 draft.rename(file)
-            parcel = Parcel(name, file.stat().st_size, self.read(name, 0))
-            if parcel.size == len(parcel.start):
+            download = Download(name, file.stat().st_size, self.read(name, 0))
+            if download.size == len(download.start):
                 file.unlink()
-        return parcel
+        return download
 
 
 Handlers = dict[str, Callable[..., Any]]
@@ -121,47 +115,43 @@ class WorkerLost(Exception):
     """Nothing more is taken from it, even if it comes back."""
 
 
-class Attendant:
+class RemoteAttempt:
     def __init__(
-        self, session: Session, cluster: Cluster, parcels: Parcels, shared: Handlers,
-        task: ItemTask, reporter: Reporter,
+        self, owner: Owner, cluster: Cluster, transfers: Transfers, shared: Handlers,
+        attempt: Attempt, listener: Listener,
     ) -> None:  # fmt: skip
-        self._session, self._cluster, self._task = session, cluster, task
-        self._incoming = parcels.folder / f"result-{os.urandom(8).hex()}"
-        self._result: ItemResult | None = None
+        self._owner, self._cluster, self._attempt = owner, cluster, attempt
+        self._incoming = transfers.folder / f"result-{os.urandom(8).hex()}"
+        self._result: Result | None = None
         self._told_to_stop = False
         self.worker = "its worker"
         trace = telemetry.current_trace()
         self._handlers: Handlers = {
             **shared,
-            "task": lambda: (task, trace),
-            "step_started": reporter.step_started,
-            "step_ended": reporter.step_ended,
-            "activity": reporter.activity,
-            "output": reporter.output,
-            "spent": reporter.spent,
-            "remaining_cost": reporter.remaining_cost,
+            "attempt": lambda: (attempt, trace),
+            "event": listener,
+            "remaining_cost": owner.remaining_cost,
             "log": self._log,
-            "write": lambda chunk: parcels.append(self._incoming, chunk),
+            "write": lambda chunk: transfers.append(self._incoming, chunk),
             "finish": self._finish,
             "refuse": self._refuse,
         }
-        self._show = reporter.activity
+        self._listener = listener
 
-    def attend(self) -> ItemResult:
+    def run(self) -> Result:
         """Raises WorkerLost."""
         try:
-            with self._cluster.submitted(item_id(self._task.number)) as submission:
+            with self._cluster.submitted(job_id(self._attempt.job)) as submission:
                 if start := self._await_start(submission):
                     self.worker = f"the worker {printable(start.worker)}"
-                    self._converse(submission, start)
+                    self._answer(submission, start)
         finally:
             self._incoming.unlink(missing_ok=True)
-        return self._result or ItemResult("stopped", self._task.base)
+        return self._result or Result("stopped", self._attempt.base)
 
     def _await_start(self, submission: Submission) -> Start | None:
-        self._show("waiting for a worker")
-        while not self._session.cancel.is_set():
+        self._listener(Activity("waiting for a worker"))
+        while not self._owner.cancel.is_set():
             with suppress(queue.Empty):
                 return submission.starts.get(timeout=POLL_SECONDS)
             self._cluster.require_alive()
@@ -169,8 +159,8 @@ class Attendant:
                 raise self._failure(submission)
         return None
 
-    def _converse(self, submission: Submission, start: Start) -> None:
-        self._show(f"starting on {printable(start.worker)}")
+    def _answer(self, submission: Submission, start: Start) -> None:
+        self._listener(Activity(f"starting on {printable(start.worker)}"))
         answers: dict[int, Any] = {}
         while not self._result:
             messages, answers = self._exchange(submission, start, answers), {}
@@ -180,7 +170,7 @@ class Attendant:
                     answers[number] = answer
         # The result is safe. With the worker's thread free again, Dask sends the next item there.
         with suppress(Exception):
-            self._cluster.call(start.address, ramet_exchange, start.line, answers, 0)
+            self._cluster.call(start.address, ramet_exchange, start.channel, answers, 0)
             submission.future.exception(timeout=2)
 
     def _exchange(
@@ -188,12 +178,12 @@ class Attendant:
     ) -> list[Message]:
         cluster, called_at = self._cluster, time.monotonic()
         seconds = min(_LONGEST_CALL, cluster.patience / 4)
-        call = cluster.call(start.address, ramet_exchange, start.line, answers, seconds)
+        call = cluster.call(start.address, ramet_exchange, start.channel, answers, seconds)
         try:
             while True:
-                if self._session.cancel.is_set() and not self._told_to_stop:
+                if self._owner.cancel.is_set() and not self._told_to_stop:
                     self._told_to_stop = True
-                    cluster.call(start.address, ramet_stop, start.line)
+                    cluster.call(start.address, ramet_stop, start.channel)
                 if wait([call], POLL_SECONDS).done:
                     break
                 cluster.require_alive()
@@ -221,18 +211,18 @@ class Attendant:
         return RametError(f"The item's task failed on {self.worker}: {error!r}", "See its log.")
 
     def _log(self, name: str, chunk: bytes) -> None:
-        file = self._session.log_dir / item_id(self._task.number) / os.path.basename(name)
+        file = self._owner.log_dir / job_id(self._attempt.job) / os.path.basename(name)
         file.parent.mkdir(exist_ok=True)
         with file.open("ab") as log:
             log.write(chunk)
 
     def _refuse(self, message: str, hint: str | None) -> None:
-        self._result = ItemResult("stopped", self._task.base, fatal=self._located(message, hint))
+        self._result = Result("stopped", self._attempt.base, fatal=self._located(message, hint))
 
     def _located(self, message: str, hint: str | None) -> RametError:
         return RametError(f"On {self.worker}: {message}", hint)
 
-    def _finish(self, result: ItemResult, snapshot: str | None) -> bool:
+    def _finish(self, result: Result, snapshot: str | None) -> bool:
         """Says whether the worker may forget its snapshot."""
         if result.fatal:
             result = result._replace(fatal=self._located(result.fatal.message, result.fatal.hint))
@@ -240,18 +230,18 @@ class Attendant:
             self._result = self._verified(result, snapshot)
         except BadBundle as error:
             cause = f"What {self.worker} sent back was refused. {error.message}"
-            self._result = ItemResult("failed", self._task.base, error=cause)
+            self._result = Result("failed", self._attempt.base, error=cause)
             return False
         return True
 
-    def _verified(self, result: ItemResult, snapshot: str | None) -> ItemResult:
-        project, base = self._session.project, self._task.base
+    def _verified(self, result: Result, snapshot: str | None) -> Result:
+        project, base = self._owner.project, self._attempt.base
         if wants := {result.head, snapshot or base} - {base}:
             named = all(re.fullmatch(f"[0-9a-f]{{{len(base)}}}", oid) for oid in wants)
             if not (named and self._incoming.exists()):
                 raise BadBundle("It names commits that it does not hold.")
             take_bundle(project.repo, self._incoming, wants, [base])
-        name = item_name(self._session.id, self._task.number)
+        name = self._attempt.name
         result = result._replace(snapshot=snapshot and import_snapshot(project, snapshot, name).id)
         # An item may amend its base, as it may locally, but not bring another history.
         if wants and result.status == "ok" and not project.repo.merge_base(base, result.head):
@@ -269,93 +259,70 @@ _TRAVELLING_SETTINGS = (
 
 
 class ClusterExecutor:
-    def __init__(self, session: Session, parent: Worktree, job: MapJob, slots: int) -> None:
-        assert session.options.cluster is not None
-        project = session.project
+    def __init__(
+        self, owner: Owner, work: Work, slots: int, address: str, *, agents: Collection[str],
+        optional_agents: Collection[str], variables: list[str], local_files: list[str],
+        conceal: Callable[[Any], Any],
+    ) -> None:  # fmt: skip
+        """Workers must have `agents` and `variables`. `conceal` takes secrets out of a value."""
+        project, parent, settings = owner.project, owner.worktree, owner.project.settings
         self.slots = slots
         """Not lowered to the cluster's size: waiting tasks are work for workers that join later."""
-        self._session = session
+        self._owner, self._conceal = owner, conceal
         require_portable(project, parent)
-        self._disclosure = Disclosure(session, parent, job)
-        brief = self._brief(parent)
+        defined = {
+            name: it for name, it in settings.agents.items() if name in (*agents, *optional_agents)
+        }
+        requirements = Requirements(
+            {name: getattr(settings, name) for name in _TRAVELLING_SETTINGS} | {"agents": defined},
+            sorted(agents), variables, filters_in_use(project, parent), owner.sandbox,
+        )  # fmt: skip
+        spec = RunSpec(
+            owner.id, parent.name, work, requirements,
+            describe_repository(project, parent, owner.id, owner.target), local_files,
+            limits_cost=owner.remaining_cost() is not None,
+        )  # fmt: skip
         with ExitStack() as stack:
-            self._parcels = parcels = Parcels(project.repo, session.directory / "parcels")
-            stack.callback(parcels.close)
-            self._cluster = Cluster(session.options.cluster, slots, session.cancel, stack)
-            self._cluster.admit(brief.needs, session.say)
+            # Earlier versions use this name too, so what a killed one left there is deleted.
+            self._transfers = transfers = Transfers(project.repo, owner.directory / "parcels")
+            stack.callback(transfers.close)
+            self._cluster = Cluster(address, slots, owner.cancel, stack)
+            self._cluster.admit(spec.requirements, owner.say)
             self._resources = stack.pop_all()
         self._handlers: Handlers = {
-            "brief": lambda: brief,
-            "bundle": parcels.bundle,
-            "files": lambda: parcels.archive(
-                parent.path, job.provided, project.home, brief.local_files
+            "spec": lambda: spec,
+            "bundle": transfers.bundle,
+            "files": lambda: transfers.archive(
+                parent.path, work.provided, project.home, spec.local_files
             ),
-            "read": parcels.read,
-            "notice": project.notify,
+            "read": transfers.read,
         }
         workers = self._cluster.workers.values()
         threads = count(sum(worker["nthreads"] for worker in workers), "thread")
-        session.say(f"Cluster {self._cluster.address}: {count(len(workers), 'worker')}, {threads}.")
-        self._disclosure.announce()
+        owner.say(f"Cluster {self._cluster.address}: {count(len(workers), 'worker')}, {threads}.")
         warn_of_what_stays(project)
 
-    def run(self, task: ItemTask, reporter: Reporter) -> ItemResult:
-        session = self._session
-        task = task._replace(value=self._disclosure.masked(task.value, "an item"))
+    def run(self, attempt: Attempt, listener: Listener) -> Result:
+        owner = self._owner
+        attempt = attempt._replace(value=self._conceal(attempt.value))
         for losses in range(1, _MOST_WORKERS_LOST + 1):
-            attendant = Attendant(
-                session, self._cluster, self._parcels, self._handlers, task, reporter
+            remote = RemoteAttempt(
+                owner, self._cluster, self._transfers, self._handlers, attempt, listener
             )
             try:
-                return attendant.attend()
+                return remote.run()
             except OSError as error:
                 raise from_os_error(error) from None
             except WorkerLost:
-                if session.cancel.is_set():
-                    return ItemResult("stopped", task.base)
+                if owner.cancel.is_set():
+                    return Result("stopped", attempt.base)
                 self._cluster.refresh()  # Raises if it is the scheduler that has gone.
             if losses < _MOST_WORKERS_LOST:
-                session.say(f"{item_id(task.number)} lost {attendant.worker}. It will run again.")
+                owner.say(f"{job_id(attempt.job)} lost {remote.worker}. It will run again.")
         cause = f"It lost its worker {_MOST_WORKERS_LOST} times. Does it use up their memory?"
-        return ItemResult("failed", task.base, error=cause)
+        return Result("failed", attempt.base, error=cause)
 
     def close(self) -> None:
         self._resources.close()
-        sent, received = map(format_size, (self._parcels.sent, self._parcels.received))
-        self._session.say(f"Bundles and files: {sent} to workers, {received} back.")
-
-    def _brief(self, parent: Worktree) -> Brief:
-        session, disclosure = self._session, self._disclosure
-        project, job = session.project, disclosure.job()
-        settings = project.settings
-
-        def agent_of(step: Step) -> str:
-            return job.agent or ("claude" if step.kind == "claude" else settings.agent)
-
-        nested = [it for step in job.steps for it in step.walk()]
-        prompts = [step for step in nested if step.kind in ("claude", "agent")]
-        # As in a local run, an agent that only a handler or a condition may call can be missing.
-        certain = [
-            step
-            for step in prompts
-            if step in job.steps
-            and step.when is None
-            and "PATH" not in {*step.env, *job.environment.values}
-        ]
-        agents = {it: settings.agents[it] for it in map(agent_of, prompts) if it in settings.agents}
-        needs = Needs(
-            {name: getattr(settings, name) for name in _TRAVELLING_SETTINGS} | {"agents": agents},
-            sorted(set(map(agent_of, certain))),
-            disclosure.mentioned(),
-            filters_in_use(project, parent),
-            job.sandbox,
-        )
-        return Brief(
-            job,
-            needs,
-            describe_origin(project, parent, job.run, job.target),
-            disclosure.withheld,
-            disclosure.secrets,
-            disclosure.files,
-            limits_cost=session.options.max_cost is not None,
-        )
+        sent, received = map(format_size, (self._transfers.sent, self._transfers.received))
+        self._owner.say(f"Bundles and files: {sent} to workers, {received} back.")

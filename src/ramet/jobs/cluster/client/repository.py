@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ramet import files
 from ramet.errors import RametError
-from ramet.jobs.cluster.protocol import Origin
+from ramet.jobs.cluster.protocol import RepositoryInfo
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.changes.index import Index
@@ -63,9 +63,11 @@ def warn_of_what_stays(project: Project) -> None:
         )
 
 
-def describe_origin(project: Project, parent: Worktree, run: str, target: str | None) -> Origin:
+def describe_repository(
+    project: Project, parent: Worktree, run: str, target: str | None
+) -> RepositoryInfo:
     repo = project.repo
-    head = parent.git.text("rev-parse", "HEAD")
+    head = parent.git.head()
     tags = repo.git.run(
         "for-each-ref", "--format=%(refname) %(objectname)", f"--merged={head}", "refs/tags"
     )
@@ -81,7 +83,9 @@ def describe_origin(project: Project, parent: Worktree, run: str, target: str | 
     # A copy cannot be deepened, so a clone with another boundary gets another copy.
     digest = hashlib.sha256(f"{_clone_id(project)} {boundary}".encode()).hexdigest()
     name = f"{slug(repo.root.name)}-{digest[:16]}"
-    return Origin(name, "sha1" if len(head) == 40 else "sha256", _config(project), texts, refs)
+    return RepositoryInfo(
+        name, "sha1" if len(head) == 40 else "sha256", _config(project), texts, refs
+    )
 
 
 def _config(project: Project) -> dict[str, str]:

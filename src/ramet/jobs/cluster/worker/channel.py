@@ -1,4 +1,4 @@
-"""A running task's line to the client.
+"""A running task's channel to the client.
 
 Only a client can call a worker, never the other way round. So the worker leaves its messages
 here, and the client keeps a call open that collects them and brings the answers to the last ones.
@@ -12,7 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ramet.jobs.cluster.protocol import CHUNK_BYTES, Message, Parcel
+from ramet.events import Output
+from ramet.jobs.cluster.protocol import CHUNK_BYTES, Download, Message
 
 # The logs get everything; the live view of a flood may skip some.
 _MOST_WAITING_OUTPUT = 1 << 18
@@ -22,7 +23,7 @@ class Disconnected(Exception):
     """Nobody waits for this item any more."""
 
 
-class Line:
+class Channel:
     def __init__(self, key: str, loop: asyncio.AbstractEventLoop) -> None:
         self.key = key
         self.cancel = threading.Event()
@@ -55,13 +56,13 @@ class Line:
                 raise Disconnected
             return self._answers.pop(number)
 
-    def download(self, parcel: Parcel, file: Path) -> None:
+    def download(self, download: Download, file: Path) -> None:
         with file.open("wb") as copy:
-            copy.write(parcel.start)
-            while copy.tell() < parcel.size:
+            copy.write(download.start)
+            while copy.tell() < download.size:
                 if self.cancel.is_set():
                     raise Disconnected
-                copy.write(self.ask("read", parcel.name, copy.tell()))
+                copy.write(self.ask("read", download.name, copy.tell()))
 
     def upload(self, file: Path) -> None:
         with file.open("rb") as source:
@@ -80,7 +81,7 @@ class Line:
         self._wake()
 
     async def exchange(self, answers: dict[int, Any], seconds: float) -> list[Message] | None:
-        """On the worker's event loop. None once the line is cut."""
+        """On the worker's event loop. None once the channel is cut."""
         self.heard_at = time.monotonic()
         with self._changed:
             self._answers |= answers
@@ -100,7 +101,7 @@ class Line:
 
     def _queue_output(self) -> None:
         if self._output:
-            self._waiting.append(Message(None, "output", (self._output,)))
+            self._waiting.append(Message(None, "event", (Output(self._output),)))
             self._output = ""
 
     def _wake(self) -> None:

@@ -1,6 +1,10 @@
-"""One worker process's share of one map: its brief, its files and its warm worktrees.
+"""Running attempts on a cluster's worker. One `Runner` serves one run in one worker process.
 
-One item on a worker, from asking for it to handing in its result.
+1. The first task asks the client for the run's spec, its refs and its files.
+2. Each task asks for its attempt, and fetches the base commit if this machine lacks it.
+3. The attempt runs in the same pool as a local one. Its events and logs stream to the client.
+4. Its commits and its snapshot go back as a bundle. The snapshot is deleted here only once the
+   client has accepted it.
 """
 
 import os
@@ -8,50 +12,47 @@ import tarfile
 import threading
 import time
 from collections import deque
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.agents.catalogue import check_agent
-from ramet.agents.results import Usage
 from ramet.agents.sandbox import require_sandbox
 from ramet.config.loading import load_settings
 from ramet.errors import RametError, from_os_error
+from ramet.events import Event, Message, Output, Spent
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.jobs.cluster.bundles import write_bundle
-from ramet.jobs.cluster.protocol import CHUNK_BYTES, Brief, Needs
+from ramet.jobs.cluster.protocol import CHUNK_BYTES, Requirements, RunSpec
 from ramet.jobs.cluster.worker import cache
 from ramet.jobs.cluster.worker.cache import Cache
-from ramet.jobs.cluster.worker.channel import Disconnected, Line
-from ramet.jobs.model import ItemResult, ItemTask, MapJob, run_item
+from ramet.jobs.cluster.worker.channel import Channel, Disconnected
+from ramet.jobs.model import Attempt, Control, Result
+from ramet.jobs.pool import WorkerPool
 from ramet.process.detached import start_module
-from ramet.workflow.engine.readiness import ready_environment
-from ramet.workflow.engine.sequence import StepReport
-from ramet.workflow.runs import WORKTREE_PREFIX
-from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.model import Worktree
 from ramet.worktrees.snapshots.catalogue import delete_snapshot, find_snapshot
-from ramet.worktrees.workers import Worker
+
+_RELAY_SECONDS = 0.2
 
 
-def require_fit(needs: Needs) -> None:
+def check_requirements(requirements: Requirements) -> None:
     """Raise unless this machine can run the items."""
     root = cache.cache_root()
     git = Git.at_root(root)
     git.run("version")
-    settings = needs.applied_to(load_settings(root, root, lambda message: None))
-    for agent in needs.agents:
+    settings = requirements.applied_to(load_settings(root, root, lambda message: None))
+    for agent in requirements.agents:
         check_agent(settings, agent)
-    if needs.sandbox or settings.sandbox:
+    if requirements.sandbox or settings.sandbox:
         require_sandbox()
-    for name in needs.variables:
+    for name in requirements.variables:
         if name not in os.environ:
             raise RametError(
                 f"The items use {name}, which is private and was not sent.",
                 f"Add --send {name}, or set it in each worker's environment.",
             )
-    for name in needs.filters:
+    for name in requirements.filters:
         if not git.run("config", "--get-regexp", rf"^filter\.{name}\.", ok=ANY_EXIT).ok:
             raise RametError(
                 f"The git filter '{name}', which the repository uses, is not set up.",
@@ -59,97 +60,59 @@ def require_fit(needs: Needs) -> None:
             )
 
 
-class Site:
-    """Threads share it, and each takes a worktree of its own."""
+class Runner:
+    """The threads of one worker process share it."""
 
     def __init__(self) -> None:
         self.heard_at = time.monotonic()
         self.notices: deque[str] = deque()
-        """For the user. Whichever item runs passes them on."""
-        self._idle: list[tuple[Worker, str]] = []
+        """For the user. Whichever attempt runs passes them on."""
         self._opening = threading.Lock()
-        self._turn = threading.local()
-        """Of this thread's item, since a worktree outlives the item that it was made for."""
         self._resources: ExitStack | None = None
 
-    def open(self, line: Line) -> None:
+    def open(self, channel: Channel) -> None:
         with self._opening, ExitStack() as stack:
             if not self._resources:
-                self._prepare(line, stack)
+                self._prepare(channel, stack)
                 self._resources = stack.pop_all()
 
-    def take(self, line: Line, commit: str) -> Worker:
-        """A worktree that stands at the commit."""
-        self._turn.cancel = line.cancel
-        worker = head = None
-        with suppress(IndexError):
-            worker, head = self._idle.pop()
-        try:
-            self._cache.obtain(line, self.folder, self.job.run, commit, head)
-            if worker:
-                worker.switch(commit)
-                return worker
-            name = f"{WORKTREE_PREFIX}{self.job.run}-{os.urandom(3).hex()}"
-            sent = self.folder / "files"
-            worker = Worker(
-                self.project, name, commit, run=self.job.run,
-                local_files=(sent, self.brief.local_files),
-                install=self._install,
-            )  # fmt: skip
-            worker.provide(sent, self.job.provided)
-        except BaseException:
-            if worker:
-                self.discard(worker)
-            raise
-        return worker
-
-    def give_back(self, worker: Worker, head: str) -> None:
-        self._idle.append((worker, head))
-
-    def discard(self, worker: Worker) -> None:
-        with suppress(RametError, OSError):  # The next map on this machine tries again.
-            worker.close()
+    def run(self, attempt: Attempt, channel: Channel, control: Control) -> Result:
+        fetch = partial(self._cache.obtain, channel, self.folder, self.spec.run)
+        return self._pool.run(attempt, control, fetch=fetch)
 
     def close(self) -> None:
-        """Once no item runs."""
-        while self._idle:
-            self.discard(self._idle.pop()[0])
+        """Once no attempt runs."""
         if self._resources:
             self._resources.close()
 
-    def _prepare(self, line: Line, stack: ExitStack) -> None:
-        self.brief: Brief = line.ask("brief")
-        require_fit(self.brief.needs)
-        self.job = _with_own_values(self.brief)
-        self._cache = Cache(self.brief.origin, line)
+    def _prepare(self, channel: Channel, stack: ExitStack) -> None:
+        self.spec: RunSpec = channel.ask("spec")
+        check_requirements(self.spec.requirements)
+        self._cache = Cache(self.spec.repository, channel)
         self.project = project = self._cache.project.variant(self._notice)
-        project.settings = self.brief.needs.applied_to(project.settings)._replace(
+        project.settings = self.spec.requirements.applied_to(project.settings)._replace(
             root=str(self._cache.folder / "worktrees")
         )
-        self.job = self.job._replace(sandbox=self.job.sandbox or project.settings.sandbox)
+        self.work = self.spec.work.on_worker(project.settings.sandbox)
         name = os.urandom(6).hex()
-        lock, self.folder = cache.site_lock(project, name), cache.site_folder(project, name)
+        lock, self.folder = cache.runner_lock(project, name), cache.runner_folder(project, name)
         lock.acquire()
         stack.callback(lock.release)
         self.folder.mkdir(parents=True)
         stack.callback(files.delete, self.folder)
         start_module(cache.__name__, str(project.repo.common_dir), name)
-        self._cache.mirror_refs(line, self.folder)
-        if self.job.provided or self.brief.local_files:
-            self._fetch_files(line)
+        self._cache.mirror_refs(channel, self.folder)
+        if self.work.provided or self.spec.local_files:
+            self._fetch_files(channel)
+        self._pool = WorkerPool(
+            project, self.work, run=self.spec.run, name=f"{self.spec.name}-{name[:6]}",
+            source=self.folder / "files", local_files=self.spec.local_files,
+        )  # fmt: skip
+        stack.callback(self._pool.close, tidy=True)
 
-    def _install(self, tree: Worktree) -> None:
-        """Ahead of the `post_create` hook, which may need it. An item reports any failure."""
-        if self.project.settings.post_create:
-            with suppress(RametError):
-                env = worktree_environment(self.project, tree)
-                ready_environment(
-                    self.project, tree.path, env, self.job.ecosystems, self._turn.cancel
-                )
-
-    def _fetch_files(self, line: Line) -> None:
+    def _fetch_files(self, channel: Channel) -> None:
         packed = self.folder / "files.tar.gz"
-        line.download(line.ask("files"), packed)
+        channel.download(channel.ask("files"), packed)
         with tarfile.open(packed) as archive:
             # Setup's links may lead anywhere, and a client runs its code here in any case.
             archive.extraction_filter = lambda member, _: member.replace(
@@ -159,73 +122,49 @@ class Site:
         packed.unlink()
 
     def _notice(self, message: str) -> None:
-        self.notices.append(self.job.environment.mask(message))
+        self.notices.append(self.work.mask(message))
 
 
-def _with_own_values(brief: Brief) -> MapJob:
-    environment = brief.job.environment
-    own = {name: os.environ[name] for name in brief.withheld if name in os.environ}
-    secrets = environment.secret_names | (own.keys() & brief.withheld_secrets)
-    return brief.job._replace(
-        environment=replace(environment, values={**environment.values, **own}, secret_names=secrets)
-    )
-
-
-_RELAY_SECONDS = 0.2
-
-
-def run_errand(site: Site, line: Line) -> None:
+def run_attempt(runner: Runner, channel: Channel) -> None:
     """Raises Disconnected. Any other failure goes to the client."""
     try:
-        task, trace = line.ask("task")
-        site.open(line)
-        scratch = site.folder / os.urandom(6).hex()
+        attempt, trace = channel.ask("attempt")
+        runner.open(channel)
+        scratch = runner.folder / os.urandom(6).hex()
         scratch.mkdir()
         try:
-            with telemetry.continue_trace(trace), _Relay(site, line, scratch / "logs") as relay:
-                result = _work(site, line, task, relay)
-            _hand_in(site, line, task, result, scratch / "result.bundle")
+            with (
+                telemetry.continue_trace(trace),
+                _Relay(runner, channel, scratch / "logs") as relay,
+            ):
+                control = Control(relay.hear, channel.cancel, relay.remaining_cost, relay.logs)
+                result = runner.run(attempt, channel, control)
+            _hand_in(runner, channel, attempt, result, scratch / "result.bundle")
         finally:
             files.delete(scratch)
     except (RametError, OSError) as caught:
         error = from_os_error(caught) if isinstance(caught, OSError) else caught
-        line.ask("refuse", error.message, error.hint)
+        channel.ask("refuse", error.message, error.hint)
 
 
-def _work(site: Site, line: Line, task: ItemTask, relay: "_Relay") -> ItemResult:
-    worker = site.take(line, task.base)
-    try:
-        result = run_item(
-            site.project, worker, site.job, task, relay, cancel=line.cancel, log_dir=relay.logs
-        )
-    except RametError as error:
-        # The item has wrecked its tree, or left too much to save. Others get a new one.
-        site.discard(worker)
-        cause = site.job.environment.mask(f"{error.message} {error.hint or ''}")
-        return ItemResult("failed", task.base, error=cause)
-    except BaseException:
-        site.discard(worker)
-        raise
-    site.give_back(worker, result.head)
-    return result
-
-
-def _hand_in(site: Site, line: Line, task: ItemTask, result: ItemResult, bundle: Path) -> None:
-    snapshot = find_snapshot(site.project, result.snapshot) if result.snapshot else None
-    if wants := {result.head, snapshot.commit if snapshot else task.base} - {task.base}:
-        write_bundle(site.project.repo, bundle, wants, [task.base])
-        line.upload(bundle)
+def _hand_in(
+    runner: Runner, channel: Channel, attempt: Attempt, result: Result, bundle: Path
+) -> None:
+    snapshot = find_snapshot(runner.project, result.snapshot) if result.snapshot else None
+    if wants := {result.head, snapshot.commit if snapshot else attempt.base} - {attempt.base}:
+        write_bundle(runner.project.repo, bundle, wants, [attempt.base])
+        channel.upload(bundle)
     if result.fatal:
         result = result._replace(fatal=RametError(result.fatal.message, result.fatal.hint))
-    if line.ask("finish", result, snapshot and snapshot.commit) and snapshot:
-        delete_snapshot(site.project, snapshot)
+    if channel.ask("finish", result, snapshot and snapshot.commit) and snapshot:
+        delete_snapshot(runner.project, snapshot)
 
 
 class _Relay:
-    """The item's Reporter. While it is entered, it also sends what the log files gain."""
+    """Sends an attempt's events to the client and, while it is entered, what its logs gain."""
 
-    def __init__(self, site: Site, line: Line, logs: Path) -> None:
-        self._site, self._line, self.logs = site, line, logs
+    def __init__(self, runner: Runner, channel: Channel, logs: Path) -> None:
+        self._runner, self._channel, self.logs = runner, channel, logs
         self._offsets: dict[Path, int] = {}
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="ramet-logs", daemon=True)
@@ -239,27 +178,19 @@ class _Relay:
         self._thread.join()
         self._send_news()
 
-    def step_started(self, number: int, total: int, label: str) -> None:
-        self._line.tell("step_started", number, total, label)
-
-    def step_ended(self, report: StepReport) -> None:
-        self._line.tell("step_ended", report)
-
-    def activity(self, line: str) -> None:
-        self._line.tell("activity", line)
-
-    def output(self, text: str) -> None:
-        self._line.show(text)
-
-    def spent(self, usage: Usage) -> None:
-        self._line.tell("spent", usage)
-        self._line.flush()
+    def hear(self, event: Event) -> None:
+        if isinstance(event, Output):
+            self._channel.show(event.text)
+            return
+        self._channel.tell("event", event.masked(self._runner.work.mask))
+        if isinstance(event, Spent):  # Other attempts' cost limits depend on it.
+            self._channel.flush()
 
     def remaining_cost(self) -> float | None:
-        if not self._site.brief.limits_cost:
+        if not self._runner.spec.limits_cost:
             return None
         try:
-            return float(self._line.ask("remaining_cost"))
+            return float(self._channel.ask("remaining_cost"))
         except Disconnected:
             return 0.0
 
@@ -269,7 +200,7 @@ class _Relay:
                 self._send_news()
             except Disconnected:
                 return
-            self._line.flush()
+            self._channel.flush()
 
     def _send_news(self) -> None:
         for file in sorted(it for it in self.logs.rglob("*") if it.is_file()):
@@ -280,10 +211,10 @@ class _Relay:
                     chunk = log.read(CHUNK_BYTES)
                 self._offsets[file] = offset + len(chunk)
                 # Waiting for the client keeps a flood on this disk, and out of memory.
-                send = self._line.ask if len(chunk) > 1 << 14 else self._line.tell
+                send = self._channel.ask if len(chunk) > 1 << 14 else self._channel.tell
                 send("log", name, chunk)
         try:
             while True:
-                self._line.tell("notice", self._site.notices.popleft())
+                self._channel.tell("event", Message(self._runner.notices.popleft()))
         except IndexError:
             pass

@@ -18,15 +18,15 @@ from distributed import Worker, get_worker
 
 from ramet import version
 from ramet.errors import RametError, from_os_error
-from ramet.jobs.cluster.protocol import TOPIC, Message, Needs, Ticket
-from ramet.jobs.cluster.worker.channel import Disconnected, Line
-from ramet.jobs.cluster.worker.runner import Site, require_fit, run_errand
+from ramet.jobs.cluster.protocol import TOPIC, Message, Requirements, Ticket
+from ramet.jobs.cluster.worker.channel import Channel, Disconnected
+from ramet.jobs.cluster.worker.runner import Runner, check_requirements, run_attempt
 
 _WATCH_SECONDS = 0.1
 
-_lines: dict[str, Line] = {}
-_sites: dict[str, Site] = {}
-_users = Counter[Site]()
+_channels: dict[str, Channel] = {}
+_runners: dict[str, Runner] = {}
+_users = Counter[Runner]()
 _lock = threading.Lock()
 
 
@@ -36,15 +36,15 @@ def ramet_item(expected_version: str, *fields: Any) -> None:
     if version.__version__ != expected_version:
         raise other_version(f"The worker {worker.name}", version.__version__, expected_version)
     ticket, name = Ticket(*fields), os.urandom(8).hex()
-    line = _lines[name] = Line(ticket.key, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
-    threading.Thread(target=_watch, args=(worker, ticket, line), daemon=True).start()
+    channel = _channels[name] = Channel(ticket.key, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
+    threading.Thread(target=_watch, args=(worker, ticket, channel), daemon=True).start()
     try:
-        with _site(ticket) as site, suppress(Disconnected):
+        with _runner(ticket) as runner, suppress(Disconnected):
             worker.log_event(TOPIC, [ticket.key, worker.address, str(worker.name), name])
-            run_errand(site, line)
+            run_attempt(runner, channel)
     finally:
-        line.cut()
-        del _lines[name]
+        channel.cut()
+        del _channels[name]
 
 
 def other_version(who: str, theirs: str | None, ours: str) -> RametError:
@@ -54,10 +54,10 @@ def other_version(who: str, theirs: str | None, ours: str) -> RametError:
     )
 
 
-async def ramet_inspect(needs: Needs) -> tuple[str, str | None] | None:
+async def ramet_inspect(requirements: Requirements) -> tuple[str, str | None] | None:
     """Why this worker cannot run the items, if so."""
     try:
-        await asyncio.to_thread(require_fit, needs)
+        await asyncio.to_thread(check_requirements, requirements)
     except (RametError, OSError) as caught:
         error = from_os_error(caught) if isinstance(caught, OSError) else caught
         return error.message, error.hint
@@ -65,19 +65,19 @@ async def ramet_inspect(needs: Needs) -> tuple[str, str | None] | None:
 
 
 async def ramet_exchange(name: str, answers: dict[int, Any], wait: float) -> list[Message] | None:
-    line = _lines.get(name)
-    return await line.exchange(answers, wait) if line else None
+    channel = _channels.get(name)
+    return await channel.exchange(answers, wait) if channel else None
 
 
 def ramet_stop(name: str) -> None:
-    if line := _lines.get(name):
-        line.cancel.set()
+    if channel := _channels.get(name):
+        channel.cancel.set()
 
 
 def ramet_heartbeat(client: str, keys: Collection[str]) -> None:
     """The client is there, and still waits for these tasks."""
-    lines = [line for line in list(_lines.values()) if line.key in keys]
-    for listener in (*lines, _sites.get(client)):
+    channels = [channel for channel in list(_channels.values()) if channel.key in keys]
+    for listener in (*channels, _runners.get(client)):
         if listener:
             listener.heard_at = time.monotonic()
 
@@ -89,49 +89,51 @@ async def ramet_finish(client: str) -> None:
         await asyncio.sleep(0.05)
 
 
-def _watch(worker: Worker, ticket: Ticket, line: Line) -> None:
-    while not line.is_cut:
+def _watch(worker: Worker, ticket: Ticket, channel: Channel) -> None:
+    while not channel.is_cut:
         # The scheduler drops the tasks of a client whose connection has closed.
         task = worker.state.tasks.get(ticket.key)
         if (
             task is None
             or task.state == "cancelled"
             or worker.status.name in ("closing", "closed", "failed")
-            or time.monotonic() - line.heard_at > ticket.patience
+            or time.monotonic() - channel.heard_at > ticket.patience
         ):
-            line.cut()
+            channel.cut()
         time.sleep(_WATCH_SECONDS)
 
 
 @contextmanager
-def _site(ticket: Ticket) -> Iterator[Site]:
+def _runner(ticket: Ticket) -> Iterator[Runner]:
     with _lock:
-        if not (site := _sites.get(ticket.client)):
-            site = _sites[ticket.client] = Site()
-            threading.Thread(target=_close_after_silence, args=(ticket, site), daemon=True).start()
-        _users[site] += 1
+        if not (runner := _runners.get(ticket.client)):
+            runner = _runners[ticket.client] = Runner()
+            threading.Thread(
+                target=_close_after_silence, args=(ticket, runner), daemon=True
+            ).start()
+        _users[runner] += 1
     try:
-        yield site
+        yield runner
     finally:
         with _lock:
-            _users[site] -= 1
+            _users[runner] -= 1
 
 
-def _close_after_silence(ticket: Ticket, site: Site) -> None:
-    while _sites.get(ticket.client) is site:
-        if time.monotonic() - site.heard_at > ticket.patience:
+def _close_after_silence(ticket: Ticket, runner: Runner) -> None:
+    while _runners.get(ticket.client) is runner:
+        if time.monotonic() - runner.heard_at > ticket.patience:
             _close_if_idle(ticket.client)
         time.sleep(1)
 
 
 def _close_if_idle(client: str) -> bool:
     with _lock:
-        if not (site := _sites.get(client)):
+        if not (runner := _runners.get(client)):
             return True
-        if _users[site]:
+        if _users[runner]:
             return False
-        del _sites[client], _users[site]
-    site.close()
+        del _runners[client], _users[runner]
+    runner.close()
     return True
 
 
