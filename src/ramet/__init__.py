@@ -23,19 +23,19 @@ if TYPE_CHECKING:
     from ramet.prompt.components import GitWorktree as GitWorktree
     from ramet.prompt.components import GitWorktreeCleanup as GitWorktreeCleanup
     from ramet.prompt.components import GitWorktreeDiff as GitWorktreeDiff
+    from ramet.service.events import WorktreeEvent as WorktreeEvent
+    from ramet.service.events import get_event_bus as get_event_bus
     from ramet.service.manage import Collection as Collection
     from ramet.service.merge import Collision as Collision
     from ramet.service.merge import Outcome as Outcome
     from ramet.service.project import Worktree as Worktree
     from ramet.service.remove import Removal as Removal
     from ramet.service.remove import Snapshot as Snapshot
+    from ramet.service.runs import Run as Run
     from ramet.service.setup import SetupResult as SetupResult
     from ramet.service.status import Status as Status
-    from ramet.store.events import WorktreeEvent as WorktreeEvent
-    from ramet.store.events import get_event_bus as get_event_bus
+    from ramet.service.workflows import RunOptions as RunOptions
     from ramet.version import __version__ as __version__
-    from ramet.workflow.engine.options import RunOptions as RunOptions
-    from ramet.workflow.runs import Run as Run
 
 _NAMES_BY_MODULE = {
     "errors": (
@@ -51,7 +51,7 @@ _NAMES_BY_MODULE = {
     ),
     "manager": ("WorktreeManager",),
     "prompt.components": ("GitWorktree", "GitWorktreeCleanup", "GitWorktreeDiff"),
-    "store.events": ("WorktreeEvent", "get_event_bus"),
+    "service.events": ("WorktreeEvent", "get_event_bus"),
     "service.manage": ("Collection",),
     "service.merge": ("Collision", "Outcome"),
     "service.project": ("Worktree",),
@@ -60,8 +60,8 @@ _NAMES_BY_MODULE = {
     "service.status": ("Status",),
     "version": ("__version__",),
     "api": ("resume_run", "run_workflow"),
-    "workflow.engine.options": ("RunOptions",),
-    "workflow.runs": ("Run",),
+    "service.workflows": ("RunOptions",),
+    "service.runs": ("Run",),
 }
 
 if not TYPE_CHECKING:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-    from ramet.setup.detect.scan import Ecosystem
+    from ramet.service.setup import Ecosystem
 
 _ECHO_LIMIT = 256 << 10
 """How much of one step's output is shown without --verbose."""

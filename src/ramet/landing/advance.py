@@ -25,9 +25,8 @@ from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
 from ramet.landing.target import Target, TargetMoved
 from ramet.process.environment import PROCESS_TAG, with_git_config
 from ramet.process.tracking import occupants, wait_for_tagged
-from ramet.project import Notify, Project
+from ramet.project import Project
 from ramet.store.locks import FileLock
-from ramet.worktrees.recovery import recover
 
 _PATIENCE_SECONDS = 3.0
 # File times come from a coarser clock than ours.
@@ -88,15 +87,6 @@ def queue_lock(project: Project, target_ref: str) -> FileLock:
     from hashlib import sha256
 
     return project.store.lock(f"landing-{sha256(os.fsencode(target_ref)).hexdigest()[:24]}")
-
-
-def open_project(path: Path | str = ".", notify: Notify | None = None) -> Project:
-    """How every front end opens a repository: with what a killed Ramet left half done put right."""
-    project = Project(path, notify)
-    if project.state_dir.exists():
-        recover(project)
-        recover_landings(project)
-    return project
 
 
 def recover_landings(project: Project) -> None:
