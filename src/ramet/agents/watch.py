@@ -8,7 +8,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from ramet.errors import GitError
 from ramet.git.runner import ANY_EXIT, Git
+from ramet.git.status import FileStatus, read_status
 from ramet.project import Project
 from ramet.text import printable, some
 from ramet.worktrees.policy import is_protected
@@ -16,7 +18,6 @@ from ramet.worktrees.policy import is_protected
 # Ramet itself adds these, for submodules and sparse checkouts.
 _OWN_SETTINGS = ("submodule.*.url", "submodule.*.active", "extensions.worktreeconfig")
 _SHARED_FILES = ("info/attributes", "info/exclude", "objects/info/alternates", "ramet/trusted.json")
-_FIELDS_BEFORE_PATH = {"1": 8, "u": 10, "?": 1, "!": 1}
 _UNREADABLE = "(unreadable)"
 
 
@@ -126,25 +127,19 @@ def _checkout(project: Project) -> tuple[dict[str, str], str, str]:
     home = project.home
     if home == project.repo.common_dir:
         return {}, "", ""
-    status = Git.at_root(home).run(
-        "status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames",
-        "--untracked-files=all", "--ignored=matching",
-        # A step may just have set this to a program of its own.
-        config={"core.fsmonitor": "false"}, ok=ANY_EXIT,
-    )  # fmt: skip
-    if not status.ok:
+    try:
+        # A step may just have set fsmonitor to a program of its own.
+        config = {"core.fsmonitor": "false"}
+        status = read_status(Git.at_root(home), untracked="all", ignored=True, config=config)
+    except GitError:
         return {}, _UNREADABLE, ""
-    headers = dict(field[2:].split(" ", 1) for field in status.fields if field.startswith("# "))
-    commit, branch = headers["branch.oid"], headers["branch.head"]
-    head = commit[:10] if branch == "(detached)" else branch
-    return dict(_files(home, status.fields)), head, commit
+    commit = status.head or "(initial)"
+    return dict(_files(home, status.files)), status.branch or commit[:10], commit
 
 
-def _files(home: Path, fields: list[str]) -> Iterator[tuple[str, str]]:
-    for field in fields:
-        if field[0] not in _FIELDS_BEFORE_PATH:
-            continue
-        *state, path = field.split(" ", _FIELDS_BEFORE_PATH[field[0]])
+def _files(home: Path, files: list[FileStatus]) -> Iterator[tuple[str, str]]:
+    for path, kind, details in files:
+        state = [kind, *details]
         # Whole directories are ignored build output, or worktrees that lie inside the checkout.
         if path.endswith("/"):
             continue

@@ -26,13 +26,14 @@ from ramet.errors import (
     WorktreeForbidden,
 )
 from ramet.git.commit import commit_all
+from ramet.git.status import unfinished_operation
 from ramet.landing.advance import recover_landings
 from ramet.landing.gate import Gate, configured_gate
 from ramet.landing.model import Candidate, Outcome, Strategy
 from ramet.landing.pull_requests import propose
 from ramet.landing.queue import land
 from ramet.landing.resolve import Resolver
-from ramet.landing.target import Target, unfinished_operation
+from ramet.landing.target import Target
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.store.events import publish
@@ -259,8 +260,7 @@ def head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
     repo, name = project.repo, worktree.name
     require_present(worktree)
     verify_identity(worktree)
-    bisecting = (worktree.git_dir / "BISECT_START").exists()
-    if operation := unfinished_operation(worktree.git_dir) or ("bisection" if bisecting else None):
+    if operation := unfinished_operation(worktree.git_dir):
         raise WorktreeDirty(f"A {operation} is under way in {name}.", "Finish or abort it first.")
     head = repo.resolve("HEAD", worktree.git)
     if not head:

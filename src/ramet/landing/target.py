@@ -11,23 +11,12 @@ from ramet.files import is_real_directory, parents, read
 from ramet.git.changes import DIRECTORY, LINK, SUBMODULE, Change, changes_between
 from ramet.git.links import tree_of
 from ramet.git.runner import ANY_EXIT, Git
+from ramet.git.status import read_status, unfinished_operation
 from ramet.landing.model import Outcome
 from ramet.landing.strategies import Tip
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.registry import checkouts
-
-_UNFINISHED = {
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase or `git am`",
-}
-
-
-def unfinished_operation(git_dir: Path) -> str | None:
-    return next((name for file, name in _UNFINISHED.items() if (git_dir / file).exists()), None)
 
 
 class Target:
@@ -117,11 +106,8 @@ class Obstacles:
         self._project, self._checkout, self._start = project, checkout, start
         self._edited: set[str] = set()
         if checkout:
-            status = Git.at_root(checkout).run(
-                "status", "--porcelain", "-z", "--no-renames", "--untracked-files=no",
-                "--ignore-submodules=all",
-            )  # fmt: skip
-            self._edited = {entry[3:] for entry in status.fields}
+            status = read_status(Git.at_root(checkout), untracked="no", ignore_submodules="all")
+            self._edited = {file.path for file in status.files}
 
     def against(self, name: str, result: Tip) -> Outcome | None:
         changes = changes_between(self._project.repo.git, self._start.commit, result.commit)

@@ -4,6 +4,8 @@ import time
 from contextlib import suppress
 from shlex import quote
 
+from ramet.errors import GitError
+from ramet.git.status import read_status
 from ramet.prompt.detection import Capable, ListedTree, git_dir_of, git_in, is_ramet_tree
 from ramet.prompt.markup import code, document, shell_block
 from ramet.prompt.scripts import chain, remove_tree
@@ -99,14 +101,14 @@ def _committed(git: Capable, tree: ListedTree) -> list[str]:
 def _uncommitted(tree: ListedTree) -> list[str]:
     if not (tree.path / ".git").exists():
         return []
-    found = git_in(tree.path).run("status", "--porcelain", "-z", "-unormal", ok=(0, 128))
-    lines, fields = [], iter(found.fields)
-    for field in fields:
-        state, path = field[:2], field[3:]
-        if "R" in state or "C" in state:
-            next(fields)  # The old name.
-        lines.append(f"- {code(path)}: {'untracked' if state == '??' else 'uncommitted changes'}")
-    return lines
+    try:
+        status = read_status(git_in(tree.path), untracked="normal", renames=True)
+    except GitError:
+        return []
+    return [
+        f"- {code(path)}: {'untracked' if kind == 'untracked' else 'uncommitted changes'}"
+        for path, kind, _ in status.files
+    ]
 
 
 def _remainder(number: int, noun: str) -> str:

@@ -1,11 +1,12 @@
-"""`ramet new`: from a name and options to a worktree that is ready for work.
+"""Creating a worktree, from a name and options to a tree that is ready for work.
 
-Bringing a planned worktree into being: record it, register it, fill it, mark it ready.
-
-Until it is ready its state is `creating`, and a failure or a kill takes back only what this
-attempt made.
-
-Which commit a new worktree starts from, and which branch it will be merged into.
+1. Plan: find the commit to start from, and choose the name, folder and branch. Nothing is made.
+2. Under the registry lock, check the limit, the folder and the branch, record the intent, and have
+   git register the worktree. The lock makes those checks hold against parallel creations.
+3. Fill it, by switching a spare or else by a checkout.
+4. Mark it ready. Until then, a failure or a kill undoes what this attempt made, and nothing else.
+5. Provision it: submodules, local files, dependencies and the `post_create` hook. A failure here
+   keeps the worktree, since it is already usable.
 """
 
 import os
@@ -17,23 +18,23 @@ from typing import Any, NamedTuple
 
 from ramet import files, telemetry
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
+from ramet.events import WorktreeChanged
 from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT
+from ramet.git.status import read_status
 from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.setup.local_files import copy_local_files, find_local_files
 from ramet.setup.submodules import init_submodules
-from ramet.store.events import publish
 from ramet.text import count, nearest, printable, some
 from ramet.worktrees import names, policy, registry
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import lease
-from ramet.worktrees.model import Kind, Worktree
+from ramet.worktrees.model import Creating, Kind, Worktree
 from ramet.worktrees.names import own_folder, prepare_root
 from ramet.worktrees.pool import spares
-from ramet.worktrees.pool.spares import tidy_soon
 from ramet.worktrees.pool.switch import Files
 from ramet.worktrees.recovery import recover_worktree
 from ramet.worktrees.registry import (
@@ -111,8 +112,8 @@ def create_worktree(
             project,
             planned,
             existing_branch=existing is not None,
-            before_checkout=_narrowing(project, request.sparse),
-            after_checkout=_carrying(project, planned) if request.carry else None,
+            before_checkout=_sparse_stage(project, request.sparse),
+            after_checkout=_carry_stage(project, planned) if request.carry else None,
         )
     report_creation(project, worktree, started)
     if not request.no_checkout:
@@ -120,6 +121,59 @@ def create_worktree(
     if request.base is None and not request.carry and not existing:
         _mention_changes_left_behind(project, request.kind)
     return worktree
+
+
+def _check_request(request: NewRequest) -> None:
+    if request.detach and request.branch:
+        raise InvalidInput("--detach and --branch contradict each other.", "Leave one out.")
+    if request.carry and request.no_checkout:
+        raise InvalidInput("--carry needs a checkout to copy into.", "Leave out --no-checkout.")
+    check_lock_reason(request.lock_reason)
+
+
+def check_lock_reason(reason: str | None) -> None:
+    if reason and (len(reason) > 4096 or "\0" in reason or not _is_unicode(reason)):
+        raise InvalidInput(
+            "The lock reason is not text of at most 4,096 characters.", "Shorten it."
+        )
+
+
+def _is_unicode(text: str) -> bool:
+    return text.encode(errors="replace").decode() == text
+
+
+def find_start(project: Project, base: str | None) -> Start:
+    repo = project.repo
+    if base is None or base in ("HEAD", "@"):
+        if not (found := repo.here.head_and_ref()):
+            raise RametError("The current branch has no commits yet.", "Make a first commit.")
+        commit, ref = found
+        branch = None if ref == "HEAD" else ref.removeprefix("refs/heads/")
+        return Start(commit, branch, branch)
+    usable = base.isprintable() and not base.startswith("-")
+    # A branch wins over a tag of the same name.
+    local = base.removeprefix("refs/heads/")
+    if usable and (tip := repo.branch_tip(local)):
+        return Start(tip, local, local)
+    resolved = repo.resolve(base, repo.here) if usable else None
+    if not resolved:
+        guess = nearest(local, (ref.removeprefix("refs/heads/") for ref in repo.refs("refs/heads")))
+        raise RametError(
+            f"The base '{printable(base)}' is no branch, tag or commit.",
+            f"Did you mean '{guess}'?" if guess else "See `git branch --all`, or fetch it first.",
+        )
+    ref = repo.here.run("rev-parse", "--symbolic-full-name", base, ok=ANY_EXIT).text
+    if ref.startswith(("refs/remotes/", "refs/heads/")):
+        branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
+        return Start(resolved, branch, branch if repo.branch_tip(branch) else repo.current_branch())
+    return Start(resolved, None, repo.current_branch())
+
+
+def _existing_tip(project: Project, branch: str | None) -> str | None:
+    if branch is None:
+        return None
+    check_branch_name(project, branch)
+    return project.repo.branch_tip(branch)
 
 
 def plan_worktree(
@@ -167,6 +221,12 @@ def plan_worktree(
     )
 
 
+def new_identity(project: Project) -> tuple[str, Path]:
+    """A uid, and the git directory that goes with it."""
+    uid = os.urandom(6).hex()
+    return uid, admin_root(project) / f"ramet-{uid}"
+
+
 def check_branch_name(project: Project, branch: str) -> None:
     plausible = branch.isprintable() and not branch.startswith("-") and branch not in ("HEAD", "@")
     if not (
@@ -178,132 +238,6 @@ def check_branch_name(project: Project, branch: str) -> None:
         )
 
 
-def check_lock_reason(reason: str | None) -> None:
-    if reason and (len(reason) > 4096 or "\0" in reason or not _is_unicode(reason)):
-        raise InvalidInput(
-            "The lock reason is not text of at most 4,096 characters.", "Shorten it."
-        )
-
-
-def _is_unicode(text: str) -> bool:
-    return text.encode(errors="replace").decode() == text
-
-
-def provision(
-    project: Project,
-    worktree: Worktree,
-    local_files: list[str],
-    *,
-    submodules: bool = True,
-    install: Stage | None = None,
-) -> None:
-    """Submodules, local files and the `post_create` hook. A failure here keeps the worktree."""
-    if submodules:
-        init_submodules(project, worktree.path)
-    copy_local_files(project, worktree.path, local_files)
-    if install:
-        install(worktree)
-    if project.settings.post_create or "post_create" in project.settings.untrusted:
-        try:
-            run_hook(project, "post_create", worktree.path, worktree_environment(project, worktree))
-        except RametError as error:
-            project.notify(f"Going on without the post_create hook: {error.message} {error.hint}")
-    if worktree.kind != "worker":
-        warn_if_git_hooks_missing(project, worktree.path)
-
-
-def report_creation(project: Project, worktree: Worktree, started: float) -> None:
-    record = worktree.to_dict()
-    publish(project.store, "worktree.create", record)
-    if worktree.locked:
-        publish(project.store, "worktree.lock", record)
-    labels = {
-        "worktree.branch": worktree.branch or "<detached>",
-        "worktree.detached": worktree.detached,
-        "worktree.locked": worktree.locked,
-    }
-    telemetry.record("worktree_create_duration_ms", (time.monotonic() - started) * 1000, labels)
-    telemetry.add("worktrees_active", 1)
-    tidy_soon(project)
-
-
-def _check_request(request: NewRequest) -> None:
-    if request.detach and request.branch:
-        raise InvalidInput("--detach and --branch contradict each other.", "Leave one out.")
-    if request.carry and request.no_checkout:
-        raise InvalidInput("--carry needs a checkout to copy into.", "Leave out --no-checkout.")
-    check_lock_reason(request.lock_reason)
-
-
-def _existing_tip(project: Project, branch: str | None) -> str | None:
-    if branch is None:
-        return None
-    check_branch_name(project, branch)
-    return project.repo.branch_tip(branch)
-
-
-def _narrowing(project: Project, directories: Sequence[str]) -> Stage | None:
-    def narrow(worktree: Worktree) -> None:
-        # The first sparse worktree makes git write the shared config.
-        with registry_lock(project):
-            worktree.git.run("sparse-checkout", "set", "--cone", "--", *directories)
-
-    return narrow if directories else None
-
-
-def _carrying(project: Project, planned: Worktree) -> Stage:
-    """Copy the uncommitted changes of the checkout that the user stands in."""
-    from ramet.worktrees.changes.inventory import take_inventory
-    from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest
-    from ramet.worktrees.snapshots.save import write_snapshot
-
-    if project.repo.checkout is None:
-        raise InvalidInput("--carry needs a checkout to copy from.", "Run it inside one.")
-    source = registry.find_worktree(project, project.repo.checkout, foreign=True)
-    found = take_inventory(source, project.settings.caches)
-    found.precious, found.directories, found.skip_worktree, found.unreadable = [], [], [], []
-    if inside := [path for path in found.submodules if path in found.modified]:
-        project.notify(
-            f"The changes inside {some(inside)} stay behind: submodules are not carried."
-        )
-    if found.head and planned.head and found.head != planned.head:
-        differing = source.git.run("diff-tree", "-r", "-z", "--name-only", found.head, planned.head)
-        if clashes := set(differing.fields) & set(found.uncommitted):
-            raise WorktreeConflict(
-                f"Cannot carry the changes to {min(clashes)}: the base has another version of it.",
-                "Leave out --base, or commit the changes first.",
-            )
-        found.assume_unchanged = []
-    commit, header = write_snapshot(project, source, found, "carried", files_only=True)
-
-    def carry(worktree: Worktree) -> None:
-        if header["manifest"]:
-            apply_manifest(worktree, read_manifest(project, commit))
-
-    return carry
-
-
-def _mention_changes_left_behind(project: Project, kind: Kind) -> None:
-    checkout = project.repo.checkout
-    if checkout is None:
-        return
-    advice = " Pass --carry to copy them." if kind == "user" else ""
-    index = files.lstat((admin_of(checkout) or checkout / ".git") / "index")
-    if index and index.st_size > LARGE_INDEX_BYTES:
-        # Looking would take as long as all the rest of `new`.
-        project.notify(f"Any uncommitted changes stay behind in {checkout}.{advice}")
-    elif changes := project.repo.here.run("status", "--porcelain", "-z", "--no-renames").fields:
-        project.notify(
-            f"{count(len(changes), 'uncommitted change')} will stay behind in {checkout}.{advice}"
-        )
-
-
-def new_identity(project: Project) -> tuple[str, Path]:
-    """A uid, and the git directory that goes with it."""
-    uid = os.urandom(6).hex()
-    return uid, admin_root(project) / f"ramet-{uid}"
-
-
 def add_worktree(
     project: Project,
     worktree: Worktree,
@@ -312,7 +246,10 @@ def add_worktree(
     before_checkout: Stage | None = None,
     after_checkout: Stage | None = None,
 ) -> Worktree:
-    """Create the worktree at its `head`. With `existing_branch`, its branch may exist."""
+    """Steps 2 to 4: create a planned worktree at its `head`.
+
+    With `existing_branch`, its branch may exist.
+    """
     assert worktree.head
     staging = own_folder(prepare_root(project)) / f"new-{worktree.uid}"
     with lease(project, worktree):
@@ -321,7 +258,7 @@ def add_worktree(
             with spares.reserve(project, worktree.head, wanted=whole) as checks:
                 _register(project, worktree, staging, existing_branch)
                 worktree.path.parent.mkdir(parents=True, exist_ok=True)
-                # A sparse main checkout hands its patterns on.
+                # Git copies the patterns of a sparse main checkout, and a spare has all files.
                 whole = whole and not (worktree.git_dir / "info/sparse-checkout").exists()
                 caches = _take_spare(project, worktree, checks) if whole else None
             _fill(project, worktree, staging, before_checkout, caches, whole)
@@ -347,8 +284,8 @@ def _register(project: Project, worktree: Worktree, staging: Path, existing_bran
         if worktree.branch:
             new = ("--no-track", "-b", worktree.branch, worktree.head)
             start = new if is_new else (worktree.branch,)
-        intent = {"head": worktree.head, "new_tip": worktree.head if is_new else None}
-        registry.insert(project, worktree, "creating", staging=str(staging), **intent)
+        intent = Creating(staging, worktree.head, worktree.head if is_new else None)
+        registry.insert(project, worktree, intent)
         register(project, worktree, staging, *start)
         if worktree.locked:
             files.write_atomically(worktree.git_dir / "locked", worktree.lock_reason or "")
@@ -356,10 +293,8 @@ def _register(project: Project, worktree: Worktree, staging: Path, existing_bran
 
 def _require_free_place(project: Project, worktree: Worktree) -> None:
     for other in registry.recorded(project, ready_only=False):
-        if (other.name, other.task) != (
-            worktree.name,
-            worktree.task,
-        ) and other.path != worktree.path:
+        same_name = (other.name, other.task) == (worktree.name, worktree.task)
+        if not same_name and other.path != worktree.path:
             continue
         if other.path.exists() or other.git_dir.exists():
             name = registry.shell_word(other.name)
@@ -416,6 +351,19 @@ def require_free_branch(branch: str, refs: dict[str, Any]) -> None:
             )
 
 
+def _take_spare(project: Project, worktree: Worktree, checks: spares.Checks) -> list[str] | None:
+    """Move a spare into place and return its caches; None if there is no spare."""
+    assert worktree.head
+    with spares.take(project, worktree.head, worktree.path, checks) as taken:
+        if taken is None:
+            return None
+        spare, caches = taken
+        files.share(spare.slot / "index", worktree.git_dir / "index")
+        point_at_admin(spare.tree, worktree.git_dir)
+        spare.tree.rename(worktree.path)
+        return caches
+
+
 def _fill(
     project: Project,
     worktree: Worktree,
@@ -447,21 +395,8 @@ def _fill(
     run_post_checkout(project, worktree)
 
 
-def _take_spare(project: Project, worktree: Worktree, checks: spares.Checks) -> list[str] | None:
-    """Move a spare into place and return its caches; None if there is no spare."""
-    assert worktree.head
-    with spares.take(project, worktree.head, worktree.path, checks) as taken:
-        if taken is None:
-            return None
-        spare, caches = taken
-        files.share(spare.slot / "index", worktree.git_dir / "index")
-        point_at_admin(spare.tree, worktree.git_dir)
-        spare.tree.rename(worktree.path)
-        return caches
-
-
 def run_post_checkout(project: Project, worktree: Worktree) -> None:
-    """As `git worktree add` would. Like git, keep the worktree if the hook fails."""
+    """Run the hook as `git worktree add` would. Like git, keep the worktree if it fails."""
     if not worktree.head or not project.repo.may_have_hook("post-checkout"):
         return
     hook = worktree.git.run(
@@ -472,31 +407,95 @@ def run_post_checkout(project: Project, worktree: Worktree) -> None:
         project.notify(f"The post-checkout hook failed in {worktree.path}. {hook.stderr}".strip())
 
 
-def find_start(project: Project, base: str | None) -> Start:
-    repo = project.repo
-    if base is None or base in ("HEAD", "@"):
-        found = repo.here.run(
-            "rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--", ok=ANY_EXIT
+def _sparse_stage(project: Project, directories: Sequence[str]) -> Stage | None:
+    def narrow(worktree: Worktree) -> None:
+        # The first sparse worktree makes git write the shared config.
+        with registry_lock(project):
+            worktree.git.run("sparse-checkout", "set", "--cone", "--", *directories)
+
+    return narrow if directories else None
+
+
+def _carry_stage(project: Project, planned: Worktree) -> Stage:
+    """Copy the uncommitted changes of the checkout that the user stands in."""
+    from ramet.worktrees.changes.inventory import take_inventory
+    from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest
+    from ramet.worktrees.snapshots.save import write_snapshot
+
+    if project.repo.checkout is None:
+        raise InvalidInput("--carry needs a checkout to copy from.", "Run it inside one.")
+    source = registry.find_worktree(project, project.repo.checkout, foreign=True)
+    found = take_inventory(source, project.settings.caches)
+    found.precious, found.directories, found.skip_worktree, found.unreadable = [], [], [], []
+    if inside := [path for path in found.submodules if path in found.modified]:
+        project.notify(
+            f"The changes inside {some(inside)} stay behind: submodules are not carried."
         )
-        if not found.ok:
-            raise RametError("The current branch has no commits yet.", "Make a first commit.")
-        commit, ref = found.lines[:2]
-        branch = None if ref == "HEAD" else ref.removeprefix("refs/heads/")
-        return Start(commit, branch, branch)
-    usable = base.isprintable() and not base.startswith("-")
-    # A branch wins over a tag of the same name.
-    local = base.removeprefix("refs/heads/")
-    if usable and (tip := repo.branch_tip(local)):
-        return Start(tip, local, local)
-    resolved = repo.resolve(base, repo.here) if usable else None
-    if not resolved:
-        guess = nearest(local, (ref.removeprefix("refs/heads/") for ref in repo.refs("refs/heads")))
-        raise RametError(
-            f"The base '{printable(base)}' is no branch, tag or commit.",
-            f"Did you mean '{guess}'?" if guess else "See `git branch --all`, or fetch it first.",
+    if found.head and planned.head and found.head != planned.head:
+        differing = source.git.changed_paths(found.head, planned.head)
+        if clashes := set(differing) & set(found.uncommitted):
+            raise WorktreeConflict(
+                f"Cannot carry the changes to {min(clashes)}: the base has another version of it.",
+                "Leave out --base, or commit the changes first.",
+            )
+        found.assume_unchanged = []
+    commit, header = write_snapshot(project, source, found, "carried", files_only=True)
+
+    def carry(worktree: Worktree) -> None:
+        if header["manifest"]:
+            apply_manifest(worktree, read_manifest(project, commit))
+
+    return carry
+
+
+def report_creation(project: Project, worktree: Worktree, started: float) -> None:
+    record = worktree.to_dict()
+    project.emit(WorktreeChanged("create", record))
+    if worktree.locked:
+        project.emit(WorktreeChanged("lock", record))
+    labels = {
+        "worktree.branch": worktree.branch or "<detached>",
+        "worktree.detached": worktree.detached,
+        "worktree.locked": worktree.locked,
+    }
+    telemetry.record("worktree_create_duration_ms", (time.monotonic() - started) * 1000, labels)
+    telemetry.add("worktrees_active", 1)
+    spares.tidy_soon(project)
+
+
+def provision(
+    project: Project,
+    worktree: Worktree,
+    local_files: list[str],
+    *,
+    submodules: bool = True,
+    install: Stage | None = None,
+) -> None:
+    """Submodules, local files and the `post_create` hook. A failure here keeps the worktree."""
+    if submodules:
+        init_submodules(project, worktree.path)
+    copy_local_files(project, worktree.path, local_files)
+    if install:
+        install(worktree)
+    if project.settings.post_create or "post_create" in project.settings.untrusted:
+        try:
+            run_hook(project, "post_create", worktree.path, worktree_environment(project, worktree))
+        except RametError as error:
+            project.notify(f"Going on without the post_create hook: {error.message} {error.hint}")
+    if worktree.kind != "worker":
+        warn_if_git_hooks_missing(project, worktree.path)
+
+
+def _mention_changes_left_behind(project: Project, kind: Kind) -> None:
+    checkout = project.repo.checkout
+    if checkout is None:
+        return
+    advice = " Pass --carry to copy them." if kind == "user" else ""
+    index = files.lstat((admin_of(checkout) or checkout / ".git") / "index")
+    if index and index.st_size > LARGE_INDEX_BYTES:
+        # Looking would take as long as all the rest of `new`.
+        project.notify(f"Any uncommitted changes stay behind in {checkout}.{advice}")
+    elif changes := read_status(project.repo.here).files:
+        project.notify(
+            f"{count(len(changes), 'uncommitted change')} will stay behind in {checkout}.{advice}"
         )
-    ref = repo.here.run("rev-parse", "--symbolic-full-name", base, ok=ANY_EXIT).text
-    if ref.startswith(("refs/remotes/", "refs/heads/")):
-        branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
-        return Start(resolved, branch, branch if repo.branch_tip(branch) else repo.current_branch())
-    return Start(resolved, None, repo.current_branch())

@@ -79,9 +79,7 @@ def _worktrees(project: Project) -> Iterator[Finding]:
     yield Finding(
         "ok", f"{count(len(worktrees), 'worktree')}; the limit is {project.settings.limit}."
     )
-    for worktree in set(registry.recorded(project, ready_only=False)) - set(
-        registry.recorded(project)
-    ):
+    for worktree in registry.unfinished(project):
         if not lease_lock(project, worktree).is_held():
             message = f"An interrupted operation on {worktree.path} could not be finished."
             yield Finding(

@@ -1,4 +1,4 @@
-"""`ramet gc`. Age alone never destroys work: whatever goes passes the same gate as `rm`."""
+"""`ramet gc`. Age alone never destroys work: whatever goes passes the safety check of `rm`."""
 
 import time
 from collections.abc import Iterator

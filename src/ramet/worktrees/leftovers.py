@@ -19,6 +19,7 @@ from ramet.worktrees.snapshots.save import hidden_commits, save_snapshot
 from ramet.worktrees.submodules import hold_work, keep_submodule_commits
 
 JOB = "ramet-job"
+"""The file in a worker's git directory that names its job, and so the job's snapshot."""
 
 
 DISPOSABLE = "scratch"

@@ -1,6 +1,8 @@
-"""Locking, moving and adopting worktrees.
+"""Changing a worktree that exists: lock, unlock, move, adopt, and rename or delete a branch.
 
-Renaming and deleting branches under the same policy as worktrees.
+Each change takes the lease or the registry lock, looks the worktree up again because the caller's
+copy may be stale, checks the policy, and only then acts. A move records its intent first, so that
+recovery can finish it. A branch is saved as a snapshot before it is deleted.
 """
 
 import errno
@@ -12,8 +14,8 @@ from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.errors import NotFound, RametError, WorktreeConflict, WorktreeForbidden
+from ramet.events import WorktreeChanged
 from ramet.project import Project
-from ramet.store.events import publish
 from ramet.text import printable
 from ramet.worktrees import policy, registry
 from ramet.worktrees.changes.inventory import Inventory
@@ -25,13 +27,12 @@ from ramet.worktrees.create import (
 )
 from ramet.worktrees.in_use import lease
 from ramet.worktrees.merged import is_merged
-from ramet.worktrees.model import Worktree
+from ramet.worktrees.model import Moving, Worktree
 from ramet.worktrees.names import check_name
 from ramet.worktrees.recovery import finish_move
 from ramet.worktrees.registry import (
     admin_root,
     checkouts,
-    mark,
     registry_lock,
     verify_identity,
 )
@@ -39,6 +40,7 @@ from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import save_snapshot
 
 _MAGSAG_METADATA = ".magsag-worktree.json"
+_PROTECTED_HINT = "Change the `protected` setting if you really mean to."
 
 
 def lock_worktree(project: Project, worktree: Worktree, reason: str | None = None) -> Worktree:
@@ -53,7 +55,7 @@ def lock_worktree(project: Project, worktree: Worktree, reason: str | None = Non
                 "Unlock it first to give another reason.",
             )
         project.repo.git.run("worktree", "lock", f"--reason={reason or ''}", "--", worktree.path)
-        return _published(project, worktree, "worktree.lock")
+        return _report(project, worktree, "lock")
 
 
 def unlock_worktree(project: Project, worktree: Worktree) -> Worktree:
@@ -69,7 +71,7 @@ def unlock_worktree(project: Project, worktree: Worktree) -> Worktree:
                 f"The worktree '{worktree.name}' is not locked.", "Nothing to do."
             )
         project.repo.git.run("worktree", "unlock", "--", worktree.path)
-        return _published(project, worktree, "worktree.unlock")
+        return _report(project, worktree, "unlock")
 
 
 def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Worktree:
@@ -87,7 +89,7 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
             raise WorktreeConflict(f"{destination} already exists.", "Name another place.")
         policy.require_outside_checkouts(project, destination)
         destination.parent.mkdir(parents=True, exist_ok=True)
-        registry.begin(project, worktree, "moving", destination=str(destination))
+        registry.begin(project, worktree, Moving(destination))
         try:
             worktree.path.rename(destination)
         except OSError as error:
@@ -99,7 +101,7 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
             ) from None
         finally:
             finish_move(project, worktree, destination)
-    return _published(project, worktree, "worktree.move")
+    return _report(project, worktree, "move")
 
 
 def adopt_worktree(
@@ -136,10 +138,10 @@ def adopt_worktree(
             target=target,
             created_at=time.time(),
         )
-        mark(worktree, registry.record_of(worktree))
-        registry.insert(project, worktree, "ready")
-    _take_in_metadata(worktree)
-    return _published(project, worktree, "worktree.adopt")
+        registry.write_marker(worktree)
+        registry.insert(project, worktree)
+    _hide_magsag_metadata(worktree)
+    return _report(project, worktree, "adopt")
 
 
 def _original_names(found: Worktree) -> tuple[str, str]:
@@ -150,21 +152,18 @@ def _original_names(found: Worktree) -> tuple[str, str]:
     return (parts[0], parts[1]) if prefix == "wt" and len(parts) == 2 else (found.id, "work")
 
 
-def _take_in_metadata(worktree: Worktree) -> None:
-    """MAGSAG's untracked file would make the tree look dirty for ever. Snapshots keep it."""
+def _hide_magsag_metadata(worktree: Worktree) -> None:
+    """Move MAGSAG's untracked file to the git directory, or the tree would always look dirty."""
     content = files.read(worktree.path / _MAGSAG_METADATA)
-    if content is not None and not worktree.git.text("ls-files", "--", _MAGSAG_METADATA):
+    if content is not None and not worktree.git.tracked_files(_MAGSAG_METADATA):
         files.write_atomically(worktree.git_dir / _MAGSAG_METADATA, content)
         (worktree.path / _MAGSAG_METADATA).unlink()
 
 
-def _published(project: Project, worktree: Worktree, event: str) -> Worktree:
+def _report(project: Project, worktree: Worktree, what: str) -> Worktree:
     worktree = registry.refreshed(project, worktree)
-    publish(project.store, event, worktree.to_dict())
+    project.emit(WorktreeChanged(what, worktree.to_dict()))
     return worktree
-
-
-_PROTECTED_HINT = "Change the `protected` setting if you really mean to."
 
 
 def rename_branch(project: Project, worktree: Worktree, old: str, new: str) -> Worktree:
@@ -182,7 +181,7 @@ def rename_branch(project: Project, worktree: Worktree, old: str, new: str) -> W
         worktree.git.run("branch", "--move", "--", old, new)
         if worktree.owns_branch:
             registry.mark_ready(project, worktree._replace(own_branch=new))
-        project.store.execute("UPDATE worktrees SET target = ? WHERE target = ?", (new, old))
+        registry.retarget(project, old, new)
         return registry.refreshed(project, worktree)
 
 
@@ -218,7 +217,7 @@ def delete_branch(
         snapshot = save_snapshot(project, former, Inventory(tip, branch), "branch deleted")
         repo.delete_ref(f"refs/heads/{branch}", expected=tip)
     if remote is not None:
-        # Only from a commit that the snapshot holds, so nobody else's push is lost.
+        # Delete it only if it is at a commit that the snapshot holds, so no other push is lost.
         seen = repo.resolve(f"refs/remotes/{remote}/{branch}")
         expected = seen if seen and repo.is_ancestor(seen, tip) else tip
         ref = f"refs/heads/{branch}"

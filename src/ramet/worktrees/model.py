@@ -1,8 +1,9 @@
-"""A worktree as callers see it."""
+"""A worktree as callers see it, and the forms in which Ramet stores it."""
 
 import time
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from ramet.git.runner import Git
 
@@ -89,6 +90,64 @@ class Worktree(NamedTuple):
         record = self.to_dict() | {"branch": self.branch or "<detached>"}
         keys = ("id", "path", "branch", "head", "locked", "detach", "no_checkout")
         return {f"worktree.{key}": record[key] for key in (*keys, "run_id", "task", "short_sha")}
+
+
+class WorktreeRecord(TypedDict):
+    """A worktree as it is stored: in the database, in its git directory and in its snapshots."""
+
+    uid: str
+    name: str
+    task: str
+    kind: Kind
+    own_branch: str | None
+    base: str
+    base_sha: str
+    target: str | None
+    run: str | None
+    owner_pid: int | None
+    created_at: float
+    no_checkout: bool
+    path: str
+    admin: str
+    """The name of its folder in `<common git directory>/worktrees`."""
+
+
+class SpareState(StrEnum):
+    USED = "used"
+    """As its last worktree left it."""
+    READY = "ready"
+    """Equal to a fresh checkout."""
+    UNWANTED = "unwanted"
+    """To be deleted, once any edit since its removal is saved."""
+    TRASH = "trash"
+    """To be deleted without a look."""
+
+
+class Creating(NamedTuple):
+    staging: Path
+    """The temporary folder in which git registers the worktree."""
+    head: str
+    new_tip: str | None
+    """The tip of its branch, if this creation makes that branch."""
+
+
+class Removing(NamedTuple):
+    slot: Path
+    """The folder into which the tree is renamed."""
+    head: str
+    becomes: SpareState
+    doomed_tip: str | None
+    """Its branch is deleted if it is still at this commit."""
+    creation: Creating | None
+    """The unfinished creation that this removal undoes."""
+
+
+class Moving(NamedTuple):
+    destination: Path
+
+
+Intent = Creating | Removing | Moving
+"""An operation under way, with what recovery needs. The field names are stored."""
 
 
 def anchored_git(tree: Path, git_dir: Path) -> Git:

@@ -60,7 +60,7 @@ def require_outside_checkouts(project: Project, path: Path) -> None:
         if other.bare or other.path not in path.parents:
             continue
         is_main = other.path == project.repo.main_checkout
-        if not (is_main and project.repo.git.run("check-ignore", "-q", f"{path}/", ok=(0, 1)).ok):
+        if not (is_main and project.repo.git.ignores(f"{path}/")):
             raise WorktreeForbidden(
                 f"{path} is inside the checkout {other.path}.",
                 "Name a place outside it" + (", or one that git ignores." if is_main else "."),

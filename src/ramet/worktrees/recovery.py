@@ -1,31 +1,36 @@
-"""Finishing or rolling back what a killed Ramet left half done.
+"""Finishing or undoing what a killed Ramet left half done. Every command starts here.
 
-An operation holds its worktree's lease: an unfinished one with a free lease has lost its owner.
+An operation holds its worktree's lease and records its intent first. So an intent with a free
+lease has lost its process. Recovery waits for that process's git calls to end, and then acts:
+
+| Found | What happens |
+|---|---|
+| `Creating` | It is undone. Anything that somebody has written in the tree is saved first. |
+| `Removing` | It is finished if the tree has been renamed away, and otherwise undone. |
+| `Moving` | The tree is reconnected in the place where it is. |
+| A worker | What its job left is saved, and it is removed. |
+
+The imports are late because there is usually nothing to recover.
 """
 
-import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ramet import files
 from ramet.errors import RametError
 from ramet.git.links import admin_of
 from ramet.process.environment import PROCESS_TAG
+from ramet.process.tracking import wait_for_tagged
 from ramet.project import Project
 from ramet.worktrees import registry
 from ramet.worktrees.in_use import lease_lock
-from ramet.worktrees.model import Worktree, anchored_git
+from ramet.worktrees.model import Creating, Moving, Removing, Worktree, anchored_git
 from ramet.worktrees.registry import point_at_admin, point_at_tree, unregister
 
 
 def recover(project: Project) -> None:
-    # Creations first: a half-made registration breaks git for the others.
-    rows = project.store.query(
-        "SELECT * FROM worktrees WHERE state != 'ready' OR kind = 'worker' ORDER BY state"
-    )
-    for row in rows:
-        worktree = registry.from_record(project, row)
+    # Creations come first, since a half-made registration breaks git for the others.
+    for worktree in registry.unfinished(project, workers_too=True):
         lock = lease_lock(project, worktree)
         if lock.is_held():
             continue
@@ -38,44 +43,40 @@ def recover(project: Project) -> None:
 
 
 def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -> None:
-    """The caller holds the lease."""
-    from ramet.process.tracking import wait_for_tagged
+    """The caller holds the lease. After its `own_failure`, nobody can have worked in the tree."""
     from ramet.worktrees.leftovers import remove_worker
-    from ramet.worktrees.pool.spares import tidy_soon
+    from ramet.worktrees.pool import spares
     from ramet.worktrees.remove import resume_removal
 
-    # One step can uncover the next: a removal undone may leave a creation to take back.
-    while rows := project.store.query("SELECT * FROM worktrees WHERE uid = ?", (uid,)):
-        worktree, intent = registry.from_record(project, rows[0]), json.loads(rows[0]["intent"])
-        if intent["process"] != PROCESS_TAG:
-            wait_for_tagged(intent["process"])
-        match rows[0]["state"]:
-            case "creating":
-                _undo_creation(project, worktree, intent, unseen=own_failure)
-            case "removing":
+    # One step can lead to another: undoing a removal may leave a creation to undo.
+    while found := registry.read_intent(project, uid):
+        worktree, intent, process = found
+        if process != PROCESS_TAG:
+            wait_for_tagged(process)
+        match intent:
+            case Creating():
+                _undo_creation(project, worktree, intent, save=not own_failure)
+            case Removing():
                 resume_removal(project, worktree, intent)
-            case "moving":
-                finish_move(project, worktree, Path(intent["destination"]))
-            case _ if worktree.kind == "worker":
+            case Moving(destination):
+                finish_move(project, worktree, destination)
+            case None if worktree.kind == "worker":
                 remove_worker(project, worktree)
-            case _:
+            case None:
                 break
-    tidy_soon(project)
+    spares.tidy_soon(project)
 
 
-def _undo_creation(
-    project: Project, worktree: Worktree, intent: dict[str, Any], *, unseen: bool
-) -> None:
-    """Take back an unfinished creation. `unseen` means that nobody can have worked in it."""
+def _undo_creation(project: Project, worktree: Worktree, intent: Creating, *, save: bool) -> None:
     from ramet.worktrees.changes import baseline
     from ramet.worktrees.changes.inventory import Inventory, take_inventory
     from ramet.worktrees.remove import drop_branch, remove_saved_worktree
     from ramet.worktrees.snapshots.save import save_snapshot
 
-    files.delete(Path(intent["staging"]))
+    files.delete(intent.staging)
     if admin_of(worktree.path) != worktree.git_dir:
         unregister(project, worktree.git_dir)
-        drop_branch(project, worktree.own_branch, intent["new_tip"])
+        drop_branch(project, worktree.own_branch, intent.new_tip)
         with suppress(OSError):
             (worktree.path / ".git.draft").unlink(missing_ok=True)
             worktree.path.rmdir()
@@ -83,17 +84,17 @@ def _undo_creation(
         return
     found: Inventory | None = None
     inspected_at = baseline.stamp(worktree.path)
-    if not unseen:
+    if save:
         if not (worktree.git_dir / "index").exists():
             (worktree.git_dir / "index.lock").unlink(missing_ok=True)
             anchored_git(worktree.path, worktree.git_dir).run("read-tree", "HEAD")
         found = take_inventory(worktree, project.settings.caches)
         found.deleted = []
-        if found.leftovers or found.head != intent["head"]:
+        if found.leftovers or found.head != intent.head:
             # Under another name, so that it cannot hide the snapshot that was being restored.
             name = f"{worktree.name}-interrupted"
             save_snapshot(project, worktree, found, "its creation was interrupted", name=name)
-    remove_saved_worktree(project, worktree, found, inspected_at, intent["new_tip"], intent)
+    remove_saved_worktree(project, worktree, found, inspected_at, intent.new_tip, intent)
 
 
 def finish_move(project: Project, worktree: Worktree, destination: Path) -> None:

@@ -1,17 +1,22 @@
-"""Ramet's record of its worktrees: storing, finding and leasing them.
+"""Which worktrees exist: Ramet's records, and git's registrations that go with them.
 
-Git's own registration of a worktree: its folder in `<common git directory>/worktrees`.
+Ramet's record is a row of the `worktrees` table, which only this module touches. A row is either
+ready or holds the intent of an operation under way. A copy in the worktree's git directory lets
+`repair` rebuild a lost database.
 
-Git reads every such folder whenever it lists, adds or fetches, and dies on a half-written one. So
-these calls take the registry lock, and a folder leaves by one rename.
+Git's registration is a folder in `<common git directory>/worktrees`. Git reads all of them whenever
+it lists, adds or fetches, and fails on a half-written one. So they are made and listed under the
+registry lock, and removed by one rename.
 """
 
 import json
+import os
 import sqlite3
 import time
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ramet import files, telemetry
 from ramet.errors import GitError, WorktreeConflict, WorktreeNotFound
@@ -19,11 +24,19 @@ from ramet.git.links import admin_of, tree_of
 from ramet.process.environment import PROCESS_TAG
 from ramet.project import Project
 from ramet.text import nearest, printable, some
-from ramet.worktrees.model import Worktree
+from ramet.worktrees.model import (
+    Creating,
+    Intent,
+    Moving,
+    Removing,
+    SpareState,
+    Worktree,
+    WorktreeRecord,
+)
 from ramet.worktrees.names import configured_root
 
-_STORED = ("uid", "name", "task", "kind", "own_branch", "base", "base_sha", "target", "run")
-_STORED_TOO = ("owner_pid", "created_at")
+_SAME_IN_RECORD = WorktreeRecord.__annotations__.keys() - {"no_checkout", "path", "admin"}
+_STATES = {Creating: "creating", Removing: "removing", Moving: "moving"}
 
 
 MARKER = "ramet-id"
@@ -41,39 +54,78 @@ class Checkout(NamedTuple):
     prunable_reason: str | None
 
 
-def record_of(worktree: Worktree) -> dict[str, Any]:
-    return {
-        **{key: getattr(worktree, key) for key in (*_STORED, *_STORED_TOO)},
-        "no_checkout": worktree.no_checkout,
-        "path": str(worktree.path),
-        "admin": worktree.git_dir.name,
-    }
+def record_of(worktree: Worktree) -> WorktreeRecord:
+    stored = worktree._asdict() | {"path": str(worktree.path), "admin": worktree.git_dir.name}
+    return cast(WorktreeRecord, {key: stored[key] for key in WorktreeRecord.__annotations__})
 
 
-def from_record(project: Project, record: sqlite3.Row | dict[str, Any]) -> Worktree:
+def from_record(project: Project, record: sqlite3.Row | Mapping[str, Any]) -> Worktree:
     return Worktree(
-        **{key: record[key] for key in (*_STORED, *_STORED_TOO)},
+        **{key: record[key] for key in _SAME_IN_RECORD},
         no_checkout=bool(record["no_checkout"]),
         path=Path(record["path"]),
         git_dir=admin_root(project) / record["admin"],
     )
 
 
-def insert(project: Project, worktree: Worktree, state: str, **intent: Any) -> None:
-    row = {**record_of(worktree), "state": state, "intent": _intent(intent)}
-    project.store.insert("worktrees", row)
+def insert(project: Project, worktree: Worktree, intent: Creating | None = None) -> None:
+    project.store.insert("worktrees", {**record_of(worktree), **_intent_columns(intent)})
 
 
-def begin(project: Project, worktree: Worktree, state: str, **intent: Any) -> None:
+def begin(project: Project, worktree: Worktree, intent: Intent) -> None:
     """Record an operation before it starts. The caller holds the lease."""
     project.store.execute(
-        "UPDATE worktrees SET state = ?, path = ?, intent = ? WHERE uid = ?",
-        (state, str(worktree.path), _intent(intent), worktree.uid),
+        "UPDATE worktrees SET state = :state, path = :path, intent = :intent WHERE uid = :uid",
+        {**record_of(worktree), **_intent_columns(intent)},
     )
 
 
+def _intent_columns(intent: Intent | None) -> dict[str, str]:
+    details = intent._asdict() if intent else {}
+    if isinstance(intent, Removing) and intent.creation:
+        details["creation"] = intent.creation._asdict()
+    return {
+        "state": _STATES[type(intent)] if intent else "ready",
+        "intent": json.dumps({"process": PROCESS_TAG, **details}, default=os.fspath),
+    }
+
+
+def _parse_intent(state: str, stored: dict[str, Any]) -> Intent | None:
+    def creating(it: dict[str, Any]) -> Creating:
+        return Creating(Path(it["staging"]), it["head"], it["new_tip"])
+
+    if state == "removing":
+        slot, becomes = Path(stored["slot"]), SpareState(stored["becomes"])
+        creation = creating(stored["creation"]) if stored["creation"] else None
+        return Removing(slot, stored["head"], becomes, stored["doomed_tip"], creation)
+    if state == "moving":
+        return Moving(Path(stored["destination"]))
+    return creating(stored) if state == "creating" else None
+
+
+def read_intent(project: Project, uid: str) -> tuple[Worktree, Intent | None, str] | None:
+    """The worktree, its operation under way, and the tag of the process that wrote the row."""
+    for row in project.store.query("SELECT * FROM worktrees WHERE uid = ?", (uid,)):
+        stored = json.loads(row["intent"])
+        return from_record(project, row), _parse_intent(row["state"], stored), stored["process"]
+    return None
+
+
+def unfinished(project: Project, *, workers_too: bool = False) -> list[Worktree]:
+    """The worktrees with an operation under way, creations first."""
+    rows = project.store.query(
+        "SELECT * FROM worktrees WHERE state != 'ready' OR (? AND kind = 'worker') ORDER BY state",
+        (workers_too,),
+    )
+    return [from_record(project, row) for row in rows]
+
+
+def retarget(project: Project, old: str, new: str) -> None:
+    project.store.execute("UPDATE worktrees SET target = ? WHERE target = ?", (new, old))
+
+
 def mark_ready(project: Project, worktree: Worktree) -> None:
-    mark(worktree, record_of(worktree))
+    write_marker(worktree)
     project.store.execute(
         "UPDATE worktrees SET state = 'ready', path = :path, own_branch = :own_branch,"
         " target = :target WHERE uid = :uid",
@@ -93,10 +145,6 @@ def forget(project: Project, worktree: Worktree) -> None:
     project.store.execute("DELETE FROM worktrees WHERE uid = ?", (worktree.uid,))
 
 
-def _intent(details: dict[str, Any]) -> str:
-    return json.dumps({"process": PROCESS_TAG, **details})
-
-
 def recorded(project: Project, *, ready_only: bool = True) -> list[Worktree]:
     """The stored worktrees, without asking git about them."""
     rows = project.store.query("SELECT * FROM worktrees ORDER BY created_at")
@@ -104,7 +152,7 @@ def recorded(project: Project, *, ready_only: bool = True) -> list[Worktree]:
 
 
 def is_registered(worktree: Worktree) -> bool:
-    """False once git has dropped it, even if another tree has taken over the folder's name."""
+    """False once git has dropped it, even if another worktree's registration has its name now."""
     return marked_record(worktree.git_dir).get("uid") == worktree.uid
 
 
@@ -119,12 +167,11 @@ def list_worktrees(project: Project, all: bool = False) -> list[Worktree]:
 
 def _current(project: Project, all: bool) -> list[Worktree]:
     with registry_lock(project):
-        everything = recorded(project, ready_only=False)
-        ready = recorded(project)
+        ready, changing = recorded(project), unfinished(project)
         live = {checkout.path: checkout for checkout in checkouts(project)}
     found = []
     for worktree in ready:
-        # Git's path counts, since the user may have run `git worktree move`.
+        # Use the path that git has, since the user may have run `git worktree move`.
         path = tree_of(worktree.git_dir) if is_registered(worktree) else None
         if path in live:
             found.append(_with_checkout(worktree, live.pop(path)))
@@ -132,8 +179,7 @@ def _current(project: Project, all: bool) -> list[Worktree]:
             found.append(worktree._replace(prunable_reason="git no longer knows it"))
     if not all:
         return [worktree for worktree in found if worktree.kind != "worker"]
-    unfinished = set(everything) - set(ready)
-    busy = {tree_of(worktree.git_dir) for worktree in unfinished}
+    busy = {tree_of(worktree.git_dir) for worktree in changing}
     others = [it for it in live.values() if not it.bare and it.path not in busy]
     return [*(_foreign(project, checkout) for checkout in others), *found]
 
@@ -191,8 +237,9 @@ def _handles(worktree: Worktree) -> tuple[str | None, ...]:
 
 
 def _advice(project: Project, handle: str, worktrees: list[Worktree]) -> str:
-    saved = "SELECT id FROM snapshots WHERE name = ? AND restored_at IS NULL"
-    if project.store.query(saved, (printable(handle),)):
+    from ramet.worktrees.snapshots.catalogue import list_snapshots
+
+    if any(snapshot.name == printable(handle) for snapshot in list_snapshots(project)):
         return f"It was removed. To get it back: ramet restore {shell_word(handle)}"
     guess = nearest(handle, (it.name for it in worktrees if it.kind != "foreign"))
     return f"Did you mean '{guess}'?" if guess else "See `ramet ls` for the names."
@@ -257,7 +304,7 @@ def checkouts(project: Project) -> list[Checkout]:
 
 
 def register(project: Project, worktree: Worktree, staging: Path, *start: str) -> None:
-    """Have git make the folder. Its name follows the tree's, so the tree starts under that name."""
+    """Git names a registration after the tree's folder, so the tree starts under that name."""
     with registry_lock(project):
         project.repo.git.run(
             "worktree", "add", "--quiet", "--no-checkout", *start[:-1],
@@ -266,9 +313,8 @@ def register(project: Project, worktree: Worktree, staging: Path, *start: str) -
         )  # fmt: skip
 
 
-def mark(worktree: Worktree, record: dict[str, Any]) -> None:
-    """Keep a copy of Ramet's record, from which `repair` can rebuild a lost database."""
-    files.write_atomically(worktree.git_dir / MARKER, json.dumps(record))
+def write_marker(worktree: Worktree) -> None:
+    files.write_atomically(worktree.git_dir / MARKER, json.dumps(record_of(worktree)))
 
 
 def marked_record(git_dir: Path) -> dict[str, Any]:

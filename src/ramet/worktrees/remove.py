@@ -1,9 +1,15 @@
-"""The safety gate: every removal inspects the tree and saves it before anything moves.
+"""Removing a worktree without losing anything, and pruning entries whose folders are gone.
 
-Taking a tree out of service once its work is saved. The rename is the point of no return:
-recovery undoes a removal that was killed before it, and finishes one that was killed after it.
-
-Saving what a job left in a worker's tree, and giving that tree up, also after a kill.
+1. Take the lease, and refuse a worktree that is locked or is no longer the folder that Ramet made.
+2. Run the `pre_remove` hook and stop the tree's processes. Both can still write files, so they
+   come before the safety check.
+3. The safety check: take an inventory, refuse uncommitted changes unless told otherwise, and save
+   a verified snapshot.
+4. Record the intent, and rename the tree into a spare's slot. This is the point of no return:
+   recovery undoes a removal that was killed before it, and finishes one that was killed after it.
+   If HEAD has moved since the check, the tree is renamed back.
+5. Unregister it from git, delete its branch if that is merged, and free its ports.
+6. Leave the files to the pool, which saves any later edit before it reuses or deletes them.
 """
 
 import time
@@ -13,12 +19,12 @@ from typing import Any, NamedTuple
 
 from ramet import files, telemetry
 from ramet.errors import GitError, RametError, WorktreeConflict, WorktreeDirty, WorktreeForbidden
+from ramet.events import WorktreeChanged
 from ramet.git.links import tree_of
 from ramet.git.runner import Git
-from ramet.process.tracking import tagged
+from ramet.process.tracking import stop_tagged, tagged
 from ramet.project import Project
 from ramet.setup.ports import release_ports
-from ramet.store.events import publish
 from ramet.text import format_duration, parse_duration, some
 from ramet.worktrees import policy, registry
 from ramet.worktrees.changes import baseline
@@ -30,10 +36,9 @@ from ramet.worktrees.changes.inventory import (
     uncommitted,
     with_odd_modes,
 )
-from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.in_use import lease
 from ramet.worktrees.merged import is_merged
-from ramet.worktrees.model import Worktree
+from ramet.worktrees.model import Creating, Removing, SpareState, Worktree
 from ramet.worktrees.names import configured_root, own_folder
 from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import Spare, Watch, tidy_soon
@@ -56,6 +61,24 @@ class Removal(NamedTuple):
             "branch_deleted": self.branch_deleted,
             "snapshot": self.snapshot and self.snapshot.to_dict(),
         }
+
+
+def remove_and_prune(
+    project: Project, worktree: Worktree, *, force: bool = False, discard: bool = False
+) -> Removal:
+    """What `rm` and `discard` do."""
+    removal = remove_worktree(project, worktree, force=force, discard=discard)
+    prune(project)
+    return removal
+
+
+def remove_despite_leftovers(project: Project, worktree: Worktree) -> tuple[Removal, list[str]]:
+    """For a run's worktree. Uncommitted files do not stop this; they are saved and returned."""
+    try:
+        return remove_worktree(project, worktree), []
+    except WorktreeDirty:
+        leftovers = uncommitted(worktree)
+        return remove_worktree(project, worktree, discard=True), leftovers
 
 
 def remove_worktree(
@@ -83,39 +106,20 @@ def remove_worktree(
         _require_own_folder(project, worktree)
         _stop_work(project, worktree, accept_changes=force or discard, force=force)
         inspected_at = baseline.stamp(worktree.path) if worktree.path.is_dir() else 0
-        found, snapshot = _save(project, worktree, force, discard)
+        found, snapshot = _check_and_save(project, worktree, force, discard)
         tip = snapshot.header["tip"] if snapshot and not keep_branch else None
         if tip and not discard and not _has_no_unmerged_work(project, worktree, tip):
             tip = None
         dropped = remove_saved_worktree(project, worktree, found, inspected_at, tip)
-    publish(project.store, "worktree.remove", {**worktree.to_dict(), "force": force})
-    labels = {key: attributes[f"worktree.{key}"] for key in ("branch", "locked", "force")}
+    project.emit(WorktreeChanged("remove", {**worktree.to_dict(), "force": force}))
+    labels = {
+        key: attributes[key] for key in ("worktree.branch", "worktree.locked", "worktree.force")
+    }
     milliseconds = (time.monotonic() - started) * 1000
-    telemetry.record("worktree_remove_duration_ms", milliseconds, _prefixed(labels))
+    telemetry.record("worktree_remove_duration_ms", milliseconds, labels)
     telemetry.add("worktrees_active", -1)
     tidy_soon(project)
     return Removal(worktree, snapshot, dropped)
-
-
-def remove_despite_leftovers(project: Project, worktree: Worktree) -> tuple[Removal, list[str]]:
-    """For a run's worktree, whose uncommitted files are saved and named but do not keep it."""
-    try:
-        return remove_worktree(project, worktree), []
-    except WorktreeDirty:
-        leftovers = uncommitted(worktree)
-        return remove_worktree(project, worktree, discard=True), leftovers
-
-
-def snapshot_worktree(
-    project: Project, worktree: Worktree, reason: str, name: str | None = None
-) -> Snapshot:
-    """Save a worktree and leave it as it is."""
-    found = take_inventory(worktree, project.settings.caches)
-    return save_snapshot(project, worktree._replace(head=found.head), found, reason, name=name)
-
-
-def _prefixed(labels: dict[str, Any]) -> dict[str, Any]:
-    return {f"worktree.{key}": value for key, value in labels.items()}
 
 
 def _require_own_folder(project: Project, worktree: Worktree) -> None:
@@ -140,11 +144,12 @@ def _stop_work(project: Project, worktree: Worktree, *, accept_changes: bool, fo
         _require_clean(worktree, take_inventory(worktree, settings.caches))
     if has_hook and worktree.path.is_dir():
         run_pre_remove(project, worktree, may_fail=force)
-    stop_processes(worktree)
+    stop_tagged(worktree.process_tag)
 
 
 def run_pre_remove(project: Project, worktree: Worktree, *, may_fail: bool) -> None:
     from ramet.setup.hooks import run_hook
+    from ramet.worktrees.environment import worktree_environment
 
     try:
         run_hook(project, "pre_remove", worktree.path, worktree_environment(project, worktree))
@@ -154,18 +159,7 @@ def run_pre_remove(project: Project, worktree: Worktree, *, may_fail: bool) -> N
         project.notify(f"Going on without the pre_remove hook: {error.message} {error.hint}")
 
 
-def _require_clean(worktree: Worktree, found: Inventory) -> None:
-    # Where the folder is gone, there is nothing left to commit from.
-    if found.uncommitted and worktree.path.is_dir():
-        name = registry.shell_word(worktree.name)
-        raise WorktreeDirty(
-            f"'{worktree.name}' has uncommitted changes: {some(found.uncommitted)}.",
-            f"Commit them, or run `ramet discard {name}`, which `ramet restore` can undo.",
-            files=found.uncommitted[:100],
-        )
-
-
-def _save(
+def _check_and_save(
     project: Project, worktree: Worktree, force: bool, discard: bool
 ) -> tuple[Inventory | None, Snapshot | None]:
     try:
@@ -187,12 +181,23 @@ def _save(
         return None, None
 
 
+def _require_clean(worktree: Worktree, found: Inventory) -> None:
+    # Where the folder is gone, there is nothing left to commit from.
+    if found.uncommitted and worktree.path.is_dir():
+        name = registry.shell_word(worktree.name)
+        raise WorktreeDirty(
+            f"'{worktree.name}' has uncommitted changes: {some(found.uncommitted)}.",
+            f"Commit them, or run `ramet discard {name}`, which `ramet restore` can undo.",
+            files=found.uncommitted[:100],
+        )
+
+
 def _has_no_unmerged_work(project: Project, worktree: Worktree, tip: str) -> bool:
     """Whether the branch is merged, or has no commit of its own."""
     if worktree.target and is_merged(project, tip, worktree.target):
         return True
-    own = project.repo.git.text(
-        "rev-list", "-n1", tip, "--not", f"--exclude={worktree.own_branch}", "--branches",
+    own = project.repo.git.commits(
+        "-n1", tip, "--not", f"--exclude={worktree.own_branch}", "--branches",
         *(["--remotes", "--tags"] if tip == worktree.base_sha else []),
     )  # fmt: skip
     return not own and (tip == worktree.base_sha or not worktree.target)
@@ -204,24 +209,19 @@ def remove_saved_worktree(
     found: Inventory | None,
     inspected_at: int,
     doomed_tip: str | None,
-    creation: dict[str, Any] | None = None,
+    creation: Creating | None = None,
 ) -> bool:
-    """Remove the tree, and its own branch if that is still at `doomed_tip`; say whether it was.
+    """Steps 4 to 6. Returns whether its own branch was deleted, as it is if still at `doomed_tip`.
 
-    Without an inventory, nothing in the tree is kept or watched. `creation` is the intent of an
-    unfinished creation that this takes back.
+    Without an inventory, the files are deleted without a look for later edits.
     """
-    slot = _slot(project, worktree)
+    slot = _choose_slot(project, worktree)
     fresh = baseline.load(worktree.git_dir) if found and project.settings.spares else None
     reusable = fresh is not None and slot.name == worktree.uid
-    intent = {
-        "slot": str(slot),
-        "head": (found and found.head) or worktree.base_sha,
-        "becomes": "used" if reusable else "unwanted" if found else "trash",
-        "doomed_tip": doomed_tip,
-        "creation": creation,
-    }
-    registry.begin(project, worktree, "removing", **intent)
+    head = (found and found.head) or worktree.base_sha
+    becomes = SpareState.USED if reusable else SpareState.UNWANTED if found else SpareState.TRASH
+    intent = Removing(slot, head, becomes, doomed_tip, creation)
+    registry.begin(project, worktree, intent)
     if worktree.path.is_dir():
         slot.mkdir(exist_ok=True)
         for name in (baseline.RECORD, baseline.INDEX) if reusable else ("index",):
@@ -237,60 +237,11 @@ def remove_saved_worktree(
                 f"Something committed in '{worktree.name}' while it was being removed.",
                 "It stays as it is. Try again when that has ended.",
             )
-    return _finish(project, worktree, intent)
+    return _finish_removal(project, worktree, intent)
 
 
-def resume_removal(project: Project, worktree: Worktree, intent: dict[str, Any]) -> None:
-    slot = Path(intent["slot"])
-    if (slot / "tree").exists() or not worktree.git_dir.exists():
-        _finish(project, worktree, intent)
-        return
-    files.delete(slot)
-    if intent["creation"]:
-        registry.begin(project, worktree, "creating", **intent["creation"])
-    else:
-        registry.mark_ready(project, worktree)
-
-
-def drop_branch(project: Project, branch: str | None, tip: str | None) -> bool:
-    """Delete a branch that is still at `tip`, unless it is checked out or protected."""
-    from ramet.worktrees.policy import is_protected
-
-    if not branch or not tip or is_protected(project, branch):
-        return False
-    with registry_lock(project), suppress(GitError):
-        if all(checkout.branch != branch for checkout in checkouts(project)):
-            project.repo.delete_ref(f"refs/heads/{branch}", expected=tip)
-            return True
-    return False
-
-
-def _finish(project: Project, worktree: Worktree, intent: dict[str, Any]) -> bool:
-    # An adopted tree's folder in git may since have gone to another tree of the same name.
-    if registry.is_registered(worktree) or worktree.git_dir.name.endswith(worktree.uid):
-        unregister(project, worktree.git_dir)
-    dropped = drop_branch(project, worktree.own_branch, intent["doomed_tip"])
-    release_ports(project, worktree.uid)
-    slot = Path(intent["slot"])
-    with project.store.transaction():
-        if slot.exists():
-            spare = Spare(
-                worktree.uid, slot, worktree.name, intent["head"], intent["becomes"], time.time()
-            )
-            spares.add(project, spare)
-        registry.forget(project, worktree)
-    return dropped
-
-
-def _head_has_moved(project: Project, worktree: Worktree, found: Inventory) -> bool:
-    if not worktree.git_dir.is_dir():
-        return False
-    git = Git(worktree.git_dir, {"GIT_DIR": str(worktree.git_dir)})
-    return project.repo.resolve("HEAD", git) != found.head
-
-
-def _slot(project: Project, worktree: Worktree) -> Path:
-    """Beside the other spares, if a rename can get there."""
+def _choose_slot(project: Project, worktree: Worktree) -> Path:
+    """With the other spares if they are on the tree's file system, or else beside the tree."""
     place = files.lstat(worktree.path)
     for root in (worktree.path.parent, configured_root(project)):
         folder = files.lstat(own_folder(root))
@@ -299,13 +250,50 @@ def _slot(project: Project, worktree: Worktree) -> Path:
     return worktree.path.with_name(f".ramet-{worktree.uid}")
 
 
-def remove_and_prune(
-    project: Project, worktree: Worktree, *, force: bool = False, discard: bool = False
-) -> Removal:
-    """What `rm` and `discard` do in every front end."""
-    removal = remove_worktree(project, worktree, force=force, discard=discard)
-    prune(project)
-    return removal
+def _head_has_moved(project: Project, worktree: Worktree, found: Inventory) -> bool:
+    if not worktree.git_dir.is_dir():
+        return False
+    return project.repo.resolve("HEAD", Git.in_git_dir(worktree.git_dir)) != found.head
+
+
+def resume_removal(project: Project, worktree: Worktree, intent: Removing) -> None:
+    slot = intent.slot
+    if (slot / "tree").exists() or not worktree.git_dir.exists():
+        _finish_removal(project, worktree, intent)
+        return
+    files.delete(slot)
+    if intent.creation:
+        registry.begin(project, worktree, intent.creation)
+    else:
+        registry.mark_ready(project, worktree)
+
+
+def _finish_removal(project: Project, worktree: Worktree, intent: Removing) -> bool:
+    # An adopted worktree's registration has no unique name, and may be another tree's by now.
+    if registry.is_registered(worktree) or worktree.git_dir.name.endswith(worktree.uid):
+        unregister(project, worktree.git_dir)
+    dropped = drop_branch(project, worktree.own_branch, intent.doomed_tip)
+    release_ports(project, worktree.uid)
+    slot = intent.slot
+    with project.store.transaction():
+        if slot.exists():
+            spare = Spare(
+                worktree.uid, slot, worktree.name, intent.head, intent.becomes, time.time()
+            )
+            spares.add(project, spare)
+        registry.forget(project, worktree)
+    return dropped
+
+
+def drop_branch(project: Project, branch: str | None, tip: str | None) -> bool:
+    """Delete a branch that is still at `tip`, unless it is checked out or protected."""
+    if not branch or not tip or policy.is_protected(project, branch):
+        return False
+    with registry_lock(project), suppress(GitError):
+        if all(checkout.branch != branch for checkout in checkouts(project)):
+            project.repo.delete_ref(f"refs/heads/{branch}", expected=tip)
+            return True
+    return False
 
 
 def prune(
@@ -319,17 +307,26 @@ def prune(
     ) as span:
         before = [it for it in registry.recorded(project) if it.kind != "worker"]
         stale = [it for it in before if _is_stale(it, expire)]
-        pruned = [it for it in stale if dry_run or _drop(project, it)]
+        pruned = [it for it in stale if dry_run or _prune_entry(project, it)]
         counts = {"before": len(before), "after": len(before) - len(pruned), "removed": len(pruned)}
         span |= {f"worktree.{key}_count": number for key, number in counts.items()}
     if not dry_run:
-        publish(project.store, "worktree.prune", details | counts)
+        project.emit(WorktreeChanged("prune", details | counts))
     return pruned
 
 
 def _as_text(seconds: float) -> str:
     text = format_duration(seconds)
     return text if parse_duration(text) == seconds else f"{seconds:g}s"
+
+
+def _is_stale(worktree: Worktree, expire: float) -> bool:
+    if not registry.is_registered(worktree):
+        # Git has dropped it. If its folder is there and registered anew, that is another worktree.
+        return not worktree.path.exists() or tree_of(worktree.git_dir) == worktree.path
+    path = tree_of(worktree.git_dir) or worktree.path
+    locked = (worktree.git_dir / "locked").exists()
+    return not (path.exists() or locked) and _idle_for(worktree) >= expire
 
 
 def _idle_for(worktree: Worktree) -> float:
@@ -339,16 +336,7 @@ def _idle_for(worktree: Worktree) -> float:
     return time.time() - max((trace.st_mtime for trace in traces if trace), default=0)
 
 
-def _is_stale(worktree: Worktree, expire: float) -> bool:
-    if not registry.is_registered(worktree):
-        # Git has dropped it; a worktree that has since taken its place is somebody else's.
-        return not worktree.path.exists() or tree_of(worktree.git_dir) == worktree.path
-    path = tree_of(worktree.git_dir) or worktree.path
-    locked = (worktree.git_dir / "locked").exists()
-    return not (path.exists() or locked) and _idle_for(worktree) >= expire
-
-
-def _drop(project: Project, worktree: Worktree) -> bool:
+def _prune_entry(project: Project, worktree: Worktree) -> bool:
     try:
         if registry.is_registered(worktree):
             remove_worktree(project, worktree)
@@ -360,3 +348,11 @@ def _drop(project: Project, worktree: Worktree) -> bool:
     except RametError as error:
         project.notify(f"Keeping the entry of '{worktree.name}': {error.message}")
         return False
+
+
+def snapshot_worktree(
+    project: Project, worktree: Worktree, reason: str, name: str | None = None
+) -> Snapshot:
+    """Save a worktree and leave it as it is."""
+    found = take_inventory(worktree, project.settings.caches)
+    return save_snapshot(project, worktree._replace(head=found.head), found, reason, name=name)

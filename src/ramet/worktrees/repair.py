@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.errors import RametError, WorktreeNotFound
+from ramet.events import WorktreeChanged
 from ramet.git.links import admin_of, tree_of
 from ramet.project import Project
-from ramet.store.events import publish
 from ramet.worktrees import registry
 from ramet.worktrees.in_use import lease_lock
 from ramet.worktrees.model import Worktree, anchored_git
@@ -45,7 +45,7 @@ def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
             with lease_lock(project, worktree).held(timeout=0) as idle:
                 if places and idle:
                     done += _repair_own(project, worktree, places[0])
-    publish(project.store, "worktree.repair", {"root": str(root), "status": "ok"})
+    project.emit(WorktreeChanged("repair", {"root": str(root), "status": "ok"}))
     return done
 
 
@@ -82,7 +82,7 @@ def _find_lost_records(project: Project) -> Iterator[str]:
         for marker in admin_root(project).glob(f"*/{MARKER}"):
             record = marked_record(marker.parent)
             if record and record["uid"] not in known:
-                registry.insert(project, registry.from_record(project, record), "ready")
+                registry.insert(project, registry.from_record(project, record))
                 yield f"Found the worktree '{record['name']}' again."
     listed = {snapshot.commit for snapshot in list_snapshots(project, restored=True)}
     for commit in set(project.repo.refs(REF_PREFIX).values()) - listed:
@@ -92,7 +92,7 @@ def _find_lost_records(project: Project) -> Iterator[str]:
 
 
 def _revive_record(project: Project, path: Path) -> None:
-    """The folder was moved by hand, and its worktree then removed as missing."""
+    """Bring back the record of a worktree that was moved by hand, then removed as missing."""
     pointer = admin_of(path)
     known = {worktree.uid for worktree in registry.recorded(project, ready_only=False)}
     for snapshot in list_snapshots(project):
@@ -101,7 +101,7 @@ def _revive_record(project: Project, path: Path) -> None:
             branch, tip = worktree.own_branch, snapshot.header["tip"]
             if branch and tip and not project.repo.branch_tip(branch):
                 project.repo.set_ref(f"refs/heads/{branch}", tip, expected="")
-            registry.insert(project, worktree, "ready")
+            registry.insert(project, worktree)
             return
 
 

@@ -3,7 +3,6 @@
 import itertools
 import time
 from pathlib import Path
-from typing import Any
 
 from ramet import files, telemetry
 from ramet.git.runner import ANY_EXIT
@@ -12,9 +11,10 @@ from ramet.setup.local_files import find_local_files
 from ramet.worktrees import registry, submodules
 from ramet.worktrees.create import Start, add_worktree, plan_worktree, provision, report_creation
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.policy import is_protected
 from ramet.worktrees.registry import checkouts
 from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest, write_files
-from ramet.worktrees.snapshots.catalogue import Snapshot, find_snapshot, mark_restored
+from ramet.worktrees.snapshots.catalogue import Header, Snapshot, find_snapshot, mark_restored
 
 
 def restore_worktree(project: Project, handle: str) -> Worktree:
@@ -36,7 +36,7 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
             submodules.relink(worktree.path, worktree.git_dir, saved)
             _redirect_rebase(worktree, header["worktree"]["own_branch"])
 
-    # Its own settings and sparse patterns decide what the checkout writes.
+    # Its own git settings and sparse patterns affect the checkout, so they are restored first.
     shapes_checkout = manifest and any(it["path"] == "config.worktree" for it in manifest["admin"])
     planned = _plan(project, snapshot)
     with telemetry.span("git.worktree.add", planned.span_attributes()):
@@ -96,8 +96,6 @@ def _is_vacant(project: Project, path: Path) -> bool:
 
 
 def _is_free(project: Project, branch: str, commit: str) -> bool:
-    from ramet.worktrees.policy import is_protected
-
     return (
         project.repo.branch_tip(branch) in (None, commit)
         and not is_protected(project, branch)
@@ -112,10 +110,11 @@ def _redirect_rebase(worktree: Worktree, former_branch: str | None) -> None:
             note.write_text(f"refs/heads/{worktree.own_branch}\n")
 
 
-def _restore_head(worktree: Worktree, header: dict[str, Any]) -> None:
-    """Where HEAD had left the worktree's own branch, go there again."""
+def _restore_head(worktree: Worktree, header: Header) -> None:
+    """If HEAD was not on the worktree's own branch, put it back where it was."""
     head, branch, git = header["head"], header["branch"], worktree.git
     if head is None:
+        assert branch  # Only a branch can be without commits.
         git.run("switch", "--quiet", "--orphan", branch)
     elif branch is None and worktree.branch and (header["tip"] or head != worktree.head):
         git.run("checkout", "--quiet", "--detach", head)

@@ -10,7 +10,7 @@ from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.worktrees import registry
 from ramet.worktrees.changes.index import PLAIN_INDEX, Index, RememberedIndex
-from ramet.worktrees.changes.inventory import Inventory, private_index, take_inventory
+from ramet.worktrees.changes.inventory import Inventory, take_inventory
 from ramet.worktrees.merged import is_merged, was_landed
 from ramet.worktrees.model import Worktree, anchored_git
 
@@ -113,7 +113,7 @@ def working_commit(project: Project, worktree: Worktree) -> str:
 
 
 def _made_commits(project: Project, worktree: Worktree, head: str) -> bool:
-    """Tells work that is in the target from a new worktree that has only caught up with it."""
+    """Tells a merged worktree from a new one that has only been fast-forwarded to its target."""
     if head == worktree.base_sha:
         return False
     own = "--grep-reflog=^(commit|cherry-pick|revert|am)"
@@ -138,7 +138,7 @@ def _commit_of(project: Project, worktree: Worktree, found: Inventory) -> str:
     if found.head and not found.uncommitted:
         return found.head
     changed = [*found.deleted, *found.modified]
-    with private_index(anchored_git(worktree.path, worktree.git_dir)) as (git, index):
+    with anchored_git(worktree.path, worktree.git_dir).temporary_index() as (git, index):
 
         def update(paths: list[str], *options: str) -> None:
             if paths:

@@ -18,8 +18,8 @@ _UPLOAD = "--upload-pack=GIT_WORK_TREE=. git upload-pack"
 
 
 def hold_work(worktree: Worktree, found: Inventory) -> bool:
-    """Whether any has files or commits that its remote lacks."""
-    # One that has left the index is an untracked folder with a `.git` file.
+    """Whether any submodule has unsaved files, or commits that its remote lacks."""
+    # A submodule that has left the index is an untracked folder with a `.git` file.
     unlisted = any(path.endswith("/.git") for path in (*found.untracked, *found.precious))
     return (
         found.submodules_hold_files or unlisted or any(map(_unpushed, _modules(worktree.git_dir)))
@@ -35,8 +35,7 @@ def keep_submodule_commits(project: Project, worktree: Worktree) -> None:
         with registry_lock(project):
             if not (shared / "HEAD").exists():
                 _clone_module(module, shared)
-        parents = {parent for line in commits for parent in line.split()[1:]}
-        tips = {line.split()[0] for line in commits} - parents
+        tips = commits.keys() - {parent for parents in commits.values() for parent in parents}
         _git(shared).run(
             "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow", _UPLOAD,
             "--", module, *(f"{tip}:refs/ramet/kept/{tip}" for tip in tips),
@@ -60,7 +59,7 @@ def relink(tree: Path, git_dir: Path, untracked: Iterable[str] = ()) -> None:
 
 
 def is_ignored(root: Path, directory: str) -> bool:
-    """Asks the submodule that holds the directory."""
+    """By the ignore rules of the submodule that holds the directory."""
     place = root / directory
     return Git(place.parent).run("check-ignore", "-q", f"./{place.name}", ok=ANY_EXIT).ok
 
@@ -76,10 +75,8 @@ def _git(module: Path) -> Git:
     return Git(module, {"GIT_DIR": str(module), "GIT_WORK_TREE": str(module)})
 
 
-def _unpushed(module: Path) -> list[str]:
-    return (
-        _git(module).run("rev-list", "--parents", "--all", "--reflog", "--not", "--remotes").lines
-    )
+def _unpushed(module: Path) -> dict[str, list[str]]:
+    return _git(module).commit_parents("--all", "--reflog", "--not", "--remotes")
 
 
 def _clone_module(module: Path, shared: Path) -> None:

@@ -1,8 +1,8 @@
 """What a tree was when Ramet last knew it to be fresh, and what has been touched since.
 
-No program can change a file, its mode or a directory's entries without moving that ctime. So a
-path whose ctime is not after the baseline's stamp is as git wrote it, unless a directory above it
-was moved into place.
+Ramet finds changed paths by comparing each one's ctime with the time of the checkout, its *stamp*.
+No program can change a file, its mode or a directory's entries without advancing the ctime. The one
+exception is a directory that is moved into place: the files in it keep their old ctimes.
 """
 
 import json
@@ -43,7 +43,8 @@ class Baseline(NamedTuple):
     ) -> set[str]:
         """The directories at or below a changed one that may have been swapped for another.
 
-        A move touches the parent too. The top is always touched, so there the inodes decide.
+        A swap changes both the directory and its parent. `stamp` always changes the tree's top, so
+        directories there are compared by inode instead.
         """
         now = top_directories(tree)
         swapped = tuple(
@@ -80,7 +81,7 @@ def clock() -> int:
 
 
 def stamp(tree: Path) -> int:
-    """A ctime that no earlier change exceeds and every later change does; waits out one tick."""
+    """A ctime that divides earlier changes from later ones. Waits for the clock's next tick."""
     os.utime(tree)
     first = tree.stat().st_ctime_ns
     for _ in range(40):

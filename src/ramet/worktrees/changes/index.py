@@ -1,6 +1,8 @@
-"""Reading a tree's index, and finding what lies beside the tracked files.
+"""Reading and writing a tree's index, and finding the paths on disk that it lacks.
 
-A large index's listing, kept between two looks. Nothing that deletes may rely on it.
+An index may have 100,000 entries, so `Index` keeps git's sorted listing as bytes and searches it.
+`RememberedIndex` also keeps a large listing in a file between commands. That is for `ls` and
+`status` only: nothing that deletes may rely on it.
 """
 
 import json
@@ -23,6 +25,8 @@ GITLINK = "160000"
 LARGE_INDEX_BYTES = 1 << 20
 # Past this, putting all paths in a set costs less than a search for each name.
 _MOST_SEARCHED_DIRECTORIES = 100
+_MEMORY = "ramet-listing"
+_LONGEST_CHECKSUM = 32
 
 # No setting may make git trust a cache instead of the disk, or spread an index over two files.
 PLAIN_INDEX = {
@@ -54,7 +58,7 @@ def write_entries(git: Git, entries: Iterable[Entry]) -> None:
 
 
 class Index:
-    """The tracked paths. There may be 100,000, so git's sorted listing is searched, not parsed."""
+    """The tracked paths."""
 
     def __init__(self, git: Git) -> None:
         listing = git.run("ls-files", "-z", "-v", "--stage", config=PLAIN_INDEX).stdout
@@ -105,7 +109,7 @@ class Index:
         return [_parse(line).path for line in self._unusual if line[:1] in b"Ss"]
 
     def follow(self, entries: Collection[Entry]) -> None:
-        """Take on what `write_entries` did to the file, which spares reading that again."""
+        """Apply the same entries as `write_entries` did, to avoid reading the index again."""
         for it in entries:
             line = os.fsencode(f"H {it.mode} {it.oid} {it.stage}\t{it.path}")
             self._lines[self._span(it.path)] = [] if it.mode == "0" else [line]
@@ -115,7 +119,7 @@ class Index:
         for outdated in ("_unusual", "_by_folded"):
             vars(self).pop(outdated, None)
 
-    def strangers(self, root: Path, within: Iterable[str] | None = None) -> Iterator[str]:
+    def unknown_paths(self, root: Path, within: Iterable[str] | None = None) -> Iterator[str]:
         """The topmost paths on disk that the index lacks, in all directories or `within` some.
 
         Unlike `git status` this heeds no setting, and sees a nested `.git`.
@@ -152,7 +156,7 @@ class Index:
         return [line for line in self._lines if not line.startswith(b"H 10")]
 
     def _is_respelled(self, root: Path, path: str) -> bool:
-        """Whether a file system that ignores case or accents' form lists a tracked path anew."""
+        """Whether this is a tracked path in another case or Unicode form, as macOS may list it."""
         if path.isascii() and not os.path.lexists(f"{root}/{path.swapcase()}"):
             return False
         twin = self._by_folded.get(_folded(path))
@@ -166,28 +170,8 @@ class Index:
         return {_folded(path): path for path in (*self, *self.directories)}
 
 
-def _path_of(line: bytes) -> bytes:
-    return line.partition(b"\t")[2]
-
-
-def _parse(line: bytes) -> Entry:
-    details, _, path = os.fsdecode(line).partition("\t")
-    _, mode, oid, stage = details.split(" ")
-    return Entry(mode, oid, stage, path)
-
-
-def _folded(path: str) -> str:
-    import unicodedata
-
-    return unicodedata.normalize("NFC", path).casefold()
-
-
-_MEMORY = "ramet-listing"
-_LONGEST_CHECKSUM = 32
-
-
 class RememberedIndex(Index):
-    """The file holds a line that names the index, a line of JSON, and git's listing."""
+    """Its file holds a line that identifies the index, a line of JSON, and git's listing."""
 
     def __init__(self, git: Git, git_dir: Path) -> None:
         memory, identity = git_dir / _MEMORY, _identity(git_dir / "index")
@@ -208,7 +192,7 @@ class RememberedIndex(Index):
 
 
 def _identity(index: Path) -> bytes | None:
-    """Git never edits an index, but replaces it. None for one that is quick to list anyway."""
+    """Changes whenever git replaces the index. None for a small one, which is quick to list."""
     with suppress(OSError), index.open("rb") as file:
         found = os.fstat(file.fileno())
         if found.st_size > LARGE_INDEX_BYTES:
@@ -216,3 +200,19 @@ def _identity(index: Path) -> bytes | None:
             ending = file.read().hex()
             return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {ending}\n".encode()
     return None
+
+
+def _path_of(line: bytes) -> bytes:
+    return line.partition(b"\t")[2]
+
+
+def _parse(line: bytes) -> Entry:
+    details, _, path = os.fsdecode(line).partition("\t")
+    _, mode, oid, stage = details.split(" ")
+    return Entry(mode, oid, stage, path)
+
+
+def _folded(path: str) -> str:
+    import unicodedata
+
+    return unicodedata.normalize("NFC", path).casefold()

@@ -2,20 +2,27 @@
 
 No git setting or index flag can hide work from this, and it never writes the tree's index.
 
-A closer look before a removal, at what git's idea of a changed file misses or overstates.
+1. `git status` gives the changes to tracked files.
+2. Files marked assume-unchanged or skip-worktree are compared again without those flags.
+3. Untracked paths come from listing directories, since `git status` heeds settings and passes over
+   nested repositories. With a baseline, only the directories that changed are listed.
+4. Each submodule is inspected in the same way.
+5. Ignored paths are either *caches*, which can be rebuilt, or *precious*: all the others.
 
-Which ignored files can be rebuilt. Everything else that is ignored counts as precious.
+Before a removal, the last three functions look closer at what git misses or overstates.
 """
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from ramet import files
+from ramet.errors import GitError
 from ramet.git.links import admin_of
-from ramet.git.runner import ANY_EXIT, Git, nul_joined
+from ramet.git.runner import Git, nul_joined
+from ramet.git.status import read_status, unfinished_operation
 from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
@@ -23,16 +30,31 @@ from ramet.worktrees.changes.index import PLAIN_INDEX, Entry, Index, write_entri
 from ramet.worktrees.model import Worktree, anchored_git
 
 _MOST_NAMED_FILES = 100
-_NO_FILE = ".git"  # Without any path, git would look at all.
-_OPERATIONS = {
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase",
-    "MERGE_HEAD": "merge",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "sequencer": "cherry-pick",
-    "BISECT_LOG": "bisect",
+_NO_FILE = ".git"  # Matches nothing. An empty list of paths would make git look at all.
+
+
+# Caches that are not saved, and are kept when a tree is recycled.
+_KEPT = frozenset(
+    {
+        *("node_modules", "bower_components", ".pnpm-store", ".next", ".turbo", ".parcel-cache"),
+        *(".venv", "__pypackages__", ".conda", ".tox", ".nox", ".mypy_cache", ".ruff_cache"),
+        *("target", "build", "_build", ".build", ".gradle", ".dart_tool", "Pods"),
+    }
+)
+# The same, but only beside (or holding) a file which shows what they are.
+_KEPT_WITH = {
+    "venv": ("pyvenv.cfg",),
+    "env": ("pyvenv.cfg",),
+    ".env": ("pyvenv.cfg",),
+    "vendor": ("../composer.json", "../go.mod", "../Gemfile"),
+    "deps": ("../mix.exs",),
+    "obj": ("project.assets.json",),
 }
+# Not saved, and not kept: stale output would mislead the next task.
+_DROPPED = frozenset(
+    {"__pycache__", ".pytest_cache", "dist", "htmlcov", ".nuxt", ".svelte-kit", ".nyc_output"}
+)
+_COMPILED = (".pyc", ".pyo", ".o", ".class")
 
 
 class Inventory:
@@ -90,7 +112,7 @@ def take_inventory(
     touched: list[str] | None = None,
     read_index: Callable[[Git], Index] = Index,
 ) -> Inventory:
-    """A caller that knows every path touched since the baseline spares git a look at the rest."""
+    """With `touched`, every path changed since the baseline, git need not look at the others."""
     if worktree.path.is_dir():
         return _inspect(
             worktree.path, worktree.git_dir, cache_names, worktree.no_checkout, touched, read_index
@@ -113,7 +135,7 @@ def _inspect(
     read_index: Callable[[Git], Index] = Index,
 ) -> Inventory:
     git = anchored_git(root, git_dir)
-    status = Pending(lambda: _read_status(git)) if touched is None else None
+    status = Pending(lambda: _tracked_changes(git)) if touched is None else None
     index = read_index(git)
     fresh = baseline.load(git_dir)
     committed = _committed_since(git, fresh)
@@ -121,62 +143,52 @@ def _inspect(
     if fresh and committed is not None:
         suspects = _suspect_directories(root, index, fresh, committed, touched)
         scope = None if touched is None else _suspect_files(git, index, [*committed, *touched])
-    strangers = list(index.strangers(root, suspects))
-    found = status.result() if status else _read_status(git, scope)
+    unknown = list(index.unknown_paths(root, suspects))
+    found = status.result() if status else _tracked_changes(git, scope)
     if no_checkout and not index:
         found.staged, found.unpopulated = [], True
     _find_hidden_edits(git, root, index, found)
     if suspects is not None and (found.deleted or found.staged):
-        strangers = list(index.strangers(root))  # Files may have left the index but not the disk.
+        unknown = list(index.unknown_paths(root))  # Files may have left the index but not the disk.
     # A tracked file that became a directory.
-    strangers += (path for path in found.deleted if _is_plain_directory(root, path))
+    unknown += (path for path in found.deleted if _is_plain_directory(root, path))
     for path in index.gitlinks:
-        strangers += _inspect_submodule(root, path, cache_names, found)
-    _classify(git, root, strangers, cache_names, found)
-    found.operation = next(
-        (it for name, it in _OPERATIONS.items() if (git_dir / name).exists()), None
-    )
+        unknown += _inspect_submodule(root, path, cache_names, found)
+    _classify(git, root, unknown, cache_names, found)
+    found.operation = unfinished_operation(git_dir)
     return found
 
 
-def _read_status(git: Git, scope: list[str] | None = None) -> Inventory:
-    found = Inventory()
-    status = git.run(
-        "status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames",
-        "--untracked-files=no", "--ignore-submodules=dirty", "--", *(scope or ()),
-        config=PLAIN_INDEX,
-    )  # fmt: skip
-    for line in status.fields:
-        if line.startswith("# branch.oid ") and not line.endswith("(initial)"):
-            found.head = line.split(" ")[2]
-        elif line.startswith("# branch.head ") and not line.endswith(" (detached)"):
-            found.branch = line.split(" ")[2]
-        elif line.startswith("1 "):
-            _, state, _, _, mode, _, _, oid, path = line.split(" ", 8)
-            if state[0] != ".":
-                found.staged.append(Entry(mode.lstrip("0") or "0", oid, "0", path))
-            if state[1] == "A":
-                found.intent_to_add.append(path)
-            if state[1] != ".":
-                (found.deleted if state[1] == "D" else found.modified).append(path)
-        elif line.startswith("u "):
-            *parts, path = line.split(" ", 10)
-            found.staged.append(Entry.removal(path, like=parts[7]))
-            stages = map(Entry, parts[3:6], parts[7:10], "123", [path] * 3)
+def _tracked_changes(git: Git, scope: list[str] | None = None) -> Inventory:
+    status = read_status(
+        git, untracked="no", ignore_submodules="dirty", paths=scope or (), config=PLAIN_INDEX
+    )
+    found = Inventory(status.head, status.branch)
+    for path, kind, details in status.files:
+        if kind == "unmerged":
+            modes, mode_on_disk, oids = details[2:5], details[5], details[6:]
+            found.staged.append(Entry.removal(path, like=oids[0]))
+            stages = map(Entry, modes, oids, "123", [path] * 3)
             found.staged += (entry for entry in stages if int(entry.mode))
-            (found.modified if int(parts[6]) else found.deleted).append(path)
+            (found.modified if int(mode_on_disk) else found.deleted).append(path)
+            continue
+        in_index, on_disk = details[0][0], details[0][1]
+        if in_index != ".":
+            found.staged.append(Entry(details[3].lstrip("0") or "0", details[6], "0", path))
+        if on_disk == "A":
+            found.intent_to_add.append(path)
+        if on_disk != ".":
+            (found.deleted if on_disk == "D" else found.modified).append(path)
     return found
 
 
 def _committed_since(git: Git, fresh: baseline.Baseline | None) -> list[str] | None:
     """The paths in which HEAD differs from the baseline; None if that is unknown."""
-    if fresh is None:
-        return None
-    found = git.without_index().run(
-        "diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", fresh.commit, "HEAD",
-        ok=ANY_EXIT,
-    )  # fmt: skip
-    return found.fields if found.ok else None
+    with suppress(GitError):
+        return (
+            git.changed_paths(fresh.commit, "HEAD", "--ignore-submodules=none") if fresh else None
+        )
+    return None
 
 
 def _suspect_directories(
@@ -186,7 +198,7 @@ def _suspect_directories(
     committed: list[str],
     touched: list[str] | None,
 ) -> set[str]:
-    """Only a directory that changed, holds a cache, or may have lost a file has strangers."""
+    """The directories that can hold untracked paths: changed, committed to, or with a cache."""
     if touched is None:
         changed = set(baseline.touched(root, index.directories, fresh.stamp))
         touched = [*changed, *fresh.maybe_moved_in(root, changed, index.directories)]
@@ -195,21 +207,10 @@ def _suspect_directories(
 
 
 def _suspect_files(git: Git, index: Index, paths: list[str]) -> list[str] | None:
-    """In any other file, the disk, the index and HEAD all equal the baseline. None for all."""
-    staged = git.run(
-        "diff-index", "--cached", "-z", "--name-only", "HEAD", "--", config=PLAIN_INDEX
-    )
-    suspects = {*staged.fields, *index.gitlinks, *(path for path in paths if path in index)}
+    """The only files that can differ from the baseline. None if they are too many to name."""
+    staged = git.staged_paths("HEAD", PLAIN_INDEX)
+    suspects = {*staged, *index.gitlinks, *(path for path in paths if path in index)}
     return [_NO_FILE, *suspects] if len(suspects) <= _MOST_NAMED_FILES else None
-
-
-@contextmanager
-def private_index(git: Git) -> Iterator[tuple[Git, Path]]:
-    """The same git with an index of its own, which does not exist yet."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="ramet-") as folder:
-        yield git.with_env(GIT_INDEX_FILE=f"{folder}/index"), Path(folder, "index")
 
 
 def _find_hidden_edits(git: Git, root: Path, index: Index, found: Inventory) -> None:
@@ -220,7 +221,7 @@ def _find_hidden_edits(git: Git, root: Path, index: Index, found: Inventory) -> 
     hidden = {*present, *(set(found.assume_unchanged) - set(found.skip_worktree))}
     if not hidden:
         return
-    with private_index(git) as (private, _):
+    with git.temporary_index() as (private, _):
         write_entries(private, map(index.entry, hidden))
         private.run("update-index", "-q", "--refresh", ok=(0, 1), config=PLAIN_INDEX)
         changes = private.run("diff-files", "-z", "--name-status", config=PLAIN_INDEX).fields
@@ -252,7 +253,7 @@ def _inspect_submodule(
 
 
 def _classify(
-    git: Git, root: Path, strangers: list[str], cache_names: tuple[str, ...], found: Inventory
+    git: Git, root: Path, unknown: list[str], cache_names: tuple[str, ...], found: Inventory
 ) -> None:
     def is_closed(directory: str) -> bool:
         return not os.access(f"{root}/{directory}", os.R_OK | os.X_OK)
@@ -263,10 +264,10 @@ def _classify(
     def stops_walk(directory: str) -> bool:
         return is_closed(directory) or is_cache(directory)
 
-    while strangers:
+    while unknown:
         candidates: list[str] = []
         plain: list[str] = []
-        for path in (inner for top in strangers for inner in files.walk(root, top, stops_walk)):
+        for path in (inner for top in unknown for inner in files.walk(root, top, stops_walk)):
             if not files.is_real_directory(f"{root}/{path}"):
                 plain.append(path)
             elif is_closed(path):
@@ -279,29 +280,33 @@ def _classify(
                 continue  # A socket or pipe holds no data.
             if path not in ignored:
                 found.untracked.append(path)
-            elif not is_compiled(path):
+            elif not path.endswith(_COMPILED):
                 found.precious.append(path)
         # A `build` that git does not ignore is the user's own, and so is one with a repository.
         real = {it for it in candidates if it in ignored and not (root / it / ".git").exists()}
         found.caches += (it for it in sorted(real) if is_kept(root, it, cache_names))
         others = [it for it in candidates if it not in real]
         found.directories += others
-        strangers = [f"{it}/{name}" for it in others for name in os.listdir(root / it)]
+        unknown = [f"{it}/{name}" for it in others for name in os.listdir(root / it)]
         # Where `pip install -e git+...` keeps its clones, which people edit.
         clones = (clone.parent for it in real for clone in (root / it).glob("src/*/.git"))
-        strangers += (str(clone.relative_to(root)) for clone in clones)
+        unknown += (str(clone.relative_to(root)) for clone in clones)
+
+
+def is_kept(root: Path, directory: str, configured: tuple[str, ...]) -> bool:
+    name = directory.rpartition("/")[2]
+    if name in _KEPT or name.endswith(".egg-info") or name in configured or directory in configured:
+        return True
+    return any((root / directory / proof).exists() for proof in _KEPT_WITH.get(name, ()))
+
+
+def is_rebuildable(root: Path, directory: str, configured: tuple[str, ...]) -> bool:
+    return directory.rpartition("/")[2] in _DROPPED or is_kept(root, directory, configured)
 
 
 def ignored_among(git: Git, paths: list[str], directories: list[str]) -> set[str]:
     """The ignored files, and the directories in which git ignores every file."""
-    # The leading "./" keeps a name that starts with a colon from being read as an option.
-    questions = [f"./{path}" for path in (*paths, *directories)]
-    if not questions:
-        return set()
-    answer = git.run(
-        "check-ignore", "--no-index", "-z", "--stdin", stdin=nul_joined(questions), ok=(0, 1)
-    )
-    ignored = {path[2:] for path in answer.fields}
+    ignored = git.matching_ignore_rules([*paths, *directories])
     # `build/*` and a virtual environment's own `*` ignore the content only, maybe not all.
     for directory in set(directories) - ignored:
         visible = ("--others", "--exclude-standard", "--directory", "--no-empty-directory")
@@ -311,7 +316,7 @@ def ignored_among(git: Git, paths: list[str], directories: list[str]) -> set[str
 
 
 def stripped_by_filters(project: Project, worktree: Worktree, found: Inventory) -> list[str]:
-    """Files written here that pass a clean filter, such as one that drops a notebook's outputs."""
+    """Edited files of which git stores only a part, as when a filter drops notebook outputs."""
     drivers = {
         key.removeprefix("filter.").rpartition(".")[0]
         for key in project.repo.config
@@ -350,42 +355,3 @@ def copies_of_local_files(project: Project, worktree: Worktree, found: Inventory
     import filecmp
 
     return set(filecmp.cmpfiles(worktree.path, project.home, found.precious, shallow=False)[0])
-
-
-# Not saved, and kept when a tree is recycled.
-_KEPT = frozenset(
-    {
-        *("node_modules", "bower_components", ".pnpm-store", ".next", ".turbo", ".parcel-cache"),
-        *(".venv", "__pypackages__", ".conda", ".tox", ".nox", ".mypy_cache", ".ruff_cache"),
-        *("target", "build", "_build", ".build", ".gradle", ".dart_tool", "Pods"),
-    }
-)
-# The same, but only beside (or holding) a file which shows what they are.
-_KEPT_WITH = {
-    "venv": ("pyvenv.cfg",),
-    "env": ("pyvenv.cfg",),
-    ".env": ("pyvenv.cfg",),
-    "vendor": ("../composer.json", "../go.mod", "../Gemfile"),
-    "deps": ("../mix.exs",),
-    "obj": ("project.assets.json",),
-}
-# Not saved, and not kept: stale output would mislead the next task.
-_DROPPED = frozenset(
-    {"__pycache__", ".pytest_cache", "dist", "htmlcov", ".nuxt", ".svelte-kit", ".nyc_output"}
-)
-_COMPILED = (".pyc", ".pyo", ".o", ".class")
-
-
-def is_kept(root: Path, directory: str, configured: tuple[str, ...]) -> bool:
-    name = directory.rpartition("/")[2]
-    if name in _KEPT or name.endswith(".egg-info") or name in configured or directory in configured:
-        return True
-    return any((root / directory / proof).exists() for proof in _KEPT_WITH.get(name, ()))
-
-
-def is_rebuildable(root: Path, directory: str, configured: tuple[str, ...]) -> bool:
-    return directory.rpartition("/")[2] in _DROPPED or is_kept(root, directory, configured)
-
-
-def is_compiled(file: str) -> bool:
-    return file.endswith(_COMPILED)

@@ -1,12 +1,13 @@
-"""Removed trees, kept to become the next worktree.
+"""Removed trees, kept to become the next worktree. Only this module touches the `spares` table.
 
-A spare is a slot with the files, their index and their baseline. Git knows nothing of it: every
-worktree gets a new git directory, so no flag, ref, setting or unfinished operation carries over.
+A spare is a folder, its *slot*, with the files, their index and their baseline. Git knows nothing
+of it: every worktree gets a new git directory, so no flag, ref, setting or operation carries over.
 
-States: `used` (as it left its task), `ready` (equal to a fresh checkout), `unwanted` (to be deleted
-once any late edit is saved) and `trash` (to be deleted).
-
-Cleaning, trimming and deleting spares: at once when that is quick, or else in the background.
+1. A removal leaves a `USED` spare, and a `Watch` with the time of its safety check.
+2. `clean` makes it `READY`: at once if that is quick, and otherwise in a background process.
+3. `reserve` and `take` switch it to a new worktree's commit.
+4. A spare that has expired, is over the limit, or has been edited or entered since the safety check
+   becomes `UNWANTED`. Its edits are saved as a snapshot, it becomes `TRASH`, and it is deleted.
 """
 
 import json
@@ -20,13 +21,14 @@ from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import RametError
-from ramet.process.detached import start_module
 from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES, PLAIN_INDEX, Index
+from ramet.worktrees.changes.inventory import Inventory
 from ramet.worktrees.in_use import process_in
+from ramet.worktrees.model import SpareState, Worktree
 from ramet.worktrees.names import own_folder, prepare_root
 from ramet.worktrees.pool.switch import Files, UnfitTree, fingerprint
 
@@ -41,7 +43,7 @@ class Spare(NamedTuple):
     slot: Path
     name: str
     head: str
-    state: str
+    state: SpareState
     created_at: float
 
     @property
@@ -50,10 +52,10 @@ class Spare(NamedTuple):
 
     @property
     def reusable(self) -> bool:
-        return self.state in ("used", "ready")
+        return self.state in (SpareState.USED, SpareState.READY)
 
     def to_dict(self) -> dict[str, Any]:
-        state = {"ready": "ready", "used": "cleaning"}.get(self.state, "deleting")
+        state = {SpareState.READY: "ready", SpareState.USED: "cleaning"}.get(self.state, "deleting")
         return {
             "path": str(self.tree),
             "head": self.head,
@@ -66,9 +68,10 @@ class Spare(NamedTuple):
 
 
 class Watch(NamedTuple):
-    """Whatever changes after `since`, outside the caches, is somebody's edit."""
+    """What a spare's slot records to tell edits: any change after `since`, outside the caches."""
 
     owner: str
+    """The repository's common git directory."""
     since: int
     caches: list[str]
     directories: list[str]
@@ -88,7 +91,7 @@ class Watch(NamedTuple):
 def all_spares(project: Project) -> list[Spare]:
     """Newest first."""
     rows = project.store.query("SELECT * FROM spares ORDER BY created_at DESC")
-    return [Spare(row[0], Path(row[1]), *row[2:]) for row in rows]
+    return [Spare(row[0], Path(row[1]), row[2], row[3], SpareState(row[4]), row[5]) for row in rows]
 
 
 def add(project: Project, spare: Spare) -> None:
@@ -98,7 +101,7 @@ def add(project: Project, spare: Spare) -> None:
     )
 
 
-def set_state(project: Project, spare: Spare, state: str) -> Spare:
+def set_state(project: Project, spare: Spare, state: SpareState) -> Spare:
     project.store.execute("UPDATE spares SET state = ? WHERE uid = ?", (state, spare.uid))
     return spare._replace(state=state)
 
@@ -121,15 +124,19 @@ def claimed(project: Project, spare: Spare, patience: float = 0) -> Iterator[Spa
 
 @contextmanager
 def reserve(project: Project, commit: str, *, wanted: bool) -> Iterator[Checks]:
-    """Hold a spare for `take`, and begin the longest part of that: the search for edits."""
+    """Hold a spare for `take`, and start its slowest part early: the search for edits."""
     for choice in _best_first(project, commit) if wanted else ():
         with claimed(project, choice) as spare:
-            if spare and spare.state == "ready":
+            if (
+                spare
+                and spare.state == SpareState.READY
+                and not _give_up_if_entered(project, spare)
+            ):
                 check = Pending(spare.files(project).not_as_checked_out)
                 try:
                     yield {spare.uid: check}
                 finally:
-                    check.wait()  # Or the next taker would find that git sitting in the tree.
+                    check.wait()  # Or the next taker would see this git process in the tree.
                 return
     yield {}
 
@@ -154,9 +161,11 @@ def take(
             ):
                 continue
             with claimed(project, choice, patience) as spare:
-                if spare and spare.state == "used":
+                if spare and spare.state == SpareState.USED:
                     spare = clean(project, spare)
-                if not spare or spare.state != "ready":
+                if not spare or spare.state != SpareState.READY:
+                    continue
+                if spare.uid not in checks and _give_up_if_entered(project, spare):
                     continue
                 if (caches := _switch(project, spare, commit, checks)) is not None:
                     yield spare, caches
@@ -166,9 +175,18 @@ def take(
     yield None
 
 
+def _give_up_if_entered(project: Project, spare: Spare) -> bool:
+    """Ask before any file is switched, so that none changes under a process in the tree."""
+    if entered := bool(process_in(spare.tree)):
+        set_state(project, spare, SpareState.UNWANTED)
+    return entered
+
+
 def _best_first(project: Project, commit: str) -> list[Spare]:
     reusable = (spare for spare in all_spares(project) if spare.reusable)
-    return sorted(reusable, key=lambda spare: (spare.state != "ready", spare.head != commit))
+    return sorted(
+        reusable, key=lambda spare: (spare.state != SpareState.READY, spare.head != commit)
+    )
 
 
 def _switch(project: Project, spare: Spare, commit: str, checks: Checks) -> list[str] | None:
@@ -188,14 +206,14 @@ def _switch(project: Project, spare: Spare, commit: str, checks: Checks) -> list
         tree.write(planned, commit)
         if set(check.result()) - planned.keys():
             raise UnfitTree("a file was edited")
-        if process_in(spare.tree):
+        if process_in(spare.tree):  # It came in during the switch.
             raise UnfitTree("a process sits in it")
         return tree.surviving_caches(fresh.caches, commit)
     except (UnfitTree, RametError, OSError):
-        set_state(project, spare, "unwanted")
-        with suppress(RametError, OSError):  # The janitor tries again.
+        set_state(project, spare, SpareState.UNWANTED)
+        with suppress(RametError, OSError):  # `tidy` tries again.
             _save_late_edits(project, spare, ours=changes)
-            set_state(project, spare, "trash")
+            set_state(project, spare, SpareState.TRASH)
         return None
 
 
@@ -209,28 +227,30 @@ def clean(project: Project, spare: Spare) -> Spare:
     tree, fresh, watch = spare.files(project), baseline.load(spare.slot), Watch.load(spare.slot)
     usable = fresh and fresh.fingerprint == fingerprint(project) and spare.tree.is_dir()
     if not (fresh and watch and usable) or process_in(spare.tree, open_files=True):
-        return set_state(project, spare, "unwanted")
+        return set_state(project, spare, SpareState.UNWANTED)
     with suppress(UnfitTree, RametError, OSError):
         survey = tree.survey(fresh, watch.caches)
         if not baseline.edits(spare.tree, set(survey.touched) - {"", *watch.caches}, watch.since):
             # From here on the changes are our own, and not worth saving after a kill.
-            spare = set_state(project, spare, "trash")
+            spare = set_state(project, spare, SpareState.TRASH)
             tree.reset(fresh, survey, fresh.commit, watch.caches)
             return _mark_ready(project, spare, fresh.commit, watch.caches)
-    return spare if spare.state == "trash" else set_state(project, spare, "unwanted")
+    return (
+        spare if spare.state == SpareState.TRASH else set_state(project, spare, SpareState.UNWANTED)
+    )
 
 
 def _mark_ready(project: Project, spare: Spare, commit: str, caches: list[str]) -> Spare:
     tree = spare.files(project)
     caches = tree.surviving_caches(caches, commit)
-    # Git's own proof that all is as checked out, after which it need not reread recent files.
+    # This fails unless every file matches the index, and spares git rereading recent files later.
     tree.git.run("update-index", "--ignore-submodules", "--refresh", config=PLAIN_INDEX)
     index = Index(tree.git)
     directories = sorted({*index.directories, *index.gitlinks} - {""})
     fresh = tree.mark_fresh(commit, caches)
     top = sorted(os.listdir(spare.tree))
     Watch(str(project.repo.common_dir), fresh.stamp, caches, directories, top).save(spare.slot)
-    add(project, ready := spare._replace(head=commit, state="ready"))
+    add(project, ready := spare._replace(head=commit, state=SpareState.READY))
     return ready
 
 
@@ -238,7 +258,7 @@ def create(project: Project, commit: str) -> None:
     """Check out one more spare."""
     uid = os.urandom(6).hex()
     slot = own_folder(prepare_root(project)) / uid
-    spare = Spare(uid, slot, "spare", commit, "trash", time.time())
+    spare = Spare(uid, slot, "spare", commit, SpareState.TRASH, time.time())
     with project.store.lock(f"spare-{uid}").held():
         add(project, spare)
         spare.tree.mkdir(parents=True)
@@ -247,9 +267,7 @@ def create(project: Project, commit: str) -> None:
 
 
 def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
-    """Save what was written to the tree after it passed the safety gate."""
-    from ramet.worktrees.changes.inventory import Inventory
-    from ramet.worktrees.model import Worktree
+    """Save what was written to the tree after it passed the safety check."""
     from ramet.worktrees.snapshots.save import save_snapshot
 
     watch = Watch.load(spare.slot)
@@ -266,17 +284,9 @@ def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ())
     ]
     if found.untracked:
         name, head = f"{spare.name}-late-edits", found.head or ""
+        git_dir = spare.slot / "none"
         former = Worktree(
-            spare.uid,
-            name,
-            "work",
-            "worker",
-            spare.tree,
-            spare.slot / "none",
-            None,
-            head,
-            head,
-            None,
+            spare.uid, name, "work", "worker", spare.tree, git_dir, None, head, head, None
         )
         snapshot = save_snapshot(project, former, found, "edited after its removal")
         project.notify(
@@ -286,19 +296,19 @@ def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ())
 
 
 def tidy_soon(project: Project) -> None:
-    chores = _due(project)
+    due = _due(project)
     reusable = sum(spare.reusable for spare in all_spares(project))
-    quick = [spare for spare in chores if not _is_heavy(spare)]
+    quick = [spare for spare in due if not _is_heavy(spare)]
     for spare in quick:
         _clean_or_delete(project, spare)
-    if len(quick) < len(chores) or reusable < min(
-        project.settings.prefill, project.settings.spares
-    ):
+    if len(quick) < len(due) or reusable < min(project.settings.prefill, project.settings.spares):
+        from ramet.process.detached import start_module
+
         start_module("ramet.worktrees.pool.spares", str(project.home))
 
 
 def tidy(project: Project, *, drain: bool = False, patience: float = 0) -> int:
-    """Do every chore now. Returns the bytes freed."""
+    """Clean and delete all that is due, now. Returns the bytes freed."""
     return sum(
         _clean_or_delete(project, spare, patience, measure=True) for spare in _due(project, drain)
     )
@@ -328,11 +338,11 @@ def surplus(project: Project) -> list[Spare]:
 
 
 def _due(project: Project, drain: bool = False) -> list[Spare]:
-    """Spares to attend to; those that are to go come as `unwanted`."""
+    """The spares to clean, and those to delete, which are returned as unwanted."""
     everything = all_spares(project)
     going = everything if drain else surplus(project)
-    used = [spare for spare in everything if spare.state == "used" and spare not in going]
-    return [*used, *(spare._replace(state="unwanted") for spare in going)]
+    used = [spare for spare in everything if spare.state == SpareState.USED and spare not in going]
+    return [*used, *(spare._replace(state=SpareState.UNWANTED) for spare in going)]
 
 
 def _is_heavy(spare: Spare) -> bool:
@@ -344,18 +354,18 @@ def _is_heavy(spare: Spare) -> bool:
 
 
 def _clean_or_delete(
-    project: Project, chore: Spare, patience: float = 0, measure: bool = False
+    project: Project, planned: Spare, patience: float = 0, measure: bool = False
 ) -> int:
-    with claimed(project, chore, patience) as spare:
-        if spare and spare.state == "used" and chore.reusable:
+    with claimed(project, planned, patience) as spare:
+        if spare and spare.state == SpareState.USED and planned.reusable:
             spare = clean(project, spare)
-        if not spare or (spare.reusable and chore.reusable):
+        if not spare or (spare.reusable and planned.reusable):
             return 0
         try:
-            if spare.state != "trash":
-                set_state(project, spare, "unwanted")
+            if spare.state != SpareState.TRASH:
+                set_state(project, spare, SpareState.UNWANTED)
                 _save_late_edits(project, spare)
-                set_state(project, spare, "trash")
+                set_state(project, spare, SpareState.TRASH)
             size = files.disk_usage(spare.slot) if measure else 0
             files.delete(spare.slot)
         except (RametError, OSError) as error:
@@ -368,8 +378,8 @@ def _clean_or_delete(
 def _work_in_background(path: str) -> None:
     with suppress(RametError, OSError):
         project = Project(path)
-        for chore in _due(project):
-            _clean_or_delete(project, chore)
+        for planned in _due(project):
+            _clean_or_delete(project, planned)
         if wanted := min(project.settings.prefill, project.settings.spares):
             fill(project, wanted)
 

@@ -111,7 +111,7 @@ class Files:
                 files.delete(self.root / path)
         for entry in removed:
             files.remove_empty_parents(self.root, entry.path)
-        if self._can_restore(changes):  # That writes the index once, and the way below twice.
+        if self._can_restore(changes):  # One write of the index, where the way below takes two.
             self.git.run(
                 "restore", f"--source={commit}", "--staged", "--worktree", "--pathspec-file-nul",
                 "--pathspec-from-file=-", "--no-recurse-submodules",
@@ -137,11 +137,11 @@ class Files:
         directories = {"", *baseline.touched(self.root, index.directories, fresh.stamp)}
         changed = baseline.touched(self.root, index.raw_paths(), fresh.stamp)
         if moved := fresh.maybe_moved_in(self.root, directories, index.directories):
-            # Their content may be old and yet not ours; its inodes give it away.
+            # Files that were moved in keep their old ctimes, but git notices their inodes.
             changed += self.not_as_checked_out()
         directories |= moved
         given = (it for it in (*fresh.provided, *fresh.caches) if it not in index.directories)
-        tops = (*changed, *index.gitlinks, *index.strangers(self.root, directories), *given)
+        tops = (*changed, *index.gitlinks, *index.unknown_paths(self.root, directories), *given)
         inside = (
             path
             for top in tops

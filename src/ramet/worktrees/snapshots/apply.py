@@ -27,7 +27,7 @@ def apply_manifest(worktree: Worktree, manifest: dict[str, Any]) -> None:
     removed = [entry.path for entry in staged if entry.mode == "0"]
     for path in (*removed, *manifest["deleted"]):
         _delete_file(worktree.path, path)
-    # Entries written anew have no size, so git compares the content through its filters.
+    # Rewriting an entry clears its cached size, so git compares the content through its filters.
     index = Index(git)
     rewritten = (index.entry(it["path"]) for it in manifest["files"] if it["path"] in index)
     write_entries(git, [*rewritten, *staged])

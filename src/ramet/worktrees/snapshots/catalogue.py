@@ -1,18 +1,45 @@
-"""The catalogue of snapshots. Each is one commit under `refs/ramet/snapshots`, which holds all
-that is needed to restore it; the database only makes listing fast."""
+"""Listing, finding and deleting snapshots. Only this module touches the `snapshots` table.
+
+A snapshot is one commit under `refs/ramet/snapshots`, which holds all that is needed to restore
+it. The table only makes listing fast.
+"""
 
 import json
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from ramet.errors import NotFound, RametError
 from ramet.project import Project
 from ramet.text import nearest, printable
-from ramet.worktrees.model import timestamp
+from ramet.worktrees.merged import was_landed
+from ramet.worktrees.model import WorktreeRecord, timestamp
 
 FORMAT = 1
 REF_PREFIX = "refs/ramet/snapshots/"
 DURABLE = {"core.fsync": "loose-object,reference", "core.fsyncMethod": "batch"}
+
+
+class Header(TypedDict):
+    """The JSON on the last line of a snapshot's commit message."""
+
+    format: int
+    worktree: WorktreeRecord
+    reason: str
+    created_at: float
+    head: str | None
+    branch: str | None
+    tip: str | None
+    """Of the worktree's own branch, which HEAD may have left."""
+    unpopulated: bool
+    """It was made with --no-checkout, and never filled."""
+    submodules: bool
+    """The submodules' files and git directories are saved too."""
+    manifest: bool
+    """False if there was nothing to save but commits."""
+    files: list[str]
+    file_count: int
+    bytes: int
+    changed_at: float
 
 
 class Snapshot(NamedTuple):
@@ -23,7 +50,7 @@ class Snapshot(NamedTuple):
     commit: str
     created_at: float
     restored: bool
-    header: dict[str, Any]
+    header: Header
 
     @property
     def ref(self) -> str:
@@ -35,7 +62,7 @@ class Snapshot(NamedTuple):
 
     @property
     def reason(self) -> str:
-        return str(self.header["reason"])
+        return self.header["reason"]
 
     @property
     def files(self) -> list[str]:
@@ -94,7 +121,7 @@ def find_snapshot(project: Project, handle: str) -> Snapshot:
 
 
 def import_snapshot(
-    project: Project, commit: str, name: str | None = None, header: dict[str, Any] | None = None
+    project: Project, commit: str, name: str | None = None, header: Header | None = None
 ) -> Snapshot:
     """Pin a snapshot's commit under a ref, and list it."""
     header = header or read_header(project, commit)
@@ -110,10 +137,10 @@ def import_snapshot(
     return snapshot
 
 
-def read_header(project: Project, commit: str) -> dict[str, Any]:
+def read_header(project: Project, commit: str) -> Header:
     last_line = project.repo.git.run("cat-file", "commit", commit).lines[-1]
     try:
-        header: dict[str, Any] = json.loads(last_line)
+        header: Header = json.loads(last_line)
         if header["format"] == FORMAT:
             return header
     except (ValueError, KeyError, TypeError):
@@ -134,14 +161,12 @@ def delete_snapshot(project: Project, snapshot: Snapshot) -> None:
 
 def holds_unique_work(project: Project, snapshot: Snapshot) -> bool:
     """Whether it has files, or commits that no branch, tag or remote has and that never landed."""
-    from ramet.worktrees.merged import was_landed
-
     if snapshot.header["file_count"] or snapshot.header["submodules"]:
         return True
     target = snapshot.header["worktree"]["target"]
     tips = [snapshot.head] if snapshot.head and was_landed(project, snapshot.head, target) else []
-    unique = project.repo.git.text(
-        "rev-list", "-n1", f"{snapshot.commit}^@",
+    unique = project.repo.git.commits(
+        "-n1", f"{snapshot.commit}^@",
         "--not", "--branches", "--tags", "--remotes", *tips,
     )  # fmt: skip
     return bool(unique)

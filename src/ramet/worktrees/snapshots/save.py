@@ -1,8 +1,11 @@
 """Writing a snapshot, and proving that it is whole.
 
-The commit's parents pin every commit that only this worktree knew. Its tree holds `manifest.json`
-and the blobs, as raw bytes past any filter: `files/` from the tree, `admin/` from its git
-directory, and `staged/`. The last line of its message is the header.
+1. List what no commit holds, in the tree and in its git directory. Refuse if that is too much.
+2. Store those files as raw bytes, past any filter, and compare git's ids with our own hashes.
+3. Write a tree of `manifest.json` and the blobs (`files/`, `admin/` for the git directory, and
+   `staged/`), and read it back, because git skips some paths with only a warning.
+4. Commit it. The parents keep alive every commit that only this worktree knew, and the last line
+   of the message is the header.
 """
 
 import json
@@ -22,9 +25,9 @@ from ramet.project import Project
 from ramet.text import format_size, some
 from ramet.worktrees import registry, submodules
 from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, write_entries
-from ramet.worktrees.changes.inventory import Inventory, is_rebuildable, private_index
+from ramet.worktrees.changes.inventory import Inventory, is_rebuildable
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.snapshots.catalogue import DURABLE, FORMAT, Snapshot, import_snapshot
+from ramet.worktrees.snapshots.catalogue import DURABLE, FORMAT, Header, Snapshot, import_snapshot
 
 MANIFEST = "manifest.json"
 
@@ -57,7 +60,7 @@ def write_snapshot(
     *,
     name: str | None = None,
     files_only: bool = False,
-) -> tuple[str, dict[str, Any]]:
+) -> tuple[str, Header]:
     """The snapshot's commit, still without a ref, and its header."""
     if found.unreadable:
         raise RametError(
@@ -89,7 +92,7 @@ def write_snapshot(
     parents = list(dict.fromkeys(filter(None, pins))) or [worktree.base_sha]
     has_content = any(manifest.values())
     tree = _write_tree(git, worktree, manifest) if has_content else f"{parents[0]}^{{tree}}"
-    header = {
+    header: Header = {
         "format": FORMAT,
         "worktree": registry.record_of(worktree._replace(name=name or worktree.name)),
         "reason": reason,
@@ -123,7 +126,7 @@ def is_routine(git_dir: Path, name: str) -> bool:
 def hidden_commits(project: Project, worktree: Worktree) -> list[str]:
     """Tips that only the worktree's reflog or an unfinished operation reaches."""
     git_dir = worktree.git_dir
-    git = _admin_git(worktree)
+    git = Git.in_git_dir(git_dir)
     if (git_dir / "reftable").exists():
         named = git.run("rev-list", "--walk-reflogs", "HEAD", ok=ANY_EXIT).lines
     else:
@@ -143,12 +146,9 @@ def hidden_commits(project: Project, worktree: Worktree) -> list[str]:
     if not candidates:
         return []
     # Rebase notes also name blobs and missing objects, which rev-list passes over.
-    graph = git.run(
-        "rev-list", "--parents", "--ignore-missing", "--stdin", "--not", "HEAD",
-        stdin="".join(f"{oid}\n" for oid in candidates).encode(),
-    ).lines  # fmt: skip
-    reached = {parent for line in graph for parent in line.split(" ")[1:]}
-    return [commit for line in graph if (commit := line.split(" ")[0]) not in reached]
+    graph = git.commit_parents("--not", "HEAD", heads=candidates)
+    reached = {parent for parents in graph.values() for parent in parents}
+    return [commit for commit in graph if commit not in reached]
 
 
 def _last_change(worktree: Worktree, saved: list[FileRecord]) -> float:
@@ -158,24 +158,14 @@ def _last_change(worktree: Worktree, saved: list[FileRecord]) -> float:
     return max((status.st_mtime for status in found if status), default=0)
 
 
-def _admin_git(worktree: Worktree) -> Git:
-    return Git(worktree.git_dir, {"GIT_DIR": str(worktree.git_dir)})
-
-
 def _worktree_refs(worktree: Worktree) -> dict[str, str]:
-    reftable = (worktree.git_dir / "reftable").exists()
+    git, reftable = Git.in_git_dir(worktree.git_dir), (worktree.git_dir / "reftable").exists()
     if not reftable and not any(worktree.git_dir.glob("refs/*/*")):
         names = [name for name in _OPERATION_REFS if (worktree.git_dir / name).exists()]
     else:
-        own = _admin_git(worktree).run(
-            "for-each-ref", "--format=%(refname)", "refs/worktree", "refs/bisect", "refs/rewritten"
-        )
-        names = [*_OPERATION_REFS, *own.lines]
-    if not names:
-        return {}
-    question = "".join(f"{name}^{{commit}}\n" for name in names).encode()
-    answers = _admin_git(worktree).run("cat-file", "--batch-check=%(objectname)", stdin=question)
-    return {name: oid for name, oid in zip(names, answers.lines, strict=True) if " " not in oid}
+        names = [*_OPERATION_REFS, *git.refs("refs/worktree", "refs/bisect", "refs/rewritten")]
+    commits = git.object_ids(f"{name}^{{commit}}" for name in names) if names else []
+    return {name: commit for name, commit in zip(names, commits, strict=True) if commit}
 
 
 def _tree_paths(
@@ -244,10 +234,9 @@ def _write_tree(git: Git, worktree: Worktree, manifest: dict[str, Any]) -> str:
     blobs |= {f"staged/{oid}": oid for oid in staged}
     content = json.dumps(manifest).encode()
     blobs[MANIFEST] = git.run("hash-object", "-w", "--stdin", stdin=content, config=DURABLE).text
-    with private_index(git) as (private, _):
+    with git.temporary_index() as (private, _):
         write_entries(private, (Entry("100644", oid, "0", path) for path, oid in blobs.items()))
         tree = private.run("write-tree", config=PLAIN_INDEX | DURABLE).text
-    # Git skips a path that it dislikes with no more than a warning, so read the tree back.
     stored = {line.split()[2]: line.split()[3] for line in git.run("ls-tree", "-rlz", tree).fields}
     sizes = {
         it["oid"]: str(it["size"]) for it in (*manifest["files"], *manifest["admin"]) if "oid" in it
@@ -289,7 +278,7 @@ def _c_quoted(path: bytes) -> bytes:
 
 
 def _storable(path: str) -> str:
-    """Git refuses `.git` and its look-alikes in a tree, and reads `.gitmodules` there."""
+    """Escape `.git` and its look-alikes, which git refuses, and `.gitmodules`, which it parses."""
     return re.sub(r"(?i)(^|/)(\.g|git|gi[0-9a-z]*~|%|\.?[^\x00-\x7f])", r"\1%\2", path).replace(
         "\\", "%5C"
     )
