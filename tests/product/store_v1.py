@@ -1,7 +1,6 @@
 """Make a repository with a version 1 store in FOLDER/repo: `python store_v1.py FOLDER`.
 
-The test runs this against the source of the commit that last touched `store_v1.released`, so the
-store is what that release really wrote. Leave both files as they are.
+The test runs this with the released source, so the store is what that release really wrote.
 """
 
 import subprocess
@@ -18,6 +17,14 @@ map:
     - shell: echo x > "${{item}}.txt"; test "${{item}}" = good || test -e '{folder}/fixed'
       auto_commit: true
 """)
+(folder / "killed.yml").write_text(f"""\
+name: killed
+commands:
+  - shell: echo once >> first.txt
+    auto_commit: true
+  - shell: test -e '{folder}/fixed' || kill -9 $PPID; echo done > second.txt
+    auto_commit: true
+""")
 SCRIPT = r"""
 ramet() { "$0" -m ramet "$@"; }
 git init -q -b main repo && cd repo
@@ -27,8 +34,11 @@ echo "gate = 'touch \"$1/gate-ran\"'" > .ramet.toml; ramet trust
 (cd "$(ramet new dropped)"; echo staged > README.md; git add -u; echo unstaged > README.md
   echo draft > draft.txt; echo SECRET=1 > .env)
 ramet discard dropped
-ramet token create reader --scope worktrees:read
+(cd "$(ramet new halfway)"; echo unsaved > unsaved.txt)
+ramet token create reader --scope worktrees:read > ../token
 ramet run ../map.yml || test $? = 3
+ramet run ../killed.yml || test $? = 137
+ramet pool fill 2
 """
 subprocess.run(
     ["bash", "-ec", SCRIPT, sys.executable, folder],
