@@ -1,5 +1,6 @@
 """The docs stay true: generated pages are current, links lead somewhere, examples run."""
 
+import itertools
 import json
 import re
 import shlex
@@ -33,10 +34,63 @@ def test_generated_files_are_current():
     assert json.loads(generate.SCHEMA.read_text()) == workflow_schema(), "run scripts/generate.py"
 
 
-def test_every_help_has_an_example():
-    assert [
-        it.command_path for it in generate.all_commands() if "Example:" not in it.get_help()
-    ] == []
+def calls_of_ramet(line):
+    """The arguments of each `ramet` in a line of shell, also inside "$(...)"."""
+    for inner in re.findall(r"\$\((.*?)\)", line):
+        yield from calls_of_ramet(inner)
+    words = shlex.shlex(line, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    for is_operator, group in itertools.groupby(words, lambda it: it in ("|", "&&", ";", ">", "<")):
+        if not is_operator and "ramet" in (call := list(group)):
+            yield call[call.index("ramet") + 1 :]
+
+
+def parse(arguments):
+    """Check the arguments as the command would, without running it."""
+    context = cli.make_context("ramet", list(arguments))
+    while isinstance(context.command, click.Group):
+        # Click has no public name for the word that selects the subcommand.
+        if not (rest := [*context._protected_args, *context.args]):
+            return
+        name, command, rest = context.command.resolve_command(context, rest)
+        context = command.make_context(name, rest, parent=context)
+
+
+@pytest.fixture
+def any_path_exists(monkeypatch):
+    for kind in (click.Path, click.File):
+        monkeypatch.setattr(kind, "convert", lambda self, value, *_: value)
+
+
+@pytest.mark.usefixtures("any_path_exists")
+def test_every_help_has_examples_that_parse():
+    for context in (click.Context(cli, info_name="ramet"), *generate.all_commands()):
+        lines = context.get_help().partition("Example:\n")[2].strip().splitlines()
+        assert lines, f"{context.command_path} has no example"
+        for line in lines:
+            calls = list(calls_of_ramet(line))
+            assert calls, f"{context.command_path}: {line}"
+            for arguments in calls:
+                try:
+                    parse(arguments)
+                except click.UsageError as error:
+                    pytest.fail(f"{context.command_path}: {line}: {error.format_message()}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'cd "$(ramet new a --bass main)"',
+        "ramet init && ramet mv a",
+        "ramet pool fill many",
+        "echo | ramet runs shw 3fa85f64",
+        "ramet path a b > file",
+    ],
+)
+def test_a_wrong_example_would_be_noticed(line):
+    with pytest.raises(click.UsageError):
+        for arguments in calls_of_ramet(line):
+            parse(arguments)
 
 
 def anchors(path):
@@ -81,6 +135,7 @@ def test_every_setting_cache_and_public_name_is_documented():
         assert [name for name in names if f"`{name}" not in text] == []
 
 
+@pytest.mark.slow
 def test_the_quick_start_runs(repo):
     repo.commit({"app.py": "print('hi')  \n", "lib.py": "x = 1  \n"})
     script = "\n".join(blocks(page("quickstart.md"), "sh"))
