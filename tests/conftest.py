@@ -1,6 +1,7 @@
 """Every test runs in its own scratch folder, with a sealed HOME and no inherited settings."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -21,6 +22,25 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# `--quick` does not even import these. Mark any other test that takes more than about two seconds,
+# or starts an installer, a browser, Dask or a real agent, with `@pytest.mark.slow`.
+_SLOW_PATHS = [
+    Path(__file__).parent / name
+    for name in (
+        "agent_clis/test_real_agents.py",
+        "agent_clis/test_workflows.py",
+        "clusters",
+        "crashes",
+        "http_api/test_dashboard.py",
+        "http_api/test_schema.py",
+        "prompts/test_hosts.py",
+        "runs/test_examples.py",
+        "runs/test_interruptions.py",
+        "setup_installs",
+        "tracing/test_front_ends.py",
+        "worktrees/test_lifecycle_model.py",
+    )
+]
 _FOREIGN_PREFIXES = (
     *("GIT_", "RAMET_", "MAGSAG_", "PRODIGY_", "XDG_", "OTEL_", "LANGFUSE_", "GH_", "GITHUB_"),
     *("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", "GEMINI_", "DASK_", "VIRTUAL_ENV", "SSH_"),
@@ -99,15 +119,45 @@ def project(repo, messages):
 def pytest_runtest_makereport(item, call):
     report = yield
     strict = item.config.getoption("--require-programs")
-    if strict and report.skipped and "missing program" in str(report.longrepr):
+    if strict and report.skipped and re.search("missing (program|history)", str(report.longrepr)):
         report.outcome = "failed"
         report.longrepr = str(report.longrepr)
     return report
 
 
+def _is_in_slow_path(path):
+    return any(path.is_relative_to(slow) for slow in _SLOW_PATHS)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: left out by --quick")
+    if gone := [str(path) for path in _SLOW_PATHS if not path.exists()]:
+        raise pytest.UsageError(f"_SLOW_PATHS in tests/conftest.py names what is gone: {gone}")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("--quick") and _is_in_slow_path(collection_path)) or None
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if _is_in_slow_path(item.path):
+            item.add_marker("slow")
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("slow")])
+        items[:] = [it for it in items if not it.get_closest_marker("slow")]
+
+
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the slow tests")
     parser.addoption(
-        "--require-programs", action="store_true", help="fail where a missing program would skip"
+        "--require-programs",
+        action="store_true",
+        help="fail where a missing program or missing history would skip",
     )
     parser.addoption("--cold", action="store_true", help="start a new Python for every command")
+    parser.addoption(
+        "--sweep-points", type=int, help="try this many of each scenario's distinct points"
+    )
     parser.addoption("--full-sweep", action="store_true", help="try every point of the crash sweep")

@@ -1,4 +1,7 @@
-"""`pytest tests/crashes --full-sweep -rP` tries every point; by default a spread of them."""
+"""By default this tries a spread of the points, and `--full-sweep -rP` tries every one.
+
+In between, `--sweep-points 1000` tries each point before which something on disk has changed.
+"""
 
 import json
 import os
@@ -10,7 +13,7 @@ import pytest
 from support.repos import SOURCE_ROOT, require
 from support.scenarios import SCENARIOS
 
-MOST_POINTS = {"kill": 4, "disk": 5}
+MOST_POINTS = {"kill": 12, "disk": 5}
 ON_A_SMALL_DISK = 'mount -t tmpfs -o size=8m none "$0/disk" && exec "$@"'
 
 
@@ -18,7 +21,8 @@ ON_A_SMALL_DISK = 'mount -t tmpfs -o size=8m none "$0/disk" && exec "$@"'
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_next_command_recovers(scenario, fault, tmp_path, request):
     (tmp_path / "disk").mkdir()
-    most = 0 if request.config.getoption("--full-sweep") else MOST_POINTS[fault]
+    option = request.config.getoption
+    most = 0 if option("--full-sweep") else option("--sweep-points") or MOST_POINTS[fault]
     command = [sys.executable, "-m", "support.sweep", scenario, fault, tmp_path, str(most)]
     if fault == "disk":
         require("unshare", "mount")

@@ -16,18 +16,16 @@ import signal
 import sys
 import traceback
 from contextlib import contextmanager, suppress
-from importlib import import_module
 from itertools import count
 from pathlib import Path
-from pkgutil import walk_packages
 
-import ramet
 from ramet.cli.main import main
 from ramet.git.runner import Git
 from ramet.store.database import Store
 from support.repos import Checkout
 from support.scenarios import SCENARIOS
 from support.trees import assert_healthy
+from support.warm import import_ramet, take_new_process_tag
 
 
 def _call_at_every_point(point):
@@ -51,7 +49,8 @@ def _call_at_every_point(point):
         point()
 
     Git.run = around(Git.run)
-    Path.rename = around(Path.rename)
+    # Path.rename, Path.replace and shutil.move call these.
+    os.rename, os.replace = around(os.rename), around(os.replace)
     Store.transaction = watched_transaction
 
 
@@ -77,10 +76,7 @@ class ForkedRepo(Checkout):
         try:
             for descriptor, path in ((1, out), (2, err)):
                 os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
-            tag = f"process-{os.urandom(8).hex()}"
-            for name, module in list(sys.modules.items()):
-                if name.startswith("ramet") and hasattr(module, "PROCESS_TAG"):
-                    module.PROCESS_TAG = tag
+            take_new_process_tag()
             os.chdir(self.path)
             sys.argv = ["ramet", *args]
             if point:
@@ -154,9 +150,5 @@ def sweep(name, fault, folder, most):
 
 
 if __name__ == "__main__":
-    for module in walk_packages(ramet.__path__, "ramet."):
-        if not any(
-            part in module.name for part in ("server", "mcp", "cluster", "telemetry.", "__")
-        ):
-            import_module(module.name)
+    import_ramet()
     print(json.dumps(sweep(sys.argv[1], sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]))))

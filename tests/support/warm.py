@@ -36,7 +36,18 @@ def import_ramet():
             import_module(module.name)
     for library in _IMPORTED_LATE:
         import_module(library)
+    _build_parsers()
     gc.freeze()  # A collection in a fork would otherwise copy every page.
+
+
+def _build_parsers():
+    """Each is built at its first use, which is a third of a small run's own cost."""
+    from ramet.workflow.format.loading import parse_workflow
+    from ramet.workflow.language.expressions import parse_expression
+
+    parse_workflow("commands: [{shell: a}]")
+    parse_workflow("mode: mapreduce\nmap: {input: a, agent_template: [{shell: a}]}")
+    parse_expression("1")
 
 
 def take_new_process_tag():
