@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from ramet.landing.advance import recover_landings
 from ramet.landing.queue import land
+from ramet.landing.recovery import recover_landings
 from support.landing import (
     MAIN,
     STRATEGIES,

@@ -3,9 +3,9 @@ import threading
 import pytest
 
 from ramet.errors import InvalidInput
-from ramet.landing.advance import queue_lock
 from ramet.landing.model import Candidate
 from ramet.landing.queue import land
+from ramet.landing.recovery import queue_lock
 from ramet.project import Project
 from support.landing import (
     MAIN,

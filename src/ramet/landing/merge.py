@@ -27,11 +27,11 @@ from ramet.errors import (
 )
 from ramet.git.commit import commit_all
 from ramet.git.status import unfinished_operation
-from ramet.landing.advance import recover_landings
 from ramet.landing.gate import Gate, configured_gate
 from ramet.landing.model import Candidate, Outcome, Strategy
 from ramet.landing.pull_requests import propose
 from ramet.landing.queue import land
+from ramet.landing.recovery import recover_landings
 from ramet.landing.resolve import Resolver
 from ramet.landing.target import Target
 from ramet.project import Project

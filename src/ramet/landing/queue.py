@@ -14,9 +14,10 @@ from typing import NamedTuple
 from ramet import telemetry
 from ramet.config.settings import OnConflict
 from ramet.errors import InvalidInput, RametError
-from ramet.landing.advance import advance, queue_lock, recover_target
+from ramet.landing.advance import advance
 from ramet.landing.gate import Gate
 from ramet.landing.model import Cancelled, Candidate, Outcome, Strategy
+from ramet.landing.recovery import queue_lock, recover_target
 from ramet.landing.resolve import Resolver
 from ramet.landing.strategies import Builder, Entry, Tip
 from ramet.landing.target import Obstacles, Target, TargetMoved

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ramet.landing.advance import recover_landings
+from ramet.landing.recovery import recover_landings
 from ramet.project import Notify, Project
 from ramet.store.database import Store
 from ramet.worktrees.model import Worktree

@@ -1,0 +1,239 @@
+"""The record of a target's move, and settling a move that was interrupted.
+
+Whoever finds a record left over settles it: the move is finished if the index was written, and
+taken back otherwise. The stamps show which files git reached. The user's later edits are kept.
+
+Every command checks for such records, so this module imports none of the rest of landing.
+"""
+
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ramet.errors import RametError, WorktreeConflict
+from ramet.files import is_real_directory, lstat, remove_empty_parents
+from ramet.git.changes import LINK, SUBMODULE, Change, changes_between
+from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
+from ramet.process.environment import PROCESS_TAG, with_git_config
+from ramet.process.tracking import occupants, wait_for_tagged
+from ramet.project import Project
+from ramet.store.locks import FileLock
+
+# File times come from a coarser clock than ours.
+_CLOCK_SLACK_SECONDS = 2.0
+
+
+def queue_lock(project: Project, target_ref: str) -> FileLock:
+    from hashlib import sha256
+
+    return project.store.lock(f"landing-{sha256(os.fsencode(target_ref)).hexdigest()[:24]}")
+
+
+def recover_landings(project: Project) -> None:
+    """Settle the moves whose Ramet was killed."""
+    for (target_ref,) in project.store.query("SELECT target FROM advances"):
+        with queue_lock(project, target_ref).held(timeout=0) as ours:
+            try:
+                if ours:
+                    recover_target(project, target_ref)
+            except WorktreeConflict as error:
+                project.notify(f"{error.message} {error.hint}")
+
+
+def recover_target(project: Project, target_ref: str) -> None:
+    """Settle the target's unfinished move, if it has one. The caller holds the queue's lock."""
+    for row in project.store.query("SELECT * FROM advances WHERE target = ?", (target_ref,)):
+        if row["process"] != PROCESS_TAG:
+            wait_for_tagged(row["process"])
+        record = Advance(project, target_ref, row["started_at"], Plan.from_json(row["plan"]))
+        try:
+            if record.drop_dead_locks() or not record.is_halfway():
+                record.settle()
+                continue
+        except (RametError, OSError) as error:
+            record.warn(str(error))
+            record.forget()  # Or it would block this branch for ever.
+            continue
+        raise WorktreeConflict(
+            f"A landing stopped halfway in {record.checkout}, where git is still running.",
+            "Close that git, or its pager. The next Ramet command then repairs the checkout.",
+        )
+
+
+class FileStamp(NamedTuple):
+    inode: int
+    size: int
+    changed_ns: int
+
+
+class Plan(NamedTuple):
+    """What recovery needs to know about a move. It is stored as JSON in `advances.plan`."""
+
+    old: str
+    new: str
+    checkout: str | None
+    stamps: dict[str, FileStamp | None]
+    """How each file that is about to change looked before; None if it did not exist."""
+
+    @classmethod
+    def from_json(cls, text: str) -> "Plan":
+        stored = json.loads(text)
+        stamps = {path: it and FileStamp(*it) for path, it in stored["stamps"].items()}
+        return cls(stored["old"], stored["new"], stored["checkout"], stamps)
+
+
+class Advance:
+    """A recorded move of a branch."""
+
+    def __init__(self, project: Project, ref: str, started_at: float, plan: Plan) -> None:
+        self.project, self.ref, self.started_at = project, ref, started_at
+        self.old, self.new, self.checkout, self.stamps = plan
+
+    @classmethod
+    def begin(
+        cls, project: Project, ref: str, old: str, new: str, checkout: Path | None
+    ) -> "Advance":
+        stamps = {}
+        if checkout:
+            changes = changes_between(project.repo.git, old, new)
+            stamps = {change.path: _stamp(checkout / change.path) for change in changes}
+        now, plan = time.time(), Plan(old, new, str(checkout) if checkout else None, stamps)
+        project.store.execute(
+            "INSERT OR REPLACE INTO advances VALUES (?, ?, ?, ?)",
+            (ref, PROCESS_TAG, now, json.dumps(plan._asdict())),
+        )
+        return cls(project, ref, now, plan)
+
+    def is_at_start(self) -> bool:
+        """Whether the checkout is on the branch, and the branch has not moved."""
+        return self._has_checkout() and self._git.head_and_ref() == (self.old, self.ref)
+
+    def is_halfway(self) -> bool:
+        return self.is_at_start() and any(map(self._touched, self.stamps))
+
+    def fast_forward(self, why: str) -> GitResult:
+        # Each option overrides a setting that would stash, squash or make a commit.
+        options = {f"branch.{self.ref.removeprefix('refs/heads/')}.mergeoptions": ""}
+        count = {"GIT_CONFIG_COUNT": os.environ.get("GIT_CONFIG_COUNT", "0")}
+        return self._git.with_env(**with_git_config(count, options), GIT_REFLOG_ACTION=why).run(
+            "merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--strategy=ort",
+            "--quiet", self.new,
+            ok=ANY_EXIT,
+            finish=True,
+        )  # fmt: skip
+
+    def settle(self) -> None:
+        """Finish the move or take it back, then delete its record."""
+        if self.is_halfway():
+            if self.stamps.keys() & self._git.staged_paths(self.new):
+                self._take_back(changes_between(self._git, self.old, self.new))
+            elif not self.fast_forward("ramet: finish a landing").ok:
+                self._take_back_index()
+        self.forget()
+
+    def forget(self) -> None:
+        self.project.store.execute("DELETE FROM advances WHERE target = ?", (self.ref,))
+
+    def warn(self, cause: str) -> None:
+        self.project.notify(
+            f"A landing stopped halfway in {self.checkout}, and could not be taken back: {cause}\n"
+            f"Check `git status` there. The landing's commit is {self.new}."
+        )
+
+    def drop_dead_locks(self) -> bool:
+        """Remove the lock files of a git that was killed. False if a live git could own one."""
+        common_dir = git_dir = self.project.repo.common_dir
+        if self._has_checkout():
+            git_dir = self._git.git_dir()
+        own = ("index", "HEAD", "ORIG_HEAD") if self.checkout else ("HEAD",)
+        locks = [common_dir / f"{self.ref}.lock", *(git_dir / f"{name}.lock" for name in own)]
+        place = Path(self.checkout or self.project.repo.root)
+        since = self.started_at - _CLOCK_SLACK_SECONDS
+        recent = [lock for lock in locks if (status := lstat(lock)) and status.st_mtime >= since]
+        if recent and _git_runs_in(place):
+            return False
+        for lock in recent:
+            lock.unlink(missing_ok=True)
+        return True
+
+    @property
+    def _git(self) -> Git:
+        assert self.checkout
+        return Git.at_root(Path(self.checkout))
+
+    def _has_checkout(self) -> bool:
+        return self.checkout is not None and Path(self.checkout, ".git").exists()
+
+    def _touched(self, path: str) -> bool:
+        return _stamp(self._git.cwd / path) != self.stamps[path]
+
+    def _take_back(self, changes: list[Change]) -> None:
+        """Undo git's writes. A file with any other content is the user's, and stays."""
+        top = self._git.cwd
+        written = [it for it in changes if self._touched(it.path) and self._git_wrote(it)]
+        for change in written:
+            if change.status == "A" and _stamp(top / change.path):
+                (top / change.path).unlink()
+        for change in changes:
+            if change.status == "A":
+                remove_empty_parents(top, change.path)
+        # A directory with files in it has since been filled by somebody else.
+        paths = [
+            it.path for it in written if it.status != "A" and not is_real_directory(top / it.path)
+        ]
+        self._warn_if_failed(
+            self._git.run(
+                "checkout-index", "--force", "--index", "-z", "--stdin",
+                stdin=nul_joined(paths), ok=ANY_EXIT, finish=True,
+            )
+        )  # fmt: skip
+
+    def _take_back_index(self) -> None:
+        self._warn_if_failed(
+            self._git.run("read-tree", "-m", "-u", self.new, self.old, ok=ANY_EXIT, finish=True)
+        )
+
+    def _warn_if_failed(self, undone: GitResult) -> None:
+        if not undone.ok:
+            self.warn(undone.stderr)
+
+    def _git_wrote(self, change: Change) -> bool:
+        """Whether the file is gone, or holds all or the start of what git was to write."""
+        file = self._git.cwd / change.path
+        if SUBMODULE in (change.old_mode, change.mode):
+            return False
+        if _stamp(file) is None:
+            return True
+        if change.status == "D" or file.is_symlink() != (change.mode == LINK):
+            return False
+        if change.mode == LINK:
+            return os.fsencode(os.readlink(file)) == self._blob("blob", change.blob)
+        content = self._blob("--filters", f"--path={change.path}", change.blob)
+        return content.startswith(file.read_bytes())
+
+    def _blob(self, *arguments: str) -> bytes:
+        return self._git.run("cat-file", *arguments, ok=ANY_EXIT).stdout
+
+
+def _stamp(path: Path) -> FileStamp | None:
+    """None unless a file or a link is there."""
+    status = lstat(path)
+    if not status or is_real_directory(path):
+        return None
+    return FileStamp(status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+def _git_runs_in(place: Path) -> bool:
+    import psutil
+
+    for pid in occupants(place):
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            # An editor's file watcher, or the `cat-file --batch` that it keeps, takes no lock.
+            idle = {"fsmonitor--daemon", "cat-file"} & set(process.cmdline())
+            if process.name() == "git" and not idle:
+                return True
+    return False
