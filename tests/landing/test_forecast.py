@@ -2,6 +2,7 @@ import os
 import shutil
 from itertools import combinations
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -152,6 +153,7 @@ def apply(top, side, kind, name, argument):
         pass
 
 
+@pytest.mark.slow
 def test_the_forecast_agrees_with_git_merge(tmp_path):
     repo = Checkout.init(tmp_path / "repo", files={name: text(name) for name in FILES})
     project, start = Project(repo.path), repo.head
@@ -175,7 +177,7 @@ def test_the_forecast_agrees_with_git_merge(tmp_path):
         """Git names a file that it sets aside after the side that it came from."""
         return {file.partition("~")[0] for file in files}
 
-    @settings(max_examples=30)
+    @settings(max_examples=50)
     @given(st.tuples(*[st.lists(operations, min_size=1, max_size=3)] * 3), st.booleans())
     @example(([("move", "one", "three")], [("add", "one/new", True)], []), False)
     @example(([("add", "three", True)], [("add", "three/a", True)], []), True)

@@ -172,6 +172,7 @@ def test_the_limit_holds_under_parallel_creation(repo):
     assert sorted(codes) == ["made"] * 3 + ["worktree_limit"] * 3
 
 
+@pytest.mark.slow
 def test_160_parallel_pairs_of_new_and_rm(repo, tmp_path):
     repo.git("clone", "-q", ".", tmp_path / "clone")
     clone = Checkout(tmp_path / "clone")

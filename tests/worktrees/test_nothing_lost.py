@@ -97,6 +97,7 @@ def test_rm_refuses_and_discard_gives_back_every_byte(repo, project, new, case):
     assert_healthy(repo)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", [*UNCOMMITTED.values(), *COMMITTED.values(), *INDEX_ONLY])
 def test_a_workers_shortcut_finds_what_a_full_look_finds(repo, project, script):
     with Worker(project, "w", repo.head, disposable=True) as worker:

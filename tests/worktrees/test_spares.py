@@ -114,7 +114,8 @@ def test_every_kind_of_dirt_at_once_is_cleaned_without_a_new_checkout(in_place):
     assert check_recycling(DIRT[:-1], NEXT_COMMITS[1], in_place)
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
+@settings(max_examples=40)
 @given(st.lists(st.sampled_from(DIRT), max_size=4), st.sampled_from(NEXT_COMMITS), st.booleans())
 @example([DIRT[8]], "true", True)
 @example([DIRT[10]], "true", False)
