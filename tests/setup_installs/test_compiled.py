@@ -1,6 +1,6 @@
 """Real runs of Cargo, Go and CMake."""
 
-from ramet.setup.install.relocate import rehome
+from ramet.setup.install.relocate import relocate
 from support.projects import installed, linked, moved, output
 from support.repos import require
 
@@ -25,7 +25,7 @@ def test_a_moved_cargo_build_forgets_its_old_path(repo, project):
     output(tree, "cargo", "build")
     tree = moved(repo, tree, "b")
 
-    assert rehome(project, tree.path, ["target"]) == []
+    assert relocate(project, tree.path, ["target"]) == []
 
     assert output(tree, "cargo", "run", "--quiet") == str(tree.path)
 
@@ -35,10 +35,10 @@ def test_a_cmake_build_is_deleted_only_when_it_has_moved(repo, project, messages
     repo.commit(CMAKE)
     tree = linked(repo)
     assert installed(project, tree) == ["C++ (CMake)"]
-    assert rehome(project, tree.path, ["build"]) == []
+    assert relocate(project, tree.path, ["build"]) == []
     tree = moved(repo, tree, "b")
 
-    assert rehome(project, tree.path, ["build"]) == ["build"]
+    assert relocate(project, tree.path, ["build"]) == ["build"]
 
     assert "Removed build" in messages[0]
     assert installed(project, tree) == ["C++ (CMake)"]

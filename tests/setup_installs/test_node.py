@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ramet.setup.install.relocate import rehome
+from ramet.setup.install.relocate import relocate
 from support.projects import (
     installed,
     linked,
@@ -126,7 +126,7 @@ def test_links_into_other_checkouts_are_turned_to_this_one(repo, project, tmp_pa
     (modules / "ui").symlink_to(tmp_path / "a-tree-that-is-gone/packages/ui")
     (modules / "outside").symlink_to(tmp_path / "outside")
 
-    assert rehome(project, tree.path, ["node_modules"]) == []
+    assert relocate(project, tree.path, ["node_modules"]) == []
 
     assert (modules / "@scope/lib").resolve() == tree.path / "packages/lib"
     assert (modules / "ui").resolve() == tree.path / "packages/ui"
@@ -138,7 +138,7 @@ def test_a_node_modules_that_links_to_the_main_checkout_is_only_unlinked(repo, p
     tree = linked(repo)
     (tree.path / "node_modules").symlink_to(repo.path / "node_modules")
 
-    assert rehome(project, tree.path, ["node_modules"]) == ["node_modules"]
+    assert relocate(project, tree.path, ["node_modules"]) == ["node_modules"]
 
     assert not os.path.lexists(tree.path / "node_modules")
     assert repo.read("node_modules/dep/index.js") == "mine"

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ramet.setup.install.activate import activated
-from ramet.setup.install.relocate import rehome
+from ramet.setup.install.relocate import relocate
 from ramet.setup.local_files import copy_local_files, find_local_files
 from support.projects import WHEEL, installed, linked, lock, moved, output, python_package, wheel
 from support.repos import require
@@ -60,7 +60,7 @@ def test_it_installs_into_the_worktree_and_survives_a_move(
     assert not (tmp_path / "shared-environment").exists()
 
     tree = moved(repo, tree, "a-" + "long" * 40)
-    assert rehome(project, tree.path, [".venv"]) == []
+    assert relocate(project, tree.path, [".venv"]) == []
     assert_runs_its_own_code(tree)
     assert installed(project, tree) == []
 
@@ -94,7 +94,7 @@ def test_a_copy_of_the_main_checkouts_environment_is_repaired(repo, project, uv_
     if how == "by hand":
         shutil.copytree(repo.path / ".venv", tree.path / ".venv", symlinks=True)
         assert output(tree, ".venv/bin/app") == f"{repo.path}/src/app/__init__.py"
-        rehome(project, tree.path, [".venv"])
+        relocate(project, tree.path, [".venv"])
     else:
         repo.write({".worktreeinclude": ".venv/\n"})
         copy_local_files(project, tree.path, find_local_files(project))
@@ -109,7 +109,7 @@ def test_an_editable_install_of_another_checkout_is_turned_back(repo, project, u
     output(tree, "uv", "pip", "install", "--no-deps", "-e", repo.path)
     assert output(tree, ".venv/bin/app") == f"{repo.path}/src/app/__init__.py"
 
-    rehome(project, tree.path, [".venv"])
+    relocate(project, tree.path, [".venv"])
 
     assert_runs_its_own_code(tree)
 
@@ -119,7 +119,7 @@ def test_environments_inside_tox_are_repaired_too(repo, project, uv_project):
     output(tree, "uv", "sync", env={**os.environ, "UV_PROJECT_ENVIRONMENT": ".tox/py"})
     tree = moved(repo, tree, "b")
 
-    assert rehome(project, tree.path, [".tox"]) == []
+    assert relocate(project, tree.path, [".tox"]) == []
 
     assert output(tree, ".tox/py/bin/app") == f"{tree.path}/src/app/__init__.py"
 

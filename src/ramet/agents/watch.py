@@ -36,7 +36,7 @@ class Fingerprint(NamedTuple):
 def fingerprint(project: Project) -> Fingerprint:
     """Only reads, and works in a repository that a step has broken."""
     common = project.repo.common_dir
-    git = Git(common, {"GIT_DIR": str(common)})
+    git = Git.in_git_dir(common)
     return Fingerprint(_config(git), _hooks(project), _protected(project, git), *_checkout(project))
 
 

@@ -128,8 +128,8 @@ class Repository:
         found = (git or self.here).run("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
         return found.text.removeprefix("refs/heads/") or None
 
-    def refs(self, *prefixes: str) -> dict[str, str]:
-        return self.git.refs(*prefixes)
+    def refs(self, *filters: str) -> dict[str, str]:
+        return self.git.refs(*filters)
 
     def is_ancestor(self, ancestor: str, descendant: str) -> bool:
         if ancestor == descendant:

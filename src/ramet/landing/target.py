@@ -1,6 +1,10 @@
-"""The ref that work lands on, and whether it is free to move.
+"""The ref that work lands on, and what can keep it from moving.
 
-The user's files that a landing would overwrite.
+1. `Target.checkout` finds where the branch is checked out. It refuses while git is in the middle
+   of something on that branch, such as a rebase, which a landing would wreck.
+2. `Obstacles` finds the user's uncommitted files that a candidate would overwrite. Git checks that
+   too as it moves the checkout, but looking first saves a run of the gate and blocks only the
+   candidate at fault.
 """
 
 import os
@@ -19,6 +23,10 @@ from ramet.text import some
 from ramet.worktrees.registry import checkouts
 
 
+class TargetMoved(RametError):
+    """Somebody else moved the target since the landing was built."""
+
+
 class Target:
     """A branch, or a private ref, which is never checked out."""
 
@@ -26,7 +34,7 @@ class Target:
         self._project, self._git = project, project.repo.git
         self.branch = None
         if ref.startswith("refs/heads/"):
-            # Moving an alias moves the branch behind it, which may be checked out.
+            # Moving a symbolic ref moves the branch behind it, which may be checked out.
             ref = self._git.run("symbolic-ref", "--quiet", ref, ok=ANY_EXIT).text or ref
             self.branch = ref.removeprefix("refs/heads/")
         self.ref = ref
@@ -46,7 +54,7 @@ class Target:
         """Where the branch is checked out. Raises when git is in the middle of something on it."""
         if not self.branch:
             return None
-        self._refuse_if_held()
+        self._refuse_during_rebase_or_bisect()
         places = [it.path for it in checkouts(self._project) if it.branch == self.branch]
         if len(places) > 1:
             raise WorktreeConflict(
@@ -61,7 +69,7 @@ class Target:
                 f"{self.branch} is checked out in {place}, which is missing.",
                 "Bring that folder back, or run `git worktree prune` if it is gone for good.",
             )
-        git_dir = Path(Git.at_root(place).text("rev-parse", "--absolute-git-dir"))
+        git_dir = Git.at_root(place).git_dir()
         if operation := unfinished_operation(git_dir):
             raise WorktreeConflict(
                 f"A {operation} is under way on {self.branch} in {place}.",
@@ -69,18 +77,18 @@ class Target:
             )
         return place
 
-    def _refuse_if_held(self) -> None:
-        """A rebase or bisection detaches HEAD, and yet comes back to the branch."""
+    def _refuse_during_rebase_or_bisect(self) -> None:
+        """These detach HEAD, so the branch does not show as checked out, but return to it later."""
         common_dir = self._project.repo.common_dir
-        claims = (
+        records = (
             ("rebase-merge/head-name", self.ref, "rebased", "git rebase --continue"),
             ("rebase-merge/update-refs", self.ref, "rebased", "git rebase --continue"),
             ("rebase-apply/head-name", self.ref, "rebased", "git rebase --continue"),
             ("BISECT_START", self.branch, "bisected", "git bisect reset"),
         )
         for git_dir in (common_dir, *common_dir.glob("worktrees/*")):
-            for file, name, action, way_out in claims:
-                if name in _lines(git_dir / file):
+            for file, name, action, way_out in records:
+                if name in (read(git_dir / file) or "").splitlines():
                     place = tree_of(git_dir) or self._project.repo.root
                     raise WorktreeConflict(
                         f"{self.branch} is being {action} in {place}.",
@@ -88,19 +96,8 @@ class Target:
                     )
 
 
-class TargetMoved(RametError):
-    """Somebody else moved the target since the landing was built."""
-
-
-def _lines(file: Path) -> list[str]:
-    return (read(file) or "").splitlines()
-
-
 class Obstacles:
-    """Git checks again as it moves the checkout.
-
-    Looking first spares the gate a run, and stops only the candidate at fault.
-    """
+    """What stands in the way of each candidate in the target's checkout."""
 
     def __init__(self, project: Project, checkout: Path | None, start: Tip) -> None:
         self._project, self._checkout, self._start = project, checkout, start
@@ -135,14 +132,14 @@ class Obstacles:
         home = self._checkout or self._project.repo.main_checkout
         if not home or change.status != "A" or change.mode != LINK:
             return False
-        return is_real_directory(home / change.path) and not Git.at_root(home).text(
-            "ls-files", "--", change.path
+        return is_real_directory(home / change.path) and not Git.at_root(home).tracked_files(
+            change.path
         )
 
     def _overwritten(self, changes: list[Change]) -> list[str]:
         if not (top := self._checkout):
             return []
-        # Folded, since a rename that changes only case finds its old file on macOS.
+        # Case is ignored, since a rename that changes only case finds its old file on macOS.
         leaving = {change.path.casefold() for change in changes if change.status == "D"}
         leaving |= {parent for path in leaving for parent in parents(path)}
         found = {change.path for change in changes} & self._edited

@@ -27,7 +27,7 @@ def idle_seconds(tree: ListedTree) -> float | None:
 def cleanup_instructions(git: Capable, trees: list[ListedTree]) -> str:
     if not trees:
         return ""
-    merged = git.git.run("for-each-ref", "--merged=HEAD", "--format=%(refname)", "refs/heads").lines
+    merged = git.git.refs("--merged=HEAD", "refs/heads")
     return document(
         "## Git Worktree Cleanup",
         "Earlier prompts left these worktrees behind. Another agent may still be using one, so show"

@@ -58,7 +58,7 @@ def _write_learnings_file(project: Project, worktree: Worktree) -> None:
     if file.exists() or file.is_symlink():
         return
     with project.store.lock("exclude").held():
-        if not worktree.git.run("check-ignore", "-q", _LEARNINGS, ok=(0, 1)).ok:
+        if not worktree.git.ignores(_LEARNINGS):
             exclude = project.repo.common_dir / "info/exclude"
             exclude.parent.mkdir(exist_ok=True)
             with exclude.open("a", encoding="utf-8") as rules:

@@ -275,6 +275,6 @@ def _relocate_copies(project: Project, tree: Path, copied: list[str]) -> None:
         elif parent and name in ("pyvenv.cfg", "CMakeCache.txt"):
             directories.add(parent)
     if directories:
-        from ramet.setup.install.relocate import rehome
+        from ramet.setup.install.relocate import relocate
 
-        rehome(project, tree, sorted(directories))
+        relocate(project, tree, sorted(directories))

@@ -387,9 +387,9 @@ def _fill(
     if caches is None:
         tree.check_out(worktree.head)
     elif caches:
-        from ramet.setup.install.relocate import rehome
+        from ramet.setup.install.relocate import relocate
 
-        rehome(project, worktree.path, caches)
+        relocate(project, worktree.path, caches)
     if whole:
         tree.mark_fresh(worktree.head, caches or ())
     run_post_checkout(project, worktree)

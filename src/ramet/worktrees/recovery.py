@@ -107,7 +107,7 @@ def finish_move(project: Project, worktree: Worktree, destination: Path) -> None
 
 def reconnect(project: Project, worktree: Worktree) -> None:
     """Make git, submodules and installed dependencies agree on where the tree is."""
-    from ramet.setup.install.relocate import rehome
+    from ramet.setup.install.relocate import relocate
     from ramet.worktrees import submodules
     from ramet.worktrees.changes.inventory import take_inventory
 
@@ -115,7 +115,7 @@ def reconnect(project: Project, worktree: Worktree) -> None:
     point_at_tree(worktree.git_dir, worktree.path)
     try:
         submodules.relink(worktree.path, worktree.git_dir)
-        rehome(project, worktree.path, take_inventory(worktree, project.settings.caches).caches)
+        relocate(project, worktree.path, take_inventory(worktree, project.settings.caches).caches)
     except (RametError, OSError) as error:
         project.notify(f"Dependencies in {worktree.path} may point to its old place: {error}")
     registry.mark_ready(project, worktree)

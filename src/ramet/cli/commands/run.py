@@ -104,9 +104,7 @@ def exec_command(
     prefixed = words[0].startswith(("shell:", "claude:", "agent:"))
     is_text = prefixed or (len(words) == 1 and not click.get_current_context().meta[_DASHES])
     workflow = exec_workflow(" ".join(words) if is_text else words, retry, timeout)
-    if not flags["dry_run"] and (
-        below := call.project.repo.here.text("rev-parse", "--show-prefix")
-    ):
+    if not flags["dry_run"] and (below := call.project.repo.here.prefix()):
         say(f"The command runs at the top of the worktree, not in {printable(below)}")
     return _start(call, workflow, **flags)
 

@@ -27,7 +27,7 @@ from ramet.setup.install.venv import (
 from ramet.text import printable
 
 
-def rehome(project: Project, tree: Path, caches: Iterable[str]) -> list[str]:
+def relocate(project: Project, tree: Path, caches: Iterable[str]) -> list[str]:
     """Repair or delete those of the directories that point elsewhere. Returns the deleted ones."""
     deleted = discard(tree, redirect(tree, caches))
     for name in deleted:

@@ -68,10 +68,7 @@ def describe_repository(
 ) -> RepositoryInfo:
     repo = project.repo
     head = parent.git.head()
-    tags = repo.git.run(
-        "for-each-ref", "--format=%(refname) %(objectname)", f"--merged={head}", "refs/tags"
-    )
-    refs = dict(line.split(" ") for line in tags.lines) | {f"refs/ramet/received/{run}-start": head}
+    refs = repo.refs(f"--merged={head}", "refs/tags") | {f"refs/ramet/received/{run}-start": head}
     if target and (tip := repo.branch_tip(target)):
         refs[f"refs/heads/{target}"] = tip
     texts = {

@@ -60,9 +60,7 @@ class Cache:
             changed = {ref: it for ref, it in self._info.refs.items() if present.get(ref) != it}
             if wants := set(changed.values()) - set(present.values()):
                 self._fetch(channel, scratch, wants, self._received())
-            stale = repo.git.run(
-                "for-each-ref", "--sort=-committerdate", "--format=%(refname)", _RECEIVED
-            ).lines[_KEPT_REFS:]
+            stale = list(repo.refs("--sort=-committerdate", _RECEIVED))[_KEPT_REFS:]
             stale = [ref for ref in stale if ref not in self._info.refs]
             # `release/1` cannot be made while an earlier run's `release` is there.
             taken = {parent for ref in changed for parent in files.parents(ref)}
