@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ramet import files, telemetry
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
@@ -334,7 +334,7 @@ def _check_branch(project: Project, worktree: Worktree, existing_branch: bool) -
     return True
 
 
-def require_free_branch(branch: str, refs: dict[str, Any]) -> None:
+def require_free_branch(branch: str, refs: dict[str, str]) -> None:
     """Refs are files: `a` cannot stand beside `a/b`, nor `A` beside `a` on macOS."""
     wanted = f"refs/heads/{branch}/".casefold()
     for ref in refs:

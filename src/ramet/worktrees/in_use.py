@@ -7,7 +7,8 @@
 | process | A process whose working directory is in the tree, unless Ramet started it for the tree |
 
 What follows is up to the caller. `gc` keeps the worktree for all three, and `merge` for a lease or
-a process. `rm` and `move` refuse only for a lease. A spare with a process in it is not reused.
+a process. `rm` and `move` refuse only for a lease. A spare or worker with a process in it is not
+reused.
 """
 
 import zlib

@@ -41,7 +41,7 @@ from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Creating, Removing, SpareState, Worktree
 from ramet.worktrees.names import configured_root, own_folder
 from ramet.worktrees.pool import spares
-from ramet.worktrees.pool.spares import Spare, Watch, tidy_soon
+from ramet.worktrees.pool.spares import Spare, Watch
 from ramet.worktrees.registry import checkouts, registry_lock, unregister, verify_identity
 from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import save_snapshot
@@ -61,24 +61,6 @@ class Removal(NamedTuple):
             "branch_deleted": self.branch_deleted,
             "snapshot": self.snapshot and self.snapshot.to_dict(),
         }
-
-
-def remove_and_prune(
-    project: Project, worktree: Worktree, *, force: bool = False, discard: bool = False
-) -> Removal:
-    """What `rm` and `discard` do."""
-    removal = remove_worktree(project, worktree, force=force, discard=discard)
-    prune(project)
-    return removal
-
-
-def remove_despite_leftovers(project: Project, worktree: Worktree) -> tuple[Removal, list[str]]:
-    """For a run's worktree. Uncommitted files do not stop this; they are saved and returned."""
-    try:
-        return remove_worktree(project, worktree), []
-    except WorktreeDirty:
-        leftovers = uncommitted(worktree)
-        return remove_worktree(project, worktree, discard=True), leftovers
 
 
 def remove_worktree(
@@ -108,7 +90,7 @@ def remove_worktree(
         inspected_at = baseline.stamp(worktree.path) if worktree.path.is_dir() else 0
         found, snapshot = _check_and_save(project, worktree, force, discard)
         tip = snapshot.header["tip"] if snapshot and not keep_branch else None
-        if tip and not discard and not _has_no_unmerged_work(project, worktree, tip):
+        if tip and not discard and _has_unmerged_work(project, worktree, tip):
             tip = None
         dropped = remove_saved_worktree(project, worktree, found, inspected_at, tip)
     project.emit(WorktreeChanged("remove", {**worktree.to_dict(), "force": force}))
@@ -118,8 +100,17 @@ def remove_worktree(
     milliseconds = (time.monotonic() - started) * 1000
     telemetry.record("worktree_remove_duration_ms", milliseconds, labels)
     telemetry.add("worktrees_active", -1)
-    tidy_soon(project)
+    spares.tidy_soon(project)
     return Removal(worktree, snapshot, dropped)
+
+
+def remove_despite_leftovers(project: Project, worktree: Worktree) -> tuple[Removal, list[str]]:
+    """For a run's worktree. Uncommitted files do not stop this; they are saved and returned."""
+    try:
+        return remove_worktree(project, worktree), []
+    except WorktreeDirty:
+        leftovers = uncommitted(worktree)
+        return remove_worktree(project, worktree, discard=True), leftovers
 
 
 def _require_own_folder(project: Project, worktree: Worktree) -> None:
@@ -192,15 +183,15 @@ def _require_clean(worktree: Worktree, found: Inventory) -> None:
         )
 
 
-def _has_no_unmerged_work(project: Project, worktree: Worktree, tip: str) -> bool:
-    """Whether the branch is merged, or has no commit of its own."""
+def _has_unmerged_work(project: Project, worktree: Worktree, tip: str) -> bool:
+    """False if the branch is merged, or has no commit of its own."""
     if worktree.target and is_merged(project, tip, worktree.target):
-        return True
+        return False
     own = project.repo.git.commits(
         "-n1", tip, "--not", f"--exclude={worktree.own_branch}", "--branches",
         *(["--remotes", "--tags"] if tip == worktree.base_sha else []),
     )  # fmt: skip
-    return not own and (tip == worktree.base_sha or not worktree.target)
+    return bool(own or (tip != worktree.base_sha and worktree.target))
 
 
 def remove_saved_worktree(

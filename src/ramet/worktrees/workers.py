@@ -83,7 +83,7 @@ class Worker:
 
     def head(self) -> str:
         seen = self._saved[0].head if self._saved else None
-        return seen or self.worktree.git.text("rev-parse", "--verify", "HEAD")
+        return seen or self.worktree.git.head()
 
     def environment(self) -> dict[str, str]:
         self._saved = None

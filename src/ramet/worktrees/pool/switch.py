@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet import files
-from ramet.git.runner import Git, nul_joined
+from ramet.git.changes import changes_between
+from ramet.git.runner import Git, line_joined, nul_joined
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.baseline import Baseline
@@ -82,15 +83,10 @@ class Files:
         """The entries to write or remove."""
         if old == new:
             return {}
-        fields = (
-            self.git.without_index()
-            .run("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
-            .fields
-        )
-        changes = {}
-        for details, path in zip(fields[::2], fields[1::2], strict=True):
-            _, mode, _, oid, _ = details.split(" ")
-            changes[path] = Entry(mode.lstrip("0") or "0", oid, "0", path)
+        changes = {
+            it.path: Entry(it.mode.lstrip("0") or "0", it.blob, "0", it.path)
+            for it in changes_between(self.git, old, new)
+        }
         # Other attributes can give an unchanged file other line ends, or another filter.
         scopes = tuple(
             path.removesuffix(".gitattributes")
@@ -180,9 +176,7 @@ class Files:
         if not present:
             return []
         places = [it for path in present for it in (path.rpartition("/")[0], path)]
-        question = b"".join(
-            os.fsencode(f"{commit}:{it}".replace("\n", " ") + "\n") for it in places
-        )
+        question = line_joined(f"{commit}:{it}".replace("\n", " ") for it in places)
         kinds = self.git.run("cat-file", "--batch-check=%(objecttype)", stdin=question).lines
         ignored = ignored_among(self.git, [], present)
         kept = []
