@@ -1,1 +1,1 @@
-"""Running a map's items on a Dask cluster."""
+"""Running jobs on a Dask cluster."""

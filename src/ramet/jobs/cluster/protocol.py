@@ -42,7 +42,7 @@ class RepositoryInfo(NamedTuple):
     """The user's repository, as far as its copies must resemble it."""
 
     name: str
-    """Of the copy's folder: the same for every run of one clone."""
+    """The name of the copy's folder, which is the same for every run of one clone."""
     object_format: str
     config: dict[str, str]
     files: dict[str, str]
@@ -51,7 +51,7 @@ class RepositoryInfo(NamedTuple):
 
 
 class Download(NamedTuple):
-    """A file that waits on the client. A small one needs no further request."""
+    """A file that a worker has asked for. `start` is its first chunk, and often all of it."""
 
     name: str
     size: int
@@ -63,7 +63,7 @@ class RunSpec(NamedTuple):
 
     run: str
     name: str
-    """Of the run's worktree. The names of the worker's own start with it."""
+    """The name of the run's worktree. Worktrees on a worker are named after it."""
     work: Work
     """Without the secrets that the user did not send."""
     requirements: Requirements

@@ -1,8 +1,6 @@
-"""Running a script or a program. Its output streams through, so memory stays flat.
+"""A step's command: running a script, a program or a prompt, and capturing what it printed.
 
-Running a prompt, and reporting what changed outside the worktree meanwhile.
-
-Turning what a command printed into variables.
+Output streams through to the log, so memory stays flat however much a command prints.
 """
 
 import os
@@ -32,6 +30,7 @@ from ramet.workflow.steps.frame import MAX_ARGUMENT_BYTES, Frame, Outcome
 SHELL = "/bin/sh"
 MAX_CAPTURE_BYTES = 16 << 20
 _SCRIPT_FROM_STDIN = 'eval "$(command -p cat)"'
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def run_script(
@@ -150,6 +149,7 @@ class _Sink:
 
 
 def run_prompt(step: Step, frame: Frame) -> Outcome:
+    """Also warns of what changed outside the worktree while the agent ran."""
     context, log, project = frame.context, frame.log, frame.context.project
     name = context.agent or ("claude" if step.claude else project.settings.agent)
     prompt = frame.prose(step.claude or step.agent or "")
@@ -188,9 +188,6 @@ def run_prompt(step: Step, frame: Frame) -> Outcome:
         cancelled=result.cancelled,
         over_budget=result.over_budget,
     )
-
-
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def capture_names(step: Step) -> list[str]:

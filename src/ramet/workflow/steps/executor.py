@@ -1,11 +1,11 @@
-"""A step's `retry`: which failures it covers, and the delays between attempts.
+"""Running one step with all its options. Every phase and every nested step comes through here.
 
-One run of a step's action, whatever its kind.
-
-Running one step with all its options. Every phase and every nested step comes through here.
-
-In order: `when`; the command, with `retry` inside `on_failure`; captures; `on_exit_code`;
-`auto_commit`; `commit_required`; `validate`; `outputs`; `on_success`.
+1. `when` may skip the step.
+2. The command runs. `retry` repeats it unchanged, so it comes before `on_failure`, which may
+   change files and then run the command again.
+3. Its output is captured, even after a failure, because handlers read it.
+4. `on_exit_code` and `auto_commit` run. `commit_required` follows, so that it sees their commits.
+5. `validate` may have the work fixed. `outputs` and `on_success` then see the final result.
 """
 
 import os
@@ -38,7 +38,7 @@ from ramet.workflow.steps.context import StepContext, StepLog, StepResult
 from ramet.workflow.steps.files import open_for_step, write_file
 from ramet.workflow.steps.frame import Frame, Outcome
 from ramet.workflow.steps.loop import run_loop
-from ramet.workflow.steps.validation import RunSteps, Validator, run_fix
+from ramet.workflow.steps.validation import Validator, run_fix
 
 _CAUSES = {
     "network": r"network|connection|unreachable|refused|could not resolve|\bECONN|\bENOTFOUND",
@@ -46,71 +46,6 @@ _CAUSES = {
     "server_error": r"server error|bad gateway|service unavailable|\b50[0-4]\b",
     "timeout": r"time[d ]*out",
 }
-
-
-def _policy(retry: Retry, attempts: int) -> backoff.Backoff:
-    growth = retry.backoff or Backoff()
-    return backoff.Backoff(
-        attempts, growth.type, retry.initial_delay, retry.max_delay, growth.base,
-        growth.increment, jitter=0.25 if retry.jitter else 0,
-    )  # fmt: skip
-
-
-def retry_delay(retry: Retry, failures: int) -> float:
-    """The seconds to wait after this many failures."""
-    return [0.0, *_policy(retry, failures + 1).delays()][-1]
-
-
-def with_retries(attempt: Callable[[], Outcome], retry: Retry | None, frame: Frame) -> Outcome:
-    started, outcome = time.monotonic(), attempt()
-    if retry is None:
-        return outcome
-    for number, delay in enumerate(_policy(retry, retry.attempts).delays(), 2):
-        if outcome.ok or frame.halts(outcome) or not _is_covered(outcome, retry.retry_on):
-            break
-        if retry.retry_budget and time.monotonic() + delay - started > retry.retry_budget:
-            break
-        frame.log.activity(
-            f"Failed ({outcome.error}); attempt {number} of {retry.attempts} in {delay:.3g} s"
-        )
-        backoff.wait(frame.context.seconds_left(delay) or 0, frame.context.cancel)
-        if frame.context.stopped:
-            return frame.interruption()
-        outcome = attempt()
-    return outcome
-
-
-def _is_covered(outcome: Outcome, causes: list[str]) -> bool:
-    text = f"{outcome.error}\n{outcome.output}"
-    return not causes or any(
-        int(cause) == outcome.exit_code
-        if re.fullmatch("[0-9]{1,3}", cause) and int(cause) < 256
-        else re.search(_CAUSES.get(cause, re.escape(cause)), text, re.IGNORECASE)
-        for cause in causes
-    )
-
-
-def act(step: Step, frame: Frame, run: RunSteps) -> Outcome:
-    if step.write_file:
-        return write_file(step.write_file, frame)
-    if step.foreach:
-        return run_loop(step.foreach, frame.within(step.timeout), run)
-    if step.claude or step.agent:
-        outcome = run_prompt(step, frame)
-        if step.output_file:
-            with open_for_step(step.output_file, frame) as file:
-                file.write(os.fsencode(outcome.stdout))
-        return outcome
-    keep = MAX_CAPTURE_BYTES if step.keeps_output or capture_names(step) else 0
-    with ExitStack() as stack:
-        copy = None
-        if step.output_file:
-            copy = stack.enter_context(open_for_step(step.output_file, frame))
-        if step.argv:
-            return run_program(step.argv, frame, step.timeout, keep, copy)
-        return run_script(step.shell or "", frame, step.timeout, keep, copy)
-
-
 _SKIPPED = Outcome()
 _RECORDED_OUTPUT = 4000
 
@@ -174,7 +109,7 @@ def _run(step: Step, frame: Frame, execution: "_Execution") -> Outcome:
 
 
 class _Execution:
-    """One pass through one step. Only a step at the top has a context of its own to report to."""
+    """One pass through one step. Only a top-level step gets `top`, and is bookmarked."""
 
     def __init__(
         self, step: Step, top: StepContext | None = None, done: dict[str, Any] | None = None
@@ -205,7 +140,7 @@ class _Execution:
             self._track(context)
         else:
             if step.commit_required or step.outputs:
-                self._head = git_variables.head(context)
+                self._head = context.git.head()
             self._mark = git_variables.mark(context) if self._tracks else None
             outcome, gave_up = self._run_until_fixed(frame)
             if not outcome.ok:
@@ -217,7 +152,7 @@ class _Execution:
         step = self._step
         if step.on_failure:
             frame = frame.exporting(TEST_ATTEMPT=str(self._attempt))
-        outcome = with_retries(lambda: act(step, frame, _run_nested), step.retry, frame)
+        outcome = _with_retries(lambda: _act(step, frame), step.retry, frame)
         if outcome.ok and self._on_done:
             shorter = replace(outcome, output=outcome.output[-_RECORDED_OUTPUT:])
             record = asdict(outcome if step.on_success or step.on_exit_code else shorter)
@@ -275,7 +210,7 @@ class _Execution:
         if not (it := self._handle("on_exit_code", step.on_exit_code.get(0), outcome, frame)).ok:
             return it
         self._commit(frame)
-        if step.commit_required and git_variables.head(context) == self._head:
+        if step.commit_required and context.git.head() == self._head:
             return Outcome("it made no commit, and has commit_required")
         self._on_done = None  # The record is of the first success.
         if validator and not (verdict := validator.enforce(lambda: self._command(frame))).ok:
@@ -327,3 +262,67 @@ class _Execution:
         confined = in_sandbox if context.sandbox else None
         with frame.committing:
             commit_all(context.git, subject, env=frame.process_env, confined=confined)
+
+
+def _policy(retry: Retry, attempts: int) -> backoff.Backoff:
+    growth = retry.backoff or Backoff()
+    return backoff.Backoff(
+        attempts, growth.type, retry.initial_delay, retry.max_delay, growth.base,
+        growth.increment, jitter=0.25 if retry.jitter else 0,
+    )  # fmt: skip
+
+
+def retry_delay(retry: Retry, failures: int) -> float:
+    """The seconds to wait after this many failures."""
+    return [0.0, *_policy(retry, failures + 1).delays()][-1]
+
+
+def _with_retries(attempt: Callable[[], Outcome], retry: Retry | None, frame: Frame) -> Outcome:
+    started, outcome = time.monotonic(), attempt()
+    if retry is None:
+        return outcome
+    for number, delay in enumerate(_policy(retry, retry.attempts).delays(), 2):
+        if outcome.ok or frame.halts(outcome) or not _is_covered(outcome, retry.retry_on):
+            break
+        if retry.retry_budget and time.monotonic() + delay - started > retry.retry_budget:
+            break
+        frame.log.activity(
+            f"Failed ({outcome.error}); attempt {number} of {retry.attempts} in {delay:.3g} s"
+        )
+        backoff.wait(frame.context.seconds_left(delay) or 0, frame.context.cancel)
+        if frame.context.stopped:
+            return frame.interruption()
+        outcome = attempt()
+    return outcome
+
+
+def _is_covered(outcome: Outcome, causes: list[str]) -> bool:
+    text = f"{outcome.error}\n{outcome.output}"
+    return not causes or any(
+        int(cause) == outcome.exit_code
+        if re.fullmatch("[0-9]{1,3}", cause) and int(cause) < 256
+        else re.search(_CAUSES.get(cause, re.escape(cause)), text, re.IGNORECASE)
+        for cause in causes
+    )
+
+
+def _act(step: Step, frame: Frame) -> Outcome:
+    """Run the step's action once, whatever its kind."""
+    if step.write_file:
+        return write_file(step.write_file, frame)
+    if step.foreach:
+        return run_loop(step.foreach, frame.within(step.timeout), _run_nested)
+    if step.claude or step.agent:
+        outcome = run_prompt(step, frame)
+        if step.output_file:
+            with open_for_step(step.output_file, frame) as file:
+                file.write(os.fsencode(outcome.stdout))
+        return outcome
+    keep = MAX_CAPTURE_BYTES if step.keeps_output or capture_names(step) else 0
+    with ExitStack() as stack:
+        copy = None
+        if step.output_file:
+            copy = stack.enter_context(open_for_step(step.output_file, frame))
+        if step.argv:
+            return run_program(step.argv, frame, step.timeout, keep, copy)
+        return run_script(step.shell or "", frame, step.timeout, keep, copy)

@@ -21,16 +21,12 @@ Mark = list[str]
 """HEAD, and a tree of all working files."""
 
 
-def head(context: StepContext) -> str:
-    return context.git.head()
-
-
 def mark(context: StepContext) -> Mark:
     """Uses a copy of the index, so that the step's own staging stays as it is."""
     with context.git.temporary_index() as (git, index):
         shutil.copy2(context.git_dir / "index", index)
         git.run("add", "--all", "--ignore-errors", ok=(0, 1))
-        return [head(context), git.text("write-tree")]
+        return [context.git.head(), git.text("write-tree")]
 
 
 def since(context: StepContext, start: Mark) -> dict[str, Any]:
@@ -40,7 +36,7 @@ def since(context: StepContext, start: Mark) -> dict[str, Any]:
 
 def committed_file(context: StepContext, since: str, glob: str) -> str | None:
     """The first match in the newest commit that has one; in HEAD if there are no new commits."""
-    revisions = ("-1", "HEAD") if head(context) == since else (f"{since}..HEAD",)
+    revisions = ("-1", "HEAD") if context.git.head() == since else (f"{since}..HEAD",)
     listed = context.git.run(
         "log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=d",
         "--no-show-signature", *revisions, "--",

@@ -1,6 +1,6 @@
-"""Reading a validator's result. What cannot be read scores 0: it never passes by accident.
+"""`validate`: score the step's work, fix the gaps, and score it again.
 
-`validate`: score the step's work, fix the gaps, and score it again.
+A result that cannot be read scores 0, so that work never passes by accident.
 """
 
 import re
@@ -16,7 +16,6 @@ from ramet.text import read_text
 from ramet.workflow.format.step import OnFailure, OnIncomplete, Step, Validation
 from ramet.workflow.language.values import as_number, as_text, parse_json
 from ramet.workflow.steps.frame import Frame, Outcome
-from ramet.workflow.steps.git_variables import head
 
 MAX_RESULT_BYTES = 4 << 20
 _SCORE = "completion_percentage"
@@ -93,9 +92,9 @@ RunSteps = Callable[[Sequence[Step], Frame], Outcome]
 
 def run_fix(fix: OnFailure | OnIncomplete, frame: Frame, run: RunSteps) -> tuple[Outcome, bool]:
     """Run a handler. Also says whether it left out a commit that it had to make."""
-    before = head(frame.context) if fix.commit_required else None
+    before = frame.context.git.head() if fix.commit_required else None
     outcome = run(fix.steps, frame.within(fix.timeout))
-    return outcome, before is not None and head(frame.context) == before
+    return outcome, before is not None and frame.context.git.head() == before
 
 
 class Validator:

@@ -42,9 +42,20 @@ from ramet.jobs.model import Attempt, Owner, Result, Work, job_id
 from ramet.text import count, format_size, printable
 from ramet.worktrees.snapshots.catalogue import import_snapshot
 
+_LONGEST_CALL = 5.0
+_SECONDS_TO_STOP = 15.0
+# An item may be what kills its workers, by using up their memory.
+_MOST_WORKERS_LOST = 3
+_TRAVELLING_SETTINGS = (
+    *("agent", "caches", "post_create", "pre_remove", "setup_timeout", "snapshot_limit_mb"),
+    *("submodules", "untrusted"),
+)
+
+Handlers = dict[str, Callable[..., Any]]
+
 
 class Transfers:
-    """A large one is made once, however many workers ask for it."""
+    """The files that workers fetch and send. A large one is made once, however many ask for it."""
 
     def __init__(self, repo: Repository, folder: Path) -> None:
         self._repo = repo
@@ -53,7 +64,7 @@ class Transfers:
         self._lock = threading.Lock()
         self.sent = self.received = 0
         """Bytes of bundles and files."""
-        files.delete(folder)  # A killed client's.
+        files.delete(folder)  # A killed client may have left it.
         folder.mkdir(mode=0o700)
 
     def bundle(self, wants: Sequence[str], haves: Sequence[str]) -> Download:
@@ -105,17 +116,13 @@ class Transfers:
         return download
 
 
-Handlers = dict[str, Callable[..., Any]]
-
-_LONGEST_CALL = 5.0
-_SECONDS_TO_STOP = 15.0
-
-
 class WorkerLost(Exception):
-    """Nothing more is taken from it, even if it comes back."""
+    """A worker died or fell silent. Its result is ignored, even if it comes back."""
 
 
 class RemoteAttempt:
+    """The client's side of one Dask task: it answers the worker, and checks what comes back."""
+
     def __init__(
         self, owner: Owner, cluster: Cluster, transfers: Transfers, shared: Handlers,
         attempt: Attempt, listener: Listener,
@@ -248,14 +255,6 @@ class RemoteAttempt:
             cause = "Its commits share no history with the commit that it started from."
             return result._replace(status="failed", error=cause)
         return result
-
-
-# An item may be what kills its workers, by using up their memory.
-_MOST_WORKERS_LOST = 3
-_TRAVELLING_SETTINGS = (
-    *("agent", "caches", "post_create", "pre_remove", "setup_timeout", "snapshot_limit_mb"),
-    *("submodules", "untrusted"),
-)
 
 
 class ClusterExecutor:

@@ -139,7 +139,7 @@ def run_attempt(runner: Runner, channel: Channel) -> None:
             ):
                 control = Control(relay.hear, channel.cancel, relay.remaining_cost, relay.logs)
                 result = runner.run(attempt, channel, control)
-            _hand_in(runner, channel, attempt, result, scratch / "result.bundle")
+            _send_result(runner, channel, attempt, result, scratch / "result.bundle")
         finally:
             files.delete(scratch)
     except (RametError, OSError) as caught:
@@ -147,7 +147,7 @@ def run_attempt(runner: Runner, channel: Channel) -> None:
         channel.ask("refuse", error.message, error.hint)
 
 
-def _hand_in(
+def _send_result(
     runner: Runner, channel: Channel, attempt: Attempt, result: Result, bundle: Path
 ) -> None:
     snapshot = find_snapshot(runner.project, result.snapshot) if result.snapshot else None
@@ -176,7 +176,7 @@ class _Relay:
     def __exit__(self, *exception: object) -> None:
         self._over.set()
         self._thread.join()
-        self._send_news()
+        self._send_logs()
 
     def hear(self, event: Event) -> None:
         if isinstance(event, Output):
@@ -197,12 +197,12 @@ class _Relay:
     def _follow(self) -> None:
         while not self._over.wait(_RELAY_SECONDS):
             try:
-                self._send_news()
+                self._send_logs()
             except Disconnected:
                 return
             self._channel.flush()
 
-    def _send_news(self) -> None:
+    def _send_logs(self) -> None:
         for file in sorted(it for it in self.logs.rglob("*") if it.is_file()):
             size, name = file.stat().st_size, str(file.relative_to(self.logs))
             while (offset := self._offsets.get(file, 0)) < size:

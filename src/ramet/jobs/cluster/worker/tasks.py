@@ -1,6 +1,6 @@
 """All that Dask calls on a worker: the task that runs an item, and the client's calls beside it.
 
-Nothing here waits for the client to say stop. An item ends when Dask has dropped its task, when
+A client that has died cannot say stop. So an item also ends when Dask has dropped its task, when
 the worker closes, or when the client has been silent for too long.
 """
 
@@ -137,9 +137,9 @@ def _close_if_idle(client: str) -> bool:
     return True
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Dask would log each of the client's calls."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Leave out the client's calls, each of which Dask would log."""
     return not record.getMessage().startswith("Run out-of-band function 'ramet_")
 
 
-logging.getLogger("distributed.worker").addFilter(_is_news)
+logging.getLogger("distributed.worker").addFilter(_is_worth_logging)
