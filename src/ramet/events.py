@@ -13,7 +13,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Literal, Self, dataclass_transform
 
 _TYPES: dict[str, type["Event"]] = {}
-_PROSE = ("text", "title", "subject", "reason")
+_PROSE = ("text", "title", "subject", "reason", "name", "label", "error", "hint")
+"""The fields that may hold a secret."""
 
 
 @dataclass_transform()
@@ -198,8 +199,8 @@ class RunWorktreeReady(Event, kind="run.worktree"):
     worktree: str
     branch: str | None
     base: str
-    tip: None = None
-    ending: None = None
+    tip: None
+    ending: None
 
 
 class PhaseStarted(Event, kind="run.phase"):

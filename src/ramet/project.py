@@ -65,12 +65,10 @@ class Project:
 
         return load_settings(self.home, self.state_dir, self.notify)
 
-    def variant(self, notify: Notify | None = None, **settings: Any) -> "Project":
-        """The same project and store, with another listener or with settings given by flags."""
+    def variant(self, **settings: Any) -> "Project":
+        """The same project and store, with settings given by flags."""
         other = object.__new__(Project)
         vars(other).update(vars(self), store=self.store)
-        if notify:
-            other._listener, other._relay = lines_to(notify), None
         untrusted = self.settings.untrusted - settings.keys()
         other.settings = self.settings._replace(**settings, untrusted=untrusted)
         return other

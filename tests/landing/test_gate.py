@@ -7,6 +7,7 @@ from ramet.errors import InvalidInput
 from ramet.landing.gate import Gate, Verdict
 from ramet.landing.queue import land
 from ramet.landing.strategies import Builder
+from ramet.masking import Masker
 from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.landing import (
@@ -56,7 +57,7 @@ def test_that_holds_at_every_position(repo, project, monkeypatch):
     class ReadsTheCommit(Gate):
         """Spares 256 checkouts."""
 
-        def _judge(self, commit):
+        def _judge(self, commit, log):
             self.runs += 1
             return Verdict("it is bad" if repo.git("ls-tree", commit, "bad") else None)
 
@@ -185,7 +186,7 @@ def test_cancelling_stops_the_gate_and_blames_nobody(repo, project, tmp_path):
 def test_variables_reach_the_gate_and_secrets_stay_out_of_its_log(repo, project):
     extra = {"TOKEN": "hunter2", "RAMET_WORKTREE": "elsewhere"}
     command = 'echo "$TOKEN"; echo "$RAMET_WORKTREE" >&2; exit 3'
-    with Gate(project, command, env=extra, mask=lambda it: it.replace("hunter2", "***")) as gate:
+    with Gate(project, command, env=extra, mask=Masker({"TOKEN": "hunter2"})) as gate:
         verdict = gate.check(repo.head)
     secret, tree = verdict.log.read_text().splitlines()
     assert (verdict.reason, secret) == ("it exited with 3", "***")

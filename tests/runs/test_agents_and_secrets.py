@@ -10,7 +10,7 @@ from ramet.project import Project
 from ramet.service.workflows import ResumeRequest, resume_run
 from ramet.setup.detect.scan import detect
 from ramet.store.events import events_after
-from ramet.workflow.engine.context import Observer
+from ramet.workflow.questions import Questions
 from ramet.workflow.runs import run_steps
 from support.repos import require
 from support.runs import COMMIT, WRITE_ITEM, files_under
@@ -111,14 +111,14 @@ def test_set_up_is_asked_once_and_serves_items_and_gate(runner, repo):
     repo.commit(files | {"lib/package.json": '{"name": "lib", "version": "1.0.0"}'})
     asked = []
 
-    class Accepting(Observer):
+    class Accepting(Questions):
         def choose_ecosystems(self, tree):
             asked.append(tree)
             return detect(tree)[:1]
 
     ready = "test -e node_modules/lib/package.json"
     workflow = runner.map_over("ab", ready, WRITE_ITEM, setup=[ready], gate=ready, max_parallel=1)
-    run = runner.run(workflow, observer=Accepting())
+    run = runner.run(workflow, questions=Accepting())
 
     assert (run.status, run.merged, asked) == ("completed", True, [run.worktree])
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from ramet.events import ItemsCounted
 from ramet.project import Project
-from ramet.workflow.engine.context import Observer
 from ramet.workflow.history import forget_runs
 from ramet.workflow.logs import run_logs
 from ramet.workflow.runs import list_runs
@@ -183,8 +183,10 @@ def test_the_agent_resolves_a_conflict_and_its_cost_counts(runner, repo):
 
 
 def test_items_that_finish_during_a_gate_run_form_the_next_batch(runner):
-    class Releasing(Observer):
-        def counted(self, items):
+    class Releasing:
+        def __call__(self, event):
+            if not isinstance(event, ItemsCounted):
+                return
             if list(runner.statuses(runner.latest).values()).count("landing") == 4:
                 self.seen = getattr(self, "seen", 0) + 1
             if getattr(self, "seen", 0) > 2:
@@ -192,7 +194,7 @@ def test_items_that_finish_during_a_gate_run_form_the_next_batch(runner):
 
     gate = f'ls *.txt | wc -l >> "$MARKS/gated"; {until("go")}'
     step = f'[ "${{item}}" = a ] || {{ {until("gated")}; }}; {WRITE_ITEM}'
-    run = runner.run(runner.map_over("abcd", step, gate=gate, max_parallel=2), observer=Releasing())
+    run = runner.run(runner.map_over("abcd", step, gate=gate, max_parallel=2), listener=Releasing())
 
     assert run.merged and runner.marked("gated") == ["1", "4"]
     runner.assert_tidy()

@@ -6,8 +6,8 @@ from ramet.api import run_workflow
 from ramet.errors import InvalidInput, NotFound, RametError
 from ramet.project import Project
 from ramet.service.workflows import ResumeRequest, resume_run
-from ramet.workflow.engine.context import Observer
 from ramet.workflow.logs import run_logs
+from ramet.workflow.questions import Questions
 from ramet.workflow.runs import list_runs, run_steps
 from support.repos import Checkout
 from support.runs import COMMIT, is_alive
@@ -15,7 +15,7 @@ from support.runs import COMMIT, is_alive
 ADD = f"echo new > new.txt && {COMMIT} 'Add a file'"
 
 
-class Answering(Observer):
+class Answering(Questions):
     def __init__(self, answer):
         self.answer = answer
 
@@ -69,7 +69,7 @@ def test_edits_without_a_commit_are_kept_and_reported(runner):
 def test_the_answer_decides_how_it_lands(runner, repo, answer, commits):
     observer = Answering(answer)
     run = runner.run(
-        [ADD, f"echo more >> new.txt && {COMMIT} More"], merge=False, observer=observer
+        [ADD, f"echo more >> new.txt && {COMMIT} More"], merge=False, questions=observer
     )
 
     assert repo.git("rev-list", "--count", "HEAD") == str(commits)
@@ -79,7 +79,7 @@ def test_the_answer_decides_how_it_lands(runner, repo, answer, commits):
 
 
 def test_a_discarded_run_can_be_restored(runner, repo):
-    run = runner.run([ADD], merge=False, observer=Answering("discard"))
+    run = runner.run([ADD], merge=False, questions=Answering("discard"))
     assert run.ending == "discarded"
     runner.assert_tidy()
     with pytest.raises(RametError, match="has been removed"):

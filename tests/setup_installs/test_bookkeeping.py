@@ -175,7 +175,7 @@ def test_independent_installs_run_at_the_same_time(project, tree, tool):
     states = []
 
     result = set_up(
-        project.variant(setup_timeout=60), tree, on_progress=lambda it: states.append(it.state)
+        project.variant(setup_timeout=60).heard_by(lambda it: states.append(it.state)), tree
     )
 
     assert result.ran == ["Node.js", "Go in api"]
@@ -195,7 +195,7 @@ def test_cancelling_stops_the_install(project, tree, tool):
     tool("npm", "sleep 600")
     cancel = threading.Event()
 
-    result = set_up(project, tree, cancel=cancel, on_progress=lambda _: cancel.set())
+    result = set_up(project.heard_by(lambda _: cancel.set()), tree, cancel=cancel)
 
     assert "was cancelled" in result.messages[0]
     assert not result.ok

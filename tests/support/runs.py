@@ -59,11 +59,13 @@ class Runner:
         phases = {"setup": list(setup), "map": spec, "reduce": list(reduce)}
         return {"name": "test", "mode": "mapreduce", **phases, "error_policy": policy or {}}
 
-    def run(self, workflow, *, merge=True, observer=None, cancel=None, **options):
+    def run(self, workflow, *, merge=True, questions=None, listener=None, cancel=None, **options):
         file, options, notify = self.file(workflow), RunOptions(**options), self.messages.append
-        if observer:
+        if questions or listener:
             request = StartRequest(load_workflow(file), options, file, accept=merge)
-            return start_run(open_project(self.repo.path, notify), request, observer, cancel)
+            project = open_project(self.repo.path, notify)
+            project = project.heard_by(listener) if listener else project
+            return start_run(project, request, questions, cancel)
         return run_workflow(
             file, self.repo.path, options, merge=merge, notify=notify, cancel=cancel
         )

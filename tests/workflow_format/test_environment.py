@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ramet.errors import InvalidInput, RametError
+from ramet.masking import Masker
 from ramet.workflow.format.loading import parse_workflow
 from ramet.workflow.steps.environment import argument_variables, check_environment, read_env_file
-from ramet.workflow.steps.masking import Masker
 from ramet.workflow.steps.parameters import resolve_parameters
 
 SECRET = "s3cr'et/\"key"
@@ -95,10 +95,8 @@ def test_secrets_reach_steps_and_nothing_else(bench, programs, repo, monkeypatch
           - {shell: 'echo $KEY >&2; exit 1', continue_on_error: true}
           - {shell: 'echo $KEY >&2; exit 1'}
     """
-    result = bench.run(
-        workflow, ok=False, on_output=lambda _, data: heard.append(data.decode()),
-        on_activity=heard.append,
-    )  # fmt: skip
+    project = bench.context.project.heard_by(lambda it: heard.append(getattr(it, "text", "")))
+    result = bench.run(workflow, ok=False, project=project)
     assert bench.read("real") == f"{SECRET} from-a-file made-up-too"
     assert bench.read("copy") == "*** *** ***\n"
     assert result.error == "exit code 1: ***"

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from ramet.agents.results import AgentUnavailable
+from ramet.agents.results import AgentUnavailable, Usage
+from ramet.events import Spent
 from ramet.workflow.format.options import Retry
 from ramet.workflow.steps.executor import retry_delay
 
@@ -16,7 +17,12 @@ def test_a_prompt_gets_values_as_they_are(bench, programs):
     programs.claude('echo "$PRODIGY_ARG $PRODIGY_AUTOMATION" > env; answer=fine')
     spent = []
     step = "- {claude: \"/go '$ARG' ${item} $OTHER\", capture_output: true}"
-    result = bench.run(step, on_usage=spent.append)
+
+    def listen(event):
+        if isinstance(event, Spent):
+            spent.append(Usage.from_dict(event.usage))
+
+    result = bench.run(step, project=bench.context.project.heard_by(listen))
     assert programs.prompts == ["/go 'it's $(x)' {\"a\":1} $OTHER"]
     assert bench.lines("env") == ["it's $(x) true"]
     assert (bench.variables["claude.output"], result.usage.cost_usd) == ("fine", 0.25)

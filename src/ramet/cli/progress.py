@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ramet import events
 from ramet.cli.invocation import Invocation
 from ramet.service.runs import ItemCounts, Usage
-from ramet.service.workflows import Choice, Observer, Proposal
+from ramet.service.workflows import Choice, Proposal, Questions
 from ramet.text import printable
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _LONGEST_LINE = 8 << 10
 _ROWS = 10
 
 
-class RunDisplay(Observer):
+class RunDisplay(Questions):
     """Writes to stderr only. The output of items is shown only when verbose."""
 
     def __init__(self, call: Invocation, verbose: bool) -> None:
@@ -34,6 +35,7 @@ class RunDisplay(Observer):
         self._lock = threading.RLock()
         self._started = time.monotonic()
         self._doing: dict[str | None, tuple[str, float]] = {}
+        self._titles: dict[str | None, str] = {}
         self._unfinished_lines: dict[str | None, str] = {}
         self._echoed = 0
         self._items = ItemCounts()
@@ -57,21 +59,39 @@ class RunDisplay(Observer):
         finally:
             self._stop_live()
 
-    def say(self, message: str) -> None:
-        with self._lock:
-            self._flush(None)
-            self._echoed = 0
-            self._print(message)
+    def show(self, event: events.Event) -> None:
+        item = event.item
+        match event:
+            case events.Output():
+                self._output(item, event.text)
+            case events.WorkStarted() if item:
+                self._titles[item] = f"{event.title}: "
+            case events.StepStarted():
+                self._now_doing(item, event.label)
+            case events.Activity():
+                self._now_doing(item, event.text)
+                self._output(item, f"· {printable(event.text)}\n")
+            case events.WorkEnded():
+                self._doing.pop(item, None)
+                self._titles.pop(item, None)
+                with self._lock:
+                    self._flush(item)
+            case events.ItemsCounted():
+                self._items = ItemCounts.of(event.by_status)
+                self._map_began = self._map_began or (time.monotonic(), self._items.done)
+            case events.RunUsage():
+                self._usage = Usage.from_dict(event.usage)
+            case _ if (line := event.line) is not None:
+                with self._lock:
+                    self._flush(None)
+                    self._echoed = 0
+                    self._print(line)
 
-    def activity(self, item: str | None, doing: str | None) -> None:
-        if doing is None:
-            self._doing.pop(item, None)
-            with self._lock:
-                self._flush(item)
-        else:
-            self._doing[item] = (doing, self._doing.get(item, ("", time.monotonic()))[1])
+    def _now_doing(self, item: str | None, what: str) -> None:
+        _, since = self._doing.get(item, ("", time.monotonic()))
+        self._doing[item] = (self._titles.get(item, "") + printable(what), since)
 
-    def output(self, item: str | None, text: str) -> None:
+    def _output(self, item: str | None, text: str) -> None:
         if not self._verbose and (item or self._echoed > _ECHO_LIMIT):
             return
         with self._lock:
@@ -85,13 +105,6 @@ class RunDisplay(Observer):
             if not self._verbose and self._echoed > _ECHO_LIMIT:
                 self._unfinished_lines.pop(item, None)
                 self._print("  (The rest is in the step's log. --verbose shows it all.)")
-
-    def counted(self, items: ItemCounts) -> None:
-        self._items = items
-        self._map_began = self._map_began or (time.monotonic(), items.done)
-
-    def spent(self, total: Usage) -> None:
-        self._usage = total
 
     def choose_ecosystems(self, tree: Path) -> "list[Ecosystem] | None":
         from ramet.cli.commands.setup import choose_for

@@ -8,10 +8,11 @@
 4. Stop whatever it left running, and keep its output if it failed.
 """
 
+import codecs
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -19,10 +20,12 @@ from ramet import telemetry
 from ramet.agents.sandbox import sandboxed
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput
+from ramet.events import GateEnded, GateOutput, GateStarted
 from ramet.files import new_log_file
 from ramet.git.runner import Git
 from ramet.landing.model import Cancelled, Outcome
-from ramet.process.command import run_command
+from ramet.masking import Masker
+from ramet.process.command import OutputHandler, run_command
 from ramet.project import Project
 from ramet.setup.detect.choose import choose, chosen_again
 from ramet.setup.detect.scan import detect
@@ -88,7 +91,7 @@ class Gate:
         run: str | None = None,
         cancel: threading.Event | None = None,
         sandbox: bool = False,
-        mask: Callable[[str], str] | None = None,
+        mask: Masker | None = None,
     ) -> None:
         if not command.strip():
             raise InvalidInput("The gate's command is empty.", "Give one, such as 'make test'.")
@@ -96,9 +99,10 @@ class Gate:
         self.runs = 0
         self._project, self._env, self._run = project, env, run
         self._setup, self._ecosystems = setup or project.settings.setup, ecosystems
-        self._cancel, self._mask = cancel or threading.Event(), mask
+        self._cancel, self._mask = cancel or threading.Event(), mask or Masker()
         self._sandbox = sandbox or project.settings.sandbox
         self._verdicts: dict[str, Verdict] = {}
+        self._unwanted_logs: list[Path] = []
         self._worker: Worker | None = None
         self._mutex = threading.Lock()
 
@@ -113,18 +117,30 @@ class Gate:
             worker, self._worker = self._worker, None
             if worker:
                 worker.close()
+            while self._unwanted_logs:  # Kept until now for followers in other processes.
+                self._unwanted_logs.pop().unlink(missing_ok=True)
 
     def check(self, commit: str, subject: str | None = None) -> Verdict:
         """Judge a commit, which `subject` describes to the user. No commit is judged twice."""
         with self._mutex:
             if commit not in self._verdicts:
-                self._project.notify(f"Running the gate on {subject or commit[:10]}.")
-                with telemetry.span("gate", {"gate.commit": commit}) as attributes:
-                    self._verdicts[commit] = self._run_on(commit)
-                    attributes["gate.passed"] = self._verdicts[commit].passed
+                self._verdicts[commit] = self._announce_and_judge(commit, subject or commit[:10])
             return self._verdicts[commit]
 
-    def _run_on(self, commit: str) -> Verdict:
+    def _announce_and_judge(self, commit: str, subject: str) -> Verdict:
+        log, verdict = new_log(self._project, "gate", commit), Verdict("it was stopped")
+        self._project.emit(GateStarted(commit, subject, str(log)))
+        try:
+            with telemetry.span("gate", {"gate.commit": commit}) as attributes:
+                verdict = self._judge(commit, log)
+                attributes["gate.passed"] = verdict.passed
+            return verdict
+        finally:
+            if not verdict.log:
+                self._unwanted_logs.append(log)
+            self._project.emit(GateEnded(commit, verdict.reason))
+
+    def _judge(self, commit: str, log: Path) -> Verdict:
         if self._worker:
             self._worker.switch(commit)
         else:
@@ -143,7 +159,7 @@ class Gate:
         env = with_variables(worker.environment(), self._env)
         try:
             reason, output = self._prepare(worker.worktree, env) or self._execute(
-                worker, env, commit
+                worker, env, commit, log
             )
         finally:
             stop_processes(worker.worktree)
@@ -151,8 +167,8 @@ class Gate:
             raise Cancelled
         if reason is None:
             return Verdict()
-        log = new_log(self._project, "gate", commit)
-        log.write_bytes(os.fsencode((self._mask or str)(output)))
+        # The live log holds the start of a long output, but its end says why the gate failed.
+        log.write_bytes(os.fsencode(self._mask(output)))
         return Verdict(reason, log)
 
     def _install_for_hook(self, worktree: Worktree) -> None:
@@ -173,7 +189,9 @@ class Gate:
             return None
         return "its dependencies did not install", "\n".join(result.messages) + "\n"
 
-    def _execute(self, worker: Worker, env: dict[str, str], commit: str) -> tuple[str | None, str]:
+    def _execute(
+        self, worker: Worker, env: dict[str, str], commit: str, log: Path
+    ) -> tuple[str | None, str]:
         project, worktree = self._project, worker.worktree
         # One stream, so that the log reads as a terminal would show it.
         argv = ["sh", "-c", f"exec 2>&1\n{self.command}"]
@@ -190,7 +208,7 @@ class Gate:
                 )  # fmt: skip
             done = run_command(
                 argv, cwd=worktree.path, env=env, timeout=timeout, cancel=self._cancel,
-                keep=LOG_LIMIT,
+                on_output=stack.enter_context(self._reporting(log)), keep=LOG_LIMIT,
             )  # fmt: skip
         output = os.fsdecode(done.stdout + done.stderr)
         if done.timed_out:
@@ -202,6 +220,21 @@ class Gate:
         if changed := sorted(_edited(worktree.git, commit) - edited_before):
             return f"it changed {some(changed)}, so what passed is not what would land", output
         return None, output
+
+    @contextmanager
+    def _reporting(self, log: Path) -> Iterator[OutputHandler]:
+        """Emit the command's output as it comes, and write its start for other processes."""
+        masked, decoder = self._mask.stream(), codecs.getincrementaldecoder("utf-8")("replace")
+
+        def report(chunk: bytes) -> None:
+            if chunk and file.tell() < LOG_LIMIT:
+                file.write(chunk)
+            if text := decoder.decode(chunk):
+                self._project.emit(GateOutput(text))
+
+        with log.open("wb", buffering=0) as file:
+            yield lambda _, chunk: report(masked.feed(chunk))
+            report(masked.flush())
 
 
 def _check_out_all(worktree: Worktree) -> None:

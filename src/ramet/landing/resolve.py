@@ -19,6 +19,7 @@ from typing import NamedTuple
 from ramet.agents.results import AgentUnavailable, Usage
 from ramet.agents.run import run_agent
 from ramet.errors import GitError
+from ramet.events import Spent
 from ramet.git.changes import changes_between
 from ramet.git.commit import stage_all, unmerged_paths
 from ramet.git.runner import ANY_EXIT, Git
@@ -63,7 +64,6 @@ class Resolver:
     run: str | None = None
     sandbox: bool = False
     mask: Callable[[str], str] | None = None
-    on_usage: Callable[[Usage], None] | None = None
 
     def resolve(
         self, candidate: Candidate, tip: Tip, target: Target, cancel: threading.Event
@@ -93,6 +93,10 @@ class Resolver:
         merge = project.repo.commit_tree(tree, [tip.commit, candidate.commit], message)
         return Attempt(Tip(merge, tree), log=log)
 
+    def _spend(self, usage: Usage) -> None:
+        if usage:
+            self.project.emit(Spent(usage.to_dict()))
+
     def _ask(
         self,
         worker: Worker,
@@ -103,7 +107,6 @@ class Resolver:
     ) -> Attempt | None:
         """Run the agent, and describe its failure, if any."""
         settings, worktree = self.project.settings, worker.worktree
-        count_usage = self.on_usage or (lambda usage: None)
         try:
             result = run_agent(
                 self.project,
@@ -120,11 +123,11 @@ class Resolver:
                 sandbox=self.sandbox or settings.sandbox,
             )
         except AgentUnavailable as error:
-            count_usage(error.usage)
+            self._spend(error.usage)
             return Attempt(None, f"{error.message} {error.hint or ''}".strip(), may_retry=False)
         finally:
             stop_processes(worktree)
-        count_usage(result.usage)
+        self._spend(result.usage)
         if result.cancelled:
             raise Cancelled
         return None if result.ok else Attempt(None, result.error, log, not result.timed_out)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from ramet.project import Notify
 from ramet.workflow.adhoc import batch_workflow, exec_workflow, mapped_arguments, matching_files
-from ramet.workflow.engine.context import Choice, Observer, Proposal
 from ramet.workflow.engine.driver import (
     ResumeRequest,
     StartRequest,
@@ -17,12 +16,13 @@ from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.format.schema import workflow_schema
+from ramet.workflow.questions import Choice, Proposal, Questions
 from ramet.workflow.steps.parameters import resolve_parameters
 
 __all__ = [
     "Choice",
-    "Observer",
     "Proposal",
+    "Questions",
     "ResumeRequest",
     "RunOptions",
     "StartRequest",

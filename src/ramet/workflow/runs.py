@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ramet.agents.results import Usage
 from ramet.errors import NotFound, RametError
+from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL, JobStatus, job_id
 from ramet.project import Project
 from ramet.store.locks import FileLock
 from ramet.text import nearest, printable
@@ -23,21 +24,7 @@ RunStatus = Literal[
     "cancelled",
 ]
 Ending = Literal["merged", "empty", "kept", "discarded"]
-ItemStatus = Literal[
-    "pending",
-    "running",
-    "landing",  # Its steps are done, and its commits wait in the queue.
-    "landed",
-    "empty",
-    "uncommitted",  # It edited files but made no commit, so nothing of it lands.
-    "failed",
-    "conflict",
-    "rejected",  # By the gate.
-    "skipped",  # It failed, and the error policy keeps it off the dead-letter list.
-]
-UNFINISHED: tuple[ItemStatus, ...] = ("pending", "running", "landing")
-SUCCESSFUL: tuple[ItemStatus, ...] = ("landed", "empty", "uncommitted")
-DEAD_LETTERS: tuple[ItemStatus, ...] = ("failed", "conflict", "rejected")
+ItemStatus = JobStatus
 
 WORKTREE_PREFIX = "session-"
 RUN_LOG = "run.log"
@@ -140,7 +127,7 @@ class Item(NamedTuple):
 
     @property
     def id(self) -> str:
-        return item_id(self.number)
+        return job_id(self.number)
 
     def to_dict(self) -> dict[str, Any]:
         return _as_json({"id": self.id, **self._asdict()})
@@ -160,11 +147,7 @@ class StepRecord(NamedTuple):
     finished_at: float
 
     def to_dict(self) -> dict[str, Any]:
-        return _as_json(self._asdict(), item=None if self.item is None else item_id(self.item))
-
-
-def item_id(number: int) -> str:
-    return f"item_{number}"
+        return _as_json(self._asdict(), item=None if self.item is None else job_id(self.item))
 
 
 def list_runs(project: Project, limit: int | None = None) -> list[Run]:
@@ -246,11 +229,6 @@ def run_lock(project: Project, run_id: str) -> FileLock:
 def run_refs(run_id: str) -> str:
     """The prefix of the run's private refs."""
     return f"refs/ramet/runs/{run_id}/"
-
-
-def item_name(run_id: str, number: int) -> str:
-    """The name under which `ramet restore` finds an item's work."""
-    return f"{WORKTREE_PREFIX}{run_id}-{item_id(number)}"
 
 
 _SELECT_RUNS = f"SELECT {', '.join(name for name in Run._fields if name != 'items')} FROM runs"

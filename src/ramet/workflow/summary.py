@@ -1,8 +1,9 @@
 """What a person must know when a run stops: what failed, what was set aside, and what to do."""
 
+from ramet.jobs.model import DEAD_LETTERS
 from ramet.project import Project
 from ramet.text import count, some
-from ramet.workflow.runs import DEAD_LETTERS, Item, Run, run_items
+from ramet.workflow.runs import Item, Run, run_items
 
 
 def summary(project: Project, run: Run, most: int = 10) -> list[str]:

@@ -202,7 +202,7 @@ def plan_worktree(
         check_branch_name(project, branch)
     if path is None:
         folder = names.fill(project, settings.path_template, slug, task, start.commit)
-        path = names.prepare_root(project.variant(lambda message: None)) / folder
+        path = names.prepare_root(project.relayed(lambda event: None)) / folder
     uid, git_dir = new_identity(project)
     return Worktree(
         uid=uid,

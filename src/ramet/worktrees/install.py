@@ -8,7 +8,7 @@ from ramet.project import Project
 from ramet.setup.detect.choose import chosen_again
 from ramet.setup.detect.scan import Ecosystem, detect
 from ramet.setup.install.activate import activated
-from ramet.setup.install.run import OnProgress, SetupResult, install
+from ramet.setup.install.run import SetupResult, install
 from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.model import Worktree
@@ -25,12 +25,11 @@ def set_up(
     worktree: Worktree,
     chosen: Sequence[Ecosystem],
     cancel: threading.Event | None = None,
-    on_progress: OnProgress | None = None,
     env: Mapping[str, str] | None = None,
 ) -> SetupResult:
     """Install with the worktree's own variables, or with `env`. The caller holds its lease."""
     env = env or worktree_environment(project, worktree)
-    return install(project, worktree.path, chosen, env, cancel, on_progress)
+    return install(project, worktree.path, chosen, env, cancel)
 
 
 def ready_environment(
@@ -38,15 +37,18 @@ def ready_environment(
     worktree: Worktree,
     labels: Sequence[str],
     cancel: threading.Event,
-    on_progress: OnProgress | None = None,
     env: Mapping[str, str] | None = None,
+    shown: bool = False,
 ) -> dict[str, str]:
-    """Install the ecosystems with these labels, and return the environment that finds them."""
+    """Install the ecosystems with these labels, and return the environment that finds them.
+
+    `shown` says that the user has seen the `Install` events, so an error need not repeat them.
+    """
     env = env or worktree_environment(project, worktree)
     chosen = chosen_again(worktree.path, labels)
-    result = set_up(project, worktree, chosen, cancel, on_progress, env)
+    result = set_up(project, worktree, chosen, cancel, env)
     if not result.ok and not cancel.is_set():
-        details = "" if on_progress else " " + " ".join(result.messages)
+        details = "" if shown else " " + " ".join(result.messages)
         raise RametError(
             f"The dependencies of {some(result.failed)} did not install.{details}",
             "Fix that, or resume with --setup none.",

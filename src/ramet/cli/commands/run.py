@@ -209,7 +209,7 @@ def _drive(call: Invocation, verbose: int, drive: "Callable[..., Run]", request:
     from ramet.cli.progress import RunDisplay
 
     display = RunDisplay(call, bool(verbose))
-    project = call.project.variant(display.say)
+    project = call.project.heard_by(display.show)
     _interrupt_once()
     with display.showing():
         run = drive(project, request, display)

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from zlib import crc32
@@ -39,32 +39,18 @@ class SetupResult(NamedTuple):
         return {"success": self.ok, **self._asdict()}
 
 
-class Progress(NamedTuple):
-    ecosystem: Ecosystem
-    state: State
-    message: str
-    """For people; it starts with the ecosystem's label."""
-
-
-OnProgress = Callable[[Progress], object]
-
-
 def install(
     project: Project,
     tree: Path,
     ecosystems: Sequence[Ecosystem],
     env: Mapping[str, str],
     cancel: threading.Event | None = None,
-    on_progress: OnProgress | None = None,
 ) -> SetupResult:
-    """Install what is not already there and intact. One failure does not stop the rest.
-
-    `on_progress` may be called from other threads.
-    """
+    """Install what is not already there and intact. One failure does not stop the rest."""
     if not ecosystems:
         return SetupResult([], [], [], [])
     tree = tree.resolve()
-    batch = _Batch(project, cancel, on_progress)
+    batch = _Batch(project, cancel)
     tag = f"setup-{crc32(os.fsencode(tree)):08x}"
     env = with_tag(env, tag)
     with project.store.lock(tag).held():
@@ -81,13 +67,13 @@ def install(
                 for installer in batch.finished:
                     installer.mark_done()
     outcomes = [batch.outcomes[ecosystem.label] for ecosystem in ecosystems]
-    messages = [outcome.message for outcome in outcomes]
+    messages = [outcome.text for outcome in outcomes]
     if changed:
         messages.append(f"Set-up changed files that git does not ignore: {some(changed)}")
         project.notify(messages[-1])
 
     def labels(state: str) -> list[str]:
-        return [outcome.ecosystem.label for outcome in outcomes if outcome.state == state]
+        return [outcome.ecosystem for outcome in outcomes if outcome.state == state]
 
     return SetupResult(labels("ran"), labels("skipped"), labels("failed"), messages)
 
@@ -104,14 +90,11 @@ class _Stop(threading.Event):
 
 
 class _Batch:
-    def __init__(
-        self, project: Project, cancel: threading.Event | None, on_progress: OnProgress | None
-    ) -> None:
-        self.outcomes: dict[str, Progress] = {}
+    def __init__(self, project: Project, cancel: threading.Event | None) -> None:
+        self.outcomes: dict[str, Install] = {}
         self.finished: list[Installer] = []
         self._project = project
         self._stop = _Stop(cancel)
-        self._on_progress = on_progress
 
     def needs(self, installer: Installer) -> bool:
         ecosystem = installer.ecosystem
@@ -158,8 +141,6 @@ class _Batch:
         self._report(ecosystem, "failed", "\n".join(filter(None, (error.message, error.hint))))
 
     def _report(self, ecosystem: Ecosystem, state: State, text: str) -> None:
-        progress = Progress(ecosystem, state, f"{printable(ecosystem.label)}: {text}")
-        self.outcomes[ecosystem.label] = progress
-        self._project.emit(Install(ecosystem.label, state, progress.message))
-        if self._on_progress:
-            self._on_progress(progress)
+        event = Install(ecosystem.label, state, f"{printable(ecosystem.label)}: {text}")
+        self.outcomes[ecosystem.label] = event
+        self._project.emit(event)

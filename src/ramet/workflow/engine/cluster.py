@@ -10,13 +10,13 @@ from typing import Any
 from ramet.errors import InvalidInput
 from ramet.jobs.cluster.client.executor import ClusterExecutor
 from ramet.jobs.model import Owner
+from ramet.masking import Masker
 from ramet.setup.local_files import find_local_files
 from ramet.text import nearest, printable, some
-from ramet.workflow.engine.context import Session
+from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.sequence import ItemWork
 from ramet.workflow.format.step import Step
 from ramet.workflow.steps.environment import read_env_file
-from ramet.workflow.steps.masking import Masker
 from ramet.worktrees.model import Worktree
 
 # An env file's shorter values, such as `1` or `true`, turn up in other texts by chance.
@@ -24,7 +24,7 @@ _TELLING_LENGTH = 8
 
 
 def cluster_executor(
-    session: Session, owner: Owner, work: ItemWork, slots: int, address: str
+    ctx: RunContext, owner: Owner, work: ItemWork, slots: int, address: str
 ) -> ClusterExecutor:
     def agent_of(step: Step) -> str:
         return work.agent or ("claude" if step.kind == "claude" else owner.project.settings.agent)
@@ -38,7 +38,7 @@ def cluster_executor(
         and step.when is None
         and "PATH" not in {*step.env, *work.environment.values}
     ]
-    sent = SendFilter(session, owner.worktree, work)
+    sent = SendFilter(ctx, owner.worktree, work)
     executor = ClusterExecutor(
         owner, sent.work(), slots, address, agents=set(map(agent_of, certain)),
         optional_agents=set(map(agent_of, prompts)), variables=sent.mentioned(),
@@ -49,11 +49,11 @@ def cluster_executor(
 
 
 class SendFilter:
-    def __init__(self, session: Session, parent: Worktree, work: ItemWork) -> None:
-        self._session, self._parent, self._work = session, parent, work
-        environment, named = work.environment, set(session.options.send)
+    def __init__(self, ctx: RunContext, parent: Worktree, work: ItemWork) -> None:
+        self._ctx, self._parent, self._work = ctx, parent, work
+        environment, named = work.environment, set(ctx.options.send)
         values = environment.values
-        self._local = find_local_files(session.project)
+        self._local = find_local_files(ctx.project)
         self.files = sorted({self._file(name) for name in named - values.keys()} - {""})
         """Paths in the user's checkout."""
         private = (environment.secret_names | self._from_private_files()) - named
@@ -82,7 +82,7 @@ class SendFilter:
 
     def masked(self, value: Any, what: str) -> Any:
         if (safe := self._mask.data(value)) != value:
-            self._session.project.notify(
+            self._ctx.project.notify(
                 f"Warning: {what} holds a secret that --send does not name. Workers see ***."
             )
         return safe
@@ -97,13 +97,11 @@ class SendFilter:
         inside = tuple(f"{path}/" for path in self.files)
         kept = [it for it in self._local if not f"{it}/".startswith(inside)]
         if staying := [*self.withheld, *kept]:
-            self._session.say(
-                f"Not sent to workers, since --send does not name it: {some(staying)}"
-            )
+            self._ctx.say(f"Not sent to workers, since --send does not name it: {some(staying)}")
 
     def _file(self, name: str) -> str:
         """Empty for what need not be copied: a tracked file, or an env file from elsewhere."""
-        home, path = self._session.project.home, os.path.normpath(name)
+        home, path = self._ctx.project.home, os.path.normpath(name)
         if os.path.isabs(path):
             path = os.path.relpath(path, home)
         top = path.split("/")[0]
@@ -118,29 +116,27 @@ class SendFilter:
         )
 
     def _from_private_files(self) -> set[str]:
-        workflow, values = self._session.workflow, self._work.environment.values
-        profile = workflow.profiles.get(self._session.options.profile or "default", {})
+        workflow, values = self._ctx.workflow, self._work.environment.values
+        profile = workflow.profiles.get(self._ctx.options.profile or "default", {})
         public = {pair for file in self._public_env_files() for pair in file.items()}
         from_files = values.keys() - {*workflow.env, *workflow.secrets, *profile}
         return {name for name in from_files if (name, values[name]) not in public}
 
     def _public_env_files(self) -> Iterator[dict[str, str]]:
         """Those that are committed, or named."""
-        session = self._session
-        tracked = filter(self._is_tracked, session.workflow.env_files)
-        for name in (*tracked, *filter(self._is_env_file, session.options.send)):
-            for folder in (self._parent.path, session.project.home):
+        ctx = self._ctx
+        tracked = filter(self._is_tracked, ctx.workflow.env_files)
+        for name in (*tracked, *filter(self._is_env_file, ctx.options.send)):
+            for folder in (self._parent.path, ctx.project.home):
                 if (file := folder / os.path.expanduser(name)).is_file():
                     yield read_env_file(file)
                     break
 
     def _is_env_file(self, name: str) -> bool:
         def spelled(path: str) -> str:
-            return os.path.normpath(self._session.project.home / os.path.expanduser(path))
+            return os.path.normpath(self._ctx.project.home / os.path.expanduser(path))
 
-        templates = (
-            re.sub(r"\$\{[^}]*\}|\$\w+", "*", it) for it in self._session.workflow.env_files
-        )
+        templates = (re.sub(r"\$\{[^}]*\}|\$\w+", "*", it) for it in self._ctx.workflow.env_files)
         return any(
             spelled(name) == it or fnmatchcase(spelled(name), it) for it in map(spelled, templates)
         )

@@ -1,79 +1,31 @@
-"""How a front end follows a run and answers its questions.
+"""What all phases of one run share, and the path that the run's events take.
 
-What all phases of one run share while a process drives it.
+1. Steps emit through the listener of `RunContext.working`, which names their item, and writes
+   their results and costs to the journal.
+2. These and all other events pass `_relay`, which drops repeated warnings and keeps floods out of
+   the store.
+3. `_tell` names the run, masks secrets, writes `run.log`, and emits on the caller's project.
 """
 
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any
 
-from ramet import telemetry
+from ramet import events, telemetry
 from ramet.agents.results import Usage
 from ramet.errors import RametError
-from ramet.events import Activity, Event, Output, Spent, StepEnded, StepStarted
+from ramet.jobs.model import job_id
 from ramet.project import Project
-from ramet.text import printable
 from ramet.workflow.engine.journal import Journal, Notes
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.engine.sequence import Bookmark
 from ramet.workflow.format.models import Workflow
-from ramet.workflow.runs import (
-    RUN_LOG,
-    ItemCounts,
-    RunStatus,
-    item_id,
-    log_directory,
-    run_directory,
-)
+from ramet.workflow.questions import Questions
+from ramet.workflow.runs import RUN_LOG, RunStatus, log_directory, run_directory
 
-if TYPE_CHECKING:
-    from ramet.setup.detect.scan import Ecosystem
-
-Choice = Literal["merge", "squash", "keep", "discard"]
-
-
-class Proposal(NamedTuple):
-    """What a finished run would land."""
-
-    branch: str
-    target: str | None
-    commit_count: int
-    commits: list[str]
-    """The newest few, one line each."""
-    diffstat: str
-    custom_merge: bool
-    """Merging means running the workflow's own `merge:` steps."""
-    squash: bool
-    """The run was asked to land as one commit."""
-
-
-class Observer:
-    """Shows nothing and asks nobody. Calls come from any thread; questions from the caller's.
-
-    The run's messages go to `project.notify`. `item` is None for the run's own worktree.
-    """
-
-    def activity(self, item: str | None, doing: str | None) -> None:
-        """What an item or the run does now; None once it does nothing."""
-
-    def output(self, item: str | None, text: str) -> None:
-        """Some of a step's output, with secrets masked."""
-
-    def counted(self, items: ItemCounts) -> None:
-        """The map's items changed state."""
-
-    def spent(self, total: Usage) -> None:
-        """An agent reported what it used."""
-
-    def choose_ecosystems(self, tree: Path) -> "list[Ecosystem] | None":
-        """Whose dependencies to install, when no set-up mode decides. None if nobody answers."""
-        return None
-
-    def decide(self, proposal: Proposal) -> Choice:
-        return "keep"
+_STORED_LINES_PER_SECOND = 50
 
 
 class RunStopped(RametError):
@@ -84,7 +36,7 @@ class RunStopped(RametError):
         self.status = status
 
 
-class Session:
+class RunContext:
     def __init__(
         self,
         project: Project,
@@ -92,20 +44,20 @@ class Session:
         workflow: Workflow,
         options: RunOptions,
         journal: Journal,
-        observer: Observer,
+        questions: Questions,
     ) -> None:
         self.id = run_id
         self.workflow = workflow
         self.options = options
         self.journal = journal
-        self.observer = observer
+        self.questions = questions
         self.cancel = threading.Event()
         self.notes = Notes(**journal.read("notes"))
         self.directory = run_directory(project, run_id)
         self.log_dir = log_directory(project, run_id)
-        self.project = project.variant(self._warn)
-        """Its messages are masked, logged, and given only once."""
-        self._notify = project.notify
+        self.project = project.relayed(self._relay)
+        self._emit = project.emit
+        self._second = self._lines_this_second = 0
         self._warned: set[str] = set()
         self._usage = Usage.from_dict(journal.read("usage"))
         self._lock = threading.Lock()
@@ -117,32 +69,40 @@ class Session:
         return self.options.sandbox or self.project.settings.sandbox
 
     def say(self, message: str) -> None:
-        """Tell the user, and the run's log."""
-        message = self.journal.mask(message)
-        with (self.log_dir / RUN_LOG).open("a", encoding="utf-8", errors="replace") as log:
-            log.write(f"{time.strftime('%H:%M:%S')} {message}\n")
-        self._notify(message)
+        """Unlike `project.notify`, it gives a message again that was given before."""
+        self._tell(events.Message(message).but(stored=True))
 
     def bookmark(self, name: str) -> Bookmark:
         return Bookmark(self.directory / "bookmarks" / name, self.journal.mask)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[dict[str, Any]]:
-        self.journal.update("run.phase", phase=name)
-        try:
-            with telemetry.span("ramet.phase", {"ramet.phase": name}) as attributes:
-                yield attributes
-        finally:
-            self.observer.activity(None, None)
+        self.journal.update(events.PhaseStarted(name), phase=name)
+        with telemetry.span("ramet.phase", {"ramet.phase": name}) as attributes:
+            yield attributes
 
-    def spend(self, usage: Usage, item: int | None = None) -> None:
-        if not usage:
-            return
-        with self._lock:
-            self._usage = self.journal.add_usage(item, usage)
-            self.observer.spent(self._usage)
-        if usage.cost_usd is None and self.options.max_cost is not None:
-            self._warn("Warning: this agent reports no cost, so --max-cost cannot limit it.")
+    @contextmanager
+    def working(self, phase: str, title: str, item: int | None = None) -> Iterator[events.Listener]:
+        """The listener for the steps of one item or, without one, of the run's own worktree."""
+        name = None if item is None else job_id(item)
+
+        def listen(event: events.Event) -> None:
+            match event:
+                case events.StepStarted() if item is None:
+                    self.say(f"[{title} {event.number}/{event.total}] {event.label}")
+                case events.StepEnded():
+                    self.journal.add_step(phase, item, event)
+                    if item is None and event.status == "skipped":
+                        self.say("  skipped")
+                    elif item is None and (usage := Usage.from_dict(event.usage)):
+                        self.say(f"  {usage.describe()}")
+            self._relay(event.but(item=name), item)
+
+        listen(events.WorkStarted(title))
+        try:
+            yield listen
+        finally:
+            listen(events.WorkEnded())
 
     def remaining_cost(self) -> float | None:
         limit = self.options.max_cost
@@ -158,47 +118,39 @@ class Session:
             "Give `resume` a higher --max-cost, or none to go on without a limit.",
         )
 
-    def _warn(self, message: str) -> None:
-        # Parallel items notice the same things.
-        with self._lock:
-            if message in self._warned:
-                return
-            self._warned.add(message)
-        self.say(message)
-
-
-class Recorder:
-    """Hears the events of a phase or of one item, and feeds the store and the observer."""
-
-    def __init__(
-        self, session: Session, phase: str, item: int | None = None, title: str = ""
-    ) -> None:
-        self._session, self._phase, self._item, self._title = session, phase, item, title
-        self._id = None if item is None else item_id(item)
-
-    def hear(self, event: Event) -> None:
-        session, is_phase = self._session, self._item is None
+    def _relay(self, event: events.Event, item: int | None = None) -> None:
         match event:
-            case StepStarted(number=number, total=total, label=label):
-                if is_phase:
-                    session.say(f"[{self._title or self._phase} {number}/{total}] {label}")
-                self._show(label)
-            case StepEnded():
-                session.journal.add_step(self._phase, self._item, event)
-                if is_phase and event.status == "skipped":
-                    session.say("  skipped")
-                elif is_phase and (usage := Usage.from_dict(event.usage)):
-                    session.say(f"  {usage.describe()}")
-            case Activity(text=text):
-                self._show(text)
-                session.observer.output(self._id, f"· {printable(text)}\n")
-            case Output(text=text):
-                session.observer.output(self._id, text)
-            case Spent():
-                session.spend(Usage.from_dict(event.usage), self._item)
-            case _:
-                session.project.emit(event)
+            case events.Spent():
+                self._spend(Usage.from_dict(event.usage), item)
+            case events.Message():
+                with self._lock:  # Parallel items notice the same things.
+                    if event.text in self._warned:
+                        return
+                    self._warned.add(event.text)
+                event = event.but(stored=self._may_store_line())
+            case events.Activity():
+                event = event.but(stored=self._may_store_line())
+        self._tell(event)
 
-    def _show(self, doing: str) -> None:
-        title = f"{self._title}: " if self._id else ""
-        self._session.observer.activity(self._id, title + printable(doing))
+    def _may_store_line(self) -> bool:
+        """Each line that a hook or a plain agent prints is an event. The logs keep them all."""
+        with self._lock:
+            if (second := int(time.monotonic())) != self._second:
+                self._second, self._lines_this_second = second, 0
+            self._lines_this_second += 1
+            return self._lines_this_second <= _STORED_LINES_PER_SECOND
+
+    def _tell(self, event: events.Event) -> None:
+        if not isinstance(event, events.Output | events.GateOutput):  # Masked at their source.
+            event = event.masked(self.journal.mask)
+        if (line := event.line) is not None:
+            with (self.log_dir / RUN_LOG).open("a", encoding="utf-8", errors="replace") as log:
+                log.write(f"{time.strftime('%H:%M:%S')} {line}\n")
+        self._emit(event.but(run=self.id))
+
+    def _spend(self, usage: Usage, item: int | None) -> None:
+        with self._lock:
+            self._usage = self.journal.add_usage(item, usage)
+        if usage.cost_usd is None and self.options.max_cost is not None:
+            warning = "Warning: this agent reports no cost, so --max-cost cannot limit it."
+            self.project.notify(warning)

@@ -31,10 +31,13 @@ from ramet.errors import (
     from_os_error,
     missing_extra,
 )
+from ramet.events import RunEnded, RunStarted
+from ramet.jobs.model import DEAD_LETTERS, UNFINISHED
+from ramet.masking import Masker
 from ramet.process.environment import PROCESS_TAG
 from ramet.process.tracking import wait_for_tagged
 from ramet.project import Project
-from ramet.workflow.engine.context import Observer, RunStopped, Session
+from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.finish import CUSTOM_MERGE_WARNING, conclude
 from ramet.workflow.engine.journal import (
     Journal,
@@ -50,9 +53,8 @@ from ramet.workflow.engine.workspace import Workspace, find_workspace
 from ramet.workflow.format.models import MAX_PARALLEL, Workflow
 from ramet.workflow.history import erase_run
 from ramet.workflow.items import item_label
+from ramet.workflow.questions import Questions
 from ramet.workflow.runs import (
-    DEAD_LETTERS,
-    UNFINISHED,
     Run,
     cancel_marker,
     dead_letters,
@@ -62,7 +64,6 @@ from ramet.workflow.runs import (
     run_lock,
 )
 from ramet.workflow.steps.environment import check_environment
-from ramet.workflow.steps.masking import Masker
 from ramet.workflow.summary import summary
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.registry import require_present
@@ -97,7 +98,7 @@ class ResumeRequest(NamedTuple):
 def start_run(
     project: Project,
     request: StartRequest,
-    observer: Observer | None = None,
+    questions: Questions | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
     """Run a workflow to its end. The result tells how it ended, also after Ctrl-C."""
@@ -121,14 +122,14 @@ def start_run(
         with project.store.transaction():
             journal.create(**columns)
             journal.add_items(((item_label(item), item) for item in items or ()), notes)
-        session = Session(project, run_id, workflow, options, journal, observer or Observer())
-        return _drive(session, find_run(project, run_id), accept, cancel)
+        ctx = RunContext(project, run_id, workflow, options, journal, questions or Questions())
+        return _drive(ctx, find_run(project, run_id), accept, cancel)
 
 
 def resume_run(
     project: Project,
     request: ResumeRequest,
-    observer: Observer | None = None,
+    questions: Questions | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
     """Go on with a run. Finished steps and items do not run again."""
@@ -148,7 +149,7 @@ def resume_run(
         retry_failed = retry_failed and bool(dead_letters(project, run))
         if _is_over(project, run) and not retry_failed:
             if run.status not in ("completed", "partial"):
-                journal.update("run.end", **_success(run), finished_at=time.time())
+                _record_end(journal, _success(run))
             project.notify(f"Run {run.id} has already finished.")
             return find_run(project, run.id)
         if workspace := find_workspace(project, run):
@@ -173,8 +174,8 @@ def resume_run(
                 **saved_columns(workflow, options, notes),
             )  # fmt: skip
             journal.requeue(DEAD_LETTERS if retry_failed else ())
-        session = Session(project, run.id, workflow, options, journal, observer or Observer())
-        return _drive(session, run, accept, cancel)
+        ctx = RunContext(project, run.id, workflow, options, journal, questions or Questions())
+        return _drive(ctx, run, accept, cancel)
 
 
 def _latest(project: Project, retry_failed: bool) -> Run:
@@ -200,8 +201,13 @@ def _success(run: Run) -> dict[str, Any]:
     return {"status": "partial" if run.items.failed else "completed", "error": None, "hint": None}
 
 
-def _drive(session: Session, run: Run, accept: bool, cancel: threading.Event | None) -> Run:
-    project, notes = session.project, session.notes
+def _record_end(journal: Journal, result: dict[str, Any]) -> None:
+    result = {**result, "finished_at": time.time()}
+    journal.update(RunEnded(**result), **result)
+
+
+def _drive(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | None) -> Run:
+    project, notes = ctx.project, ctx.notes
     about = {
         "ramet.run.id": run.id,
         "ramet.workflow": run.name,
@@ -210,18 +216,18 @@ def _drive(session: Session, run: Run, accept: bool, cancel: threading.Event | N
     }
     with telemetry.continue_trace(notes.trace), telemetry.span("ramet.run", about) as span:
         notes.trace = notes.trace or telemetry.current_trace()
-        if session.options.gate:
-            notes.gate = session.journal.mask(session.options.gate)
+        if ctx.options.gate:
+            notes.gate = ctx.journal.mask(ctx.options.gate)
         result: dict[str, Any] = {"status": "interrupted", "error": "It was interrupted."}
         try:
-            session.journal.update("run.start", name=run.name, notes=vars(notes))
-            session.say(f"{'Resuming run' if run.worktree else 'Run'} {run.id}: {run.name}")
-            with _watching_for_cancel(session, cancel), ExitStack() as stack:
-                workspace = Workspace(session, run, stack)
-                run_phases(session, workspace)
-                if session.cancel.is_set():
-                    raise session.stopped()
-                ending = conclude(session, workspace, accept)
+            ctx.journal.update(RunStarted(run.name), name=run.name, notes=vars(notes))
+            ctx.say(f"{'Resuming run' if run.worktree else 'Run'} {run.id}: {run.name}")
+            with _watching_for_cancel(ctx, cancel), ExitStack() as stack:
+                workspace = Workspace(ctx, run, stack)
+                run_phases(ctx, workspace)
+                if ctx.cancel.is_set():
+                    raise ctx.stopped()
+                ending = conclude(ctx, workspace, accept)
             result = {**_success(find_run(project, run.id)), "ending": ending}
         except KeyboardInterrupt:
             pass
@@ -229,28 +235,28 @@ def _drive(session: Session, run: Run, accept: bool, cancel: threading.Event | N
             error = from_os_error(caught) if isinstance(caught, OSError) else caught
             status = error.status if isinstance(error, RunStopped) else "failed"
             result = {"status": status, "error": error.message, "hint": error.hint}
-            if not session.journal.read("worktree"):
+            if not ctx.journal.read("worktree"):
                 erase_run(project, run.id)
                 raise
-        session.journal.update("run.end", **result, finished_at=time.time())
+        _record_end(ctx.journal, result)
         run = find_run(project, run.id)
         span |= {f"ramet.items.{name}": n for name, n in run.items._asdict().items()}
         span |= {"ramet.run.status": run.status, "ramet.cost_usd": run.usage.cost_usd}
         span["error.type"] = run.status if run.error else None
     for line in summary(project, run):
-        session.say(line)
+        ctx.say(line)
     return run
 
 
 @contextmanager
-def _watching_for_cancel(session: Session, cancel: threading.Event | None) -> Iterator[None]:
-    marker, over = cancel_marker(session.project, session.id), threading.Event()
+def _watching_for_cancel(ctx: RunContext, cancel: threading.Event | None) -> Iterator[None]:
+    marker, over = cancel_marker(ctx.project, ctx.id), threading.Event()
 
     def watch() -> None:
         while not (marker.exists() or (cancel and cancel.is_set())):
             if over.wait(_CANCEL_POLL_SECONDS):
                 return
-        session.cancel.set()
+        ctx.cancel.set()
 
     threading.Thread(target=watch, name="cancel", daemon=True).start()
     try:

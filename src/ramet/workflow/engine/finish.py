@@ -1,4 +1,13 @@
-"""The end of a run: show what it made, ask, and then merge, keep or discard it."""
+"""The end of a run: show what it made, ask, and then merge, keep or discard it.
+
+1. Stop what its steps left running, and record its last commit, so that a later `ramet merge` is
+   recognised as this run's.
+2. With no commits, or none that the target lacks, there is nothing to ask. The worktree goes,
+   unless it holds edits or failed items may still run in it.
+3. Otherwise show the commits and ask. With nobody to answer, the work is kept.
+4. Merge through the landing queue, or by the workflow's own `merge:` steps. Those are trusted only
+   as far as the target then holds the work.
+"""
 
 from typing import Any
 
@@ -8,10 +17,11 @@ from ramet.landing.gate import configured_gate, gate_excerpt
 from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
-from ramet.workflow.engine.context import Choice, Proposal, RunStopped, Session
+from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.phases import run_phase
 from ramet.workflow.engine.workspace import Workspace, drop_provisions, keep_provisions
 from ramet.workflow.format.models import Phase
+from ramet.workflow.questions import Choice, Proposal
 from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
@@ -27,63 +37,63 @@ _COMMITS_SHOWN = 10
 _FILES_SHOWN = 15
 
 
-def conclude(session: Session, workspace: Workspace, accept: bool) -> Ending:
+def conclude(ctx: RunContext, workspace: Workspace, accept: bool) -> Ending:
     """With `accept`, merge without asking. Raises RametError if the merge fails."""
-    with session.phase("merge"):
+    with ctx.phase("merge"):
         stop_processes(workspace.worktree)
         tip = workspace.worktree.git.head()
-        session.journal.update(tip=tip)
-        run = find_run(session.project, session.id)
-        if dead_letters(session.project, run):
-            keep_provisions(session, workspace.worktree)
+        ctx.journal.update(tip=tip)
+        run = find_run(ctx.project, ctx.id)
+        if dead_letters(ctx.project, run):
+            keep_provisions(ctx, workspace.worktree)
         else:
-            drop_provisions(session)
-        return _Conclusion(session, workspace, run, tip).reach(accept)
+            drop_provisions(ctx)
+        return _Conclusion(ctx, workspace, run, tip).reach(accept)
 
 
 class _Conclusion:
-    def __init__(self, session: Session, workspace: Workspace, run: Run, tip: str) -> None:
-        self._session, self._project, self._workspace = session, session.project, workspace
+    def __init__(self, ctx: RunContext, workspace: Workspace, run: Run, tip: str) -> None:
+        self._ctx, self._project, self._workspace = ctx, ctx.project, workspace
         self._run, self._tip = run, tip
         # A step may have switched branches.
-        self._worktree = find_worktree(session.project, run.worktree_name)
+        self._worktree = find_worktree(ctx.project, run.worktree_name)
 
     def reach(self, accept: bool) -> Ending:
-        session, run = self._session, self._run
+        ctx, run = self._ctx, self._run
         if not (proposal := self._proposal()).commit_count:
             return self._without_commits()
         if run.target and is_merged(self._project, self._tip, run.target):
-            session.say(f"Its work is already in {run.target}.")
+            ctx.say(f"Its work is already in {run.target}.")
             self._remove()
             return "merged"
-        session.say("\n".join([*proposal.commits, proposal.diffstat]))
+        ctx.say("\n".join([*proposal.commits, proposal.diffstat]))
         arrow = f"{proposal.branch} → {run.target or 'no branch'}"
-        session.say(f"{count(proposal.commit_count, 'commit')}: {printable(arrow)}")
+        ctx.say(f"{count(proposal.commit_count, 'commit')}: {printable(arrow)}")
         if run.items.failed:
-            session.say(f"That is without {count(run.items.failed, 'failed item')}.")
-        choice: Choice = "merge" if accept else session.observer.decide(proposal)
+            ctx.say(f"That is without {count(run.items.failed, 'failed item')}.")
+        choice: Choice = "merge" if accept else ctx.questions.decide(proposal)
         if choice == "discard":
             remove_worktree(self._project, self._worktree, discard=True)
-            session.say(f"Discarded. To undo that: ramet restore {self._worktree.name}")
+            ctx.say(f"Discarded. To undo that: ramet restore {self._worktree.name}")
             return "discarded"
         if not run.target:
             hint = f"To land it: {self._merge_command()} --into BRANCH"
             if choice == "keep":
-                session.say(f"Kept. {hint}")
+                ctx.say(f"Kept. {hint}")
                 return "kept"
             raise RunStopped("failed", "It began on a detached HEAD, so it has no target.", hint)
         if choice == "keep":
             # Only the run itself can give its gate all of the workflow's env.
-            needs_env = session.notes.gate and self._workspace.context.environment.values
+            needs_env = ctx.notes.gate and self._workspace.context.environment.values
             command = f"ramet resume {run.id} -y" if needs_env else self._merge_command()
-            session.say(f"Kept. To land it: {command}")
-            if session.workflow.merge:
-                session.say(f"Or, by the workflow's own merge steps: ramet resume {run.id} -y")
+            ctx.say(f"Kept. To land it: {command}")
+            if ctx.workflow.merge:
+                ctx.say(f"Or, by the workflow's own merge steps: ramet resume {run.id} -y")
             return "kept"
-        if session.workflow.merge:
-            self._merge_by_steps(session.workflow.merge, run.target)
+        if ctx.workflow.merge:
+            self._merge_by_steps(ctx.workflow.merge, run.target)
         else:
-            self._merge(squash=choice == "squash" or session.options.squash)
+            self._merge(squash=choice == "squash" or ctx.options.squash)
         return "merged"
 
     def _proposal(self) -> Proposal:
@@ -101,30 +111,30 @@ class _Conclusion:
             run.base, self._tip, "--", config={"core.quotePath": "false"},
         )  # fmt: skip
         diffstat = "\n".join(f" {printable(line)}" for line in stat.lines)
-        branch, custom = self._worktree.branch or "HEAD", self._session.workflow.merge is not None
-        squash = self._session.options.squash
+        branch, custom = self._worktree.branch or "HEAD", self._ctx.workflow.merge is not None
+        squash = self._ctx.options.squash
         return Proposal(branch, run.target, total, commits, diffstat, custom, squash)
 
     def _without_commits(self) -> Ending:
-        session, name = self._session, self._worktree.name
-        if edits := sorted(set(uncommitted(self._worktree)) - set(session.notes.provided or ())):
-            session.say(f"Not landed: it made no commit, but changed {some(edits)}.")
-            session.say(f"Kept. To commit and land that: {self._merge_command()} --commit")
+        ctx, name = self._ctx, self._worktree.name
+        if edits := sorted(set(uncommitted(self._worktree)) - set(ctx.notes.provided or ())):
+            ctx.say(f"Not landed: it made no commit, but changed {some(edits)}.")
+            ctx.say(f"Kept. To commit and land that: {self._merge_command()} --commit")
             return "kept"
         items = run_items(self._project, self._run)
-        if self._run.base != session.notes.origin and any(it.status == "landed" for it in items):
-            session.say("It has nothing to add to what was merged before.")
+        if self._run.base != ctx.notes.origin and any(it.status == "landed" for it in items):
+            ctx.say("It has nothing to add to what was merged before.")
             return "merged" if self._remove() else "kept"
         if self._run.items.failed:
-            session.say(f"Nothing has landed. To drop its worktree: ramet discard {name}")
+            ctx.say(f"Nothing has landed. To drop its worktree: ramet discard {name}")
             return "kept"
-        session.say("It made no commit, so there is nothing to merge.")
+        ctx.say("It made no commit, so there is nothing to merge.")
         return "empty" if self._remove() else "kept"
 
     def _merge(self, squash: bool) -> None:
-        session, workspace = self._session, self._workspace
-        # `map.gate` stands in, since reduce and the target may both add to what it has passed.
-        command = configured_gate(self._project, session.options.gate) or workspace.map_gate
+        ctx, workspace = self._ctx, self._workspace
+        # Without another gate, `map.gate` runs again: reduce or the target may have added commits.
+        command = configured_gate(self._project, ctx.options.gate) or workspace.map_gate
         [outcome] = merge_worktrees(
             self._project,
             MergeRequest(
@@ -132,40 +142,40 @@ class _Conclusion:
                 strategy="squash" if squash else "merge",
                 into=self._run.target,
                 gate=None if command is None else workspace.gate(command),
-                on_conflict=session.options.on_conflict,
+                on_conflict=ctx.options.on_conflict,
                 resolver=workspace.resolver,
             ),
-            cancel=session.cancel,
+            cancel=ctx.cancel,
         )
         if not outcome.ok:
-            if session.cancel.is_set():
-                raise session.stopped()
+            if ctx.cancel.is_set():
+                raise ctx.stopped()
             if lines := gate_excerpt(outcome):
-                session.say("\n".join(lines))
+                ctx.say("\n".join(lines))
             log = f" Output: {outcome.log}" if outcome.log else ""
             raise RunStopped("failed", outcome.message + log, outcome.hint)
-        session.say(outcome.message)
+        ctx.say(outcome.message)
         if outcome.status == "empty":
             self._remove()
 
     def _merge_by_steps(self, block: Phase, target: str) -> None:
-        session, workspace = self._session, self._workspace
-        session.say(CUSTOM_MERGE_WARNING)
+        ctx, workspace = self._ctx, self._workspace
+        ctx.say(CUSTOM_MERGE_WARNING)
         env = {**workspace.context.env, "RAMET_TARGET": target}
         run_hook(self._project, "pre_merge", self._worktree.path, env)
         workspace.context.variables["merge"] = self._merge_variables(target)
         mark = f"merge-{self._run.items.successful}"  # A retry brings more to merge.
-        run_phase(session, workspace, "merge", block.steps, timeout=block.timeout, bookmark=mark)
+        run_phase(ctx, workspace, "merge", block.steps, timeout=block.timeout, bookmark=mark)
         tip = self._worktree.git.head()
-        session.journal.update(tip=tip)
+        ctx.journal.update(tip=tip)
         if not is_merged(self._project, tip, target):
-            session.bookmark(mark).forget()
+            ctx.bookmark(mark).forget()
             raise RunStopped(
                 "failed",
                 f"The workflow's merge steps ended, but its work is not in {target}.",
                 f"To let Ramet merge it: ramet merge {self._worktree.name}",
             )
-        session.say(f"The workflow's merge steps landed it on {target}.")
+        ctx.say(f"The workflow's merge steps landed it on {target}.")
         self._remove()
 
     def _merge_variables(self, target: str) -> dict[str, Any]:
@@ -195,7 +205,7 @@ class _Conclusion:
         }
 
     def _merge_command(self) -> str:
-        return f"ramet merge {self._worktree.name}" + " --squash" * self._session.options.squash
+        return f"ramet merge {self._worktree.name}" + " --squash" * self._ctx.options.squash
 
     def _remove(self) -> bool:
         """Remove a worktree that has nothing left to land."""
@@ -204,10 +214,8 @@ class _Conclusion:
         try:
             _, leftovers = remove_despite_leftovers(self._project, self._worktree)
         except RametError as error:
-            self._session.say(f"Its worktree stays. {error.message}")
+            self._ctx.say(f"Its worktree stays. {error.message}")
             return False
         if leftovers:
-            self._session.say(
-                f"It left {some(leftovers)}. To bring that back: ramet restore {name}"
-            )
+            self._ctx.say(f"It left {some(leftovers)}. To bring that back: ramet restore {name}")
         return True

@@ -1,6 +1,9 @@
-"""Writing one run's records and events. `workflow/runs.py` reads them.
+"""Writing one run's records, which `workflow/runs.py` reads.
 
-Storing a run's workflow and options for `resume`, without the secrets that they may hold.
+A change and its event are written in one transaction, so that a follower never sees one without
+the other. No secret is stored: text is masked, and values that `resume` needs again are sealed,
+which replaces each secret by its name. A workflow that spells out a secret is not stored at all,
+and neither is a parameter that feeds one; `resume` reads the file again, or asks for the value.
 """
 
 import hashlib
@@ -15,22 +18,23 @@ from typing import Any
 
 from ramet.agents.results import Usage
 from ramet.errors import InvalidInput, RametError
-from ramet.events import StepEnded
+from ramet.events import Event, ItemChanged, PhaseStepEnded, RunUsage, StepEnded
+from ramet.jobs.model import job_id
+from ramet.masking import Masker
 from ramet.project import Project
-from ramet.store.events import publish
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.format.models import Workflow
-from ramet.workflow.runs import ItemStatus, Run, item_id
-from ramet.workflow.steps.masking import Masker
+from ramet.workflow.runs import ItemStatus, Run
 from ramet.workflow.steps.parameters import resolve_parameters
 
 _JSON_COLUMNS = frozenset({"value", "leftovers", "options", "notes", "usage"})
+_ARGUMENTS = "--args"
 
 
 @dataclass
 class Notes:
-    """What a run has settled, and `resume` must not settle again."""
+    """What a run has decided or found out, stored so that `resume` uses the same."""
 
     origin: str
     """The commit at which it began."""
@@ -38,17 +42,17 @@ class Notes:
     """The tag of the git calls of the process that drove it last."""
     trace: str | None = None
     digest: str = ""
-    """Of the workflow as it was loaded."""
+    """A hash of the workflow, by which `resume` sees that its file has changed."""
     withheld: list[str] = field(default_factory=list)
     """The parameters that feed a secret, and so were not stored. `--args` stands for those."""
     ecosystems: list[str] | None = None
-    """The labels of those to install. None while nobody has chosen."""
+    """The labels of the ecosystems to install. None while nobody has chosen."""
     iteration_starts: dict[str, str] = field(default_factory=dict)
     items_loaded: bool = False
     provided: list[str] | None = None
     """The untracked files that setup made."""
     gate: str | None = None
-    """Its own final gate, masked. `landing/merge.py` reads it."""
+    """The run's own gate, masked. A later `ramet merge` uses it too."""
 
 
 class Journal:
@@ -56,6 +60,7 @@ class Journal:
 
     def __init__(self, project: Project, run_id: str, mask: Masker) -> None:
         self._store = project.store
+        self._project = project
         self._run = run_id
         self.mask = mask
 
@@ -67,12 +72,11 @@ class Journal:
         value = self._store.query(f"SELECT {column} FROM runs WHERE id = ?", (self._run,))[0][0]
         return self.mask.unseal(json.loads(value)) if column in _JSON_COLUMNS else value
 
-    def update(self, event: str | None = None, **columns: Any) -> None:
+    def update(self, event: Event | None = None, **columns: Any) -> None:
         with self._store.transaction():
             self._update("runs", "id = :run", columns)
             if event:
-                told = {name: columns[name] for name in columns.keys() - _JSON_COLUMNS}
-                self._publish(event, **self._encoded(told))
+                self._emit(event)
 
     def save_notes(self, notes: Notes) -> None:
         self.update(notes=asdict(notes))
@@ -95,10 +99,7 @@ class Journal:
             self._update(
                 "run_items", f"run = :run AND number = {number}", {"status": status, **columns}
             )
-            error = columns.get("error")
-            self._publish(
-                "run.item", item=item_id(number), status=status, error=error and self.mask(error)
-            )
+            self._emit(ItemChanged(status, columns.get("error")).but(item=job_id(number)))
 
     def requeue(self, statuses: Sequence[ItemStatus]) -> None:
         """Give the items in these states a new attempt."""
@@ -115,8 +116,7 @@ class Journal:
         with self._store.transaction():
             self._store.insert("run_steps", self._encoded(row))
             if item is None:
-                told = {name: row[name] for name in ("phase", "number", "label", "status")}
-                self._publish("run.step", **told)
+                self._emit(PhaseStepEnded(phase, report.number, report.label, report.status))
 
     def add_usage(self, item: int | None, usage: Usage) -> Usage:
         """Returns the run's new total."""
@@ -130,7 +130,7 @@ class Journal:
                 )
                 own = Usage.from_dict(json.loads(rows[0][0])) + usage
                 self._update("run_items", where, {"usage": own})
-            self._publish("run.usage", usage=total.to_dict())
+            self._emit(RunUsage(total.to_dict()))
         return total
 
     def _update(self, table: str, where: str, columns: dict[str, Any]) -> None:
@@ -140,8 +140,11 @@ class Journal:
             self._encoded(columns) | {"run": self._run},
         )
 
-    def _publish(self, name: str, /, **payload: Any) -> None:
-        publish(self._store, name, {"id": self._run, "run": self._run, **payload})
+    def _emit(self, event: Event) -> None:
+        self._project.emit(event.masked(self._storable).but(run=self._run))
+
+    def _storable(self, text: str) -> str:
+        return self.mask(text).encode(errors="replace").decode()
 
     def _encoded(self, columns: dict[str, Any]) -> dict[str, Any]:
         def encode(name: str, value: Any) -> Any:
@@ -152,13 +155,10 @@ class Journal:
             if name in _JSON_COLUMNS:
                 return json.dumps(self.mask.seal(value))
             if name in ("name", "label", "error", "hint", "output") and value:
-                return self.mask(value).encode(errors="replace").decode()
+                return self._storable(value)
             return value
 
         return {name: encode(name, value) for name, value in columns.items()}
-
-
-_ARGUMENTS = "--args"
 
 
 def first_mask(workflow: Workflow) -> Masker:

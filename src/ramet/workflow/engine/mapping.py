@@ -5,18 +5,17 @@ and a recorder that writes to the run's journal.
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 from ramet.errors import missing_extra
-from ramet.events import Listener
+from ramet.events import ItemsCounted, Listener
 from ramet.jobs.collect import Collector
-from ramet.jobs.model import SUCCESSFUL, UNFINISHED, Executor, Job, JobStatus, Owner, Tally, job_id
+from ramet.jobs.model import SUCCESSFUL, UNFINISHED, Executor, Job, JobStatus, Owner, Tally
 from ramet.jobs.pool import LocalExecutor
 from ramet.jobs.scheduler import Scheduler
 from ramet.text import count, some
-from ramet.workflow.engine.context import Recorder, Session
+from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.sequence import ItemWork, calls_agent
 from ramet.workflow.engine.workspace import Workspace, find_provisions
 from ramet.workflow.format.models import MapSpec
@@ -26,34 +25,34 @@ from ramet.workflow.runs import Item, ItemCounts, find_run, run_items, run_refs
 from ramet.workflow.steps.executor import retry_delay
 
 
-def run_map(session: Session, workspace: Workspace, spec: MapSpec) -> list[Item]:
+def run_map(ctx: RunContext, workspace: Workspace, spec: MapSpec) -> list[Item]:
     """Run the unfinished items, and return all items as they then are."""
 
     def items() -> list[Item]:
-        return run_items(session.project, find_run(session.project, session.id))
+        return run_items(ctx.project, find_run(ctx.project, ctx.id))
 
-    notes = session.notes
+    notes = ctx.notes
     if notes.provided is None:
-        notes.provided = find_provisions(session, workspace.worktree)
+        notes.provided = find_provisions(ctx, workspace.worktree)
     if not notes.items_loaded:
         try:
             values = load_items(spec, workspace.context)
         finally:
-            if session.cancel.is_set():
-                raise session.stopped()
+            if ctx.cancel.is_set():
+                raise ctx.stopped()
         notes.items_loaded = True
         mask = workspace.context.mask
-        session.journal.add_items(((item_label(mask.data(it)), it) for it in values), notes)
+        ctx.journal.add_items(((item_label(mask.data(it)), it) for it in values), notes)
     gate = workspace.gate(workspace.map_gate) if workspace.map_gate else None
-    if gate and not (session.options.gate or session.project.settings.gate):
+    if gate and not (ctx.options.gate or ctx.project.settings.gate):
         notes.gate = workspace.context.mask(gate.command)
-        session.journal.save_notes(notes)
+        ctx.journal.save_notes(notes)
     owner = Owner(
-        session.project, session.id, workspace.worktree, workspace.context.target, session.sandbox,
-        run_refs(session.id), session.directory, session.log_dir, session.cancel, session.say,
-        session.remaining_cost,
+        ctx.project, ctx.id, workspace.worktree, workspace.context.target, ctx.sandbox,
+        run_refs(ctx.id), ctx.directory, ctx.log_dir, ctx.cancel, ctx.say,
+        ctx.remaining_cost,
     )  # fmt: skip
-    chosen = session.options.on_conflict or spec.on_conflict or session.project.settings.on_conflict
+    chosen = ctx.options.on_conflict or spec.on_conflict or ctx.project.settings.on_conflict
     collector = Collector(owner, gate, chosen, workspace.resolver)
     jobs = [_as_job(item) for item in items()]
     if collector.catch_up(jobs):
@@ -62,14 +61,14 @@ def run_map(session: Session, workspace: Workspace, spec: MapSpec) -> list[Item]
         return items()
     collector.open()
     try:
-        with closing(_executor(session, owner, workspace, spec, left)) as executor:
-            session.say(f"Mapping {count(left, 'item')}, {executor.slots} at a time.")
-            recorder, policy = _MapRecorder(session), _MapPolicy(session, spec)
+        with closing(_executor(ctx, owner, workspace, spec, left)) as executor:
+            ctx.say(f"Mapping {count(left, 'item')}, {executor.slots} at a time.")
+            recorder, policy = _MapRecorder(ctx), _MapPolicy(ctx, spec)
             if not Scheduler(owner, jobs, executor, collector, recorder, policy).run():
-                raise session.stopped()
+                raise ctx.stopped()
     finally:
         moved = collector.catch_up(map(_as_job, current := items()))
-    if moved and session.workflow.reduce.steps:
+    if moved and ctx.workflow.reduce.steps:
         workspace.install()  # Items may have changed a lock file.
     return current
 
@@ -79,12 +78,12 @@ def _as_job(item: Item) -> Job:
 
 
 def _executor(
-    session: Session, owner: Owner, workspace: Workspace, spec: MapSpec, items: int
+    ctx: RunContext, owner: Owner, workspace: Workspace, spec: MapSpec, items: int
 ) -> Executor:
-    context, options, notes = workspace.context, session.options, session.notes
+    context, options, notes = workspace.context, ctx.options, ctx.notes
     work = ItemWork(
         spec.steps, spec.item_timeout, dict(context.variables), context.environment, context.target,
-        options.agent, session.sandbox, notes.ecosystems or [], notes.provided or [],
+        options.agent, ctx.sandbox, notes.ecosystems or [], notes.provided or [],
     )  # fmt: skip
     slots = min(items, options.parallel or max_parallel(spec, context))
     if options.cluster is None:
@@ -93,28 +92,24 @@ def _executor(
         from ramet.workflow.engine.cluster import cluster_executor
     except ModuleNotFoundError:
         raise missing_extra("cluster", "--cluster") from None
-    return cluster_executor(session, owner, work, slots, options.cluster)
+    return cluster_executor(ctx, owner, work, slots, options.cluster)
 
 
 class _MapRecorder:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, ctx: RunContext) -> None:
+        self._ctx = ctx
 
     def value(self, job: int) -> Any:
-        return self._session.journal.item_value(job)
+        return self._ctx.journal.item_value(job)
 
     def update(self, job: int, status: JobStatus, **fields: Any) -> None:
-        self._session.journal.update_item(job, status, **fields)
+        self._ctx.journal.update_item(job, status, **fields)
 
-    @contextmanager
-    def listening(self, job: Job) -> Iterator[Listener]:
-        try:
-            yield Recorder(self._session, "map", job.number, job.label).hear
-        finally:
-            self._session.observer.activity(job_id(job.number), None)
+    def listening(self, job: Job) -> AbstractContextManager[Listener]:
+        return self._ctx.working("map", job.label, job.number)
 
     def counted(self, tally: Tally) -> None:
-        self._session.observer.counted(ItemCounts.of(tally))
+        self._ctx.project.emit(ItemsCounted(dict(tally)))
 
     def settled(self, job: Job, tally: Tally) -> None:
         counts, how = (
@@ -125,21 +120,21 @@ class _MapRecorder:
             how = f"not landed, since it made no commit of {some(job.leftovers)}"
         elif job.status == "empty":
             how = "done, nothing to land"
-        self._session.say(f"[map {counts.done}/{counts.total}] {job.label}: {how}")
+        self._ctx.say(f"[map {counts.done}/{counts.total}] {job.label}: {how}")
 
 
 class _MapPolicy:
     """The workflow's `error_policy`, with `--fail-fast` and `--max-cost`."""
 
-    def __init__(self, session: Session, spec: MapSpec) -> None:
-        self._session, self._policy = session, session.workflow.error_policy
+    def __init__(self, ctx: RunContext, spec: MapSpec) -> None:
+        self._ctx, self._policy = ctx, ctx.workflow.error_policy
         self._costs_money = calls_agent(spec.steps)
         self._given_up = 0
         skip = self._policy.on_item_failure == "skip"
         self.failed_status: JobStatus = "skipped" if skip else "failed"
 
     def may_start(self) -> bool:
-        left = self._session.remaining_cost() if self._costs_money else None
+        left = self._ctx.remaining_cost() if self._costs_money else None
         return left is None or left > 0
 
     def retry_delay(self, failures: int) -> float | None:
@@ -165,19 +160,19 @@ class _MapPolicy:
         threshold = policy.failure_threshold
         if threshold is not None and self._given_up / total >= threshold:
             return f"failure_threshold: {threshold:g}"
-        return "--fail-fast" if self._session.options.fail_fast else None
+        return "--fail-fast" if self._ctx.options.fail_fast else None
 
 
-def map_results(session: Session, items: list[Item]) -> list[dict[str, Any]]:
+def map_results(ctx: RunContext, items: list[Item]) -> list[dict[str, Any]]:
     """`${map.results}`, in Prodigy's shape."""
-    commits = _commits_by_item(session, items)
+    commits = _commits_by_item(ctx, items)
     results = []
     for item in items:
         seconds = (item.finished_at or time.time()) - (item.started_at or time.time())
         results.append(
             {
                 "item_id": item.id,
-                "item": session.journal.mask.unseal(item.value),
+                "item": ctx.journal.mask.unseal(item.value),
                 "status": "Success" if item.status in SUCCESSFUL else {"Failed": item.error},
                 "commits": commits.get(item.number, []),
                 "duration": {"secs": int(seconds), "nanos": int(seconds % 1 * 1e9)},
@@ -188,10 +183,10 @@ def map_results(session: Session, items: list[Item]) -> list[dict[str, Any]]:
     return results
 
 
-def _commits_by_item(session: Session, items: list[Item]) -> dict[int, list[str]]:
+def _commits_by_item(ctx: RunContext, items: list[Item]) -> dict[int, list[str]]:
     """Each landed item's own commits, oldest first, from one walk of the history."""
     landed = [item for item in items if item.status == "landed"]
-    git, first = session.project.repo.git, session.notes.origin
+    git, first = ctx.project.repo.git, ctx.notes.origin
     parents = git.commit_parents(f"^{first}", heads=(str(item.head) for item in landed))
     found: dict[int, list[str]] = {}
     for item in landed:

@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ramet.workflow.engine.context import Recorder, RunStopped, Session
+from ramet.jobs.model import SUCCESSFUL
+from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.mapping import map_results, run_map
 from ramet.workflow.engine.sequence import run_sequence
 from ramet.workflow.engine.workspace import Workspace
 from ramet.workflow.format.models import MapSpec
 from ramet.workflow.format.step import Step
-from ramet.workflow.runs import SUCCESSFUL
 
 
-def run_phases(session: Session, workspace: Workspace) -> None:
+def run_phases(ctx: RunContext, workspace: Workspace) -> None:
     """Everything up to the merge. Raises RametError where the run cannot go on."""
-    if session.workflow.map:
-        _map_reduce(session, workspace, session.workflow.map)
+    if ctx.workflow.map:
+        _map_reduce(ctx, workspace, ctx.workflow.map)
         return
-    for index, argument in enumerate(session.options.args or [None]):
+    for index, argument in enumerate(ctx.options.args or [None]):
         workspace.use_argument(argument)
-        _iterate(session, workspace, index)
+        _iterate(ctx, workspace, index)
 
 
 def run_phase(
-    session: Session,
+    ctx: RunContext,
     workspace: Workspace,
     phase: str,
     steps: Sequence[Step],
@@ -33,61 +33,59 @@ def run_phase(
     title: str | None = None,
 ) -> None:
     """Run steps in the run's own worktree. `title` names them in messages and log files."""
-    mark, title = session.bookmark(bookmark or phase), title or phase
+    mark, title = ctx.bookmark(bookmark or phase), title or phase
     if (position := mark.read()).finished >= len(steps):
         workspace.context.variables.update(position.variables)
         return
-    with session.phase(phase) as span:
+    with ctx.phase(phase) as span, ctx.working(phase, title) as listener:
         context = replace(
             workspace.context.within(timeout),
-            project=session.project.relayed(Recorder(session, phase, title=title).hear),
-            remaining_cost=session.remaining_cost,
+            project=ctx.project.relayed(listener),
+            remaining_cost=ctx.remaining_cost,
         )
         verdict = run_sequence(steps, context, mark, title.replace(" ", "-"))
         span["error.type"] = "failed" if verdict.status == "failed" else None
     if verdict.status == "stopped":
-        raise session.stopped()
+        raise ctx.stopped()
     if verdict.status == "failed":
-        log = f"Its log is {session.log_dir / verdict.log}" if verdict.log else None
+        log = f"Its log is {ctx.log_dir / verdict.log}" if verdict.log else None
         raise RunStopped("failed", str(verdict.error), log)
 
 
-def _iterate(session: Session, workspace: Workspace, index: int) -> None:
+def _iterate(ctx: RunContext, workspace: Workspace, index: int) -> None:
     """Repeat the steps for one input, until an iteration makes no commit."""
-    options, starts = session.options, session.notes.iteration_starts
+    options, starts = ctx.options, ctx.notes.iteration_starts
     for iteration in range(1, options.iterations + 1):
         name = f"steps-{index}-{iteration}"
         if options.iterations > 1 and name not in starts:
             head = workspace.worktree.git.text("rev-parse", "HEAD")
             if head == starts.get(f"steps-{index}-{iteration - 1}"):
-                session.say(f"Iteration {iteration - 1} made no commit, so it was the last.")
+                ctx.say(f"Iteration {iteration - 1} made no commit, so it was the last.")
                 return
             starts[name] = head
-            session.journal.save_notes(session.notes)
+            ctx.journal.save_notes(ctx.notes)
         title = f"input {index + 1} " if len(options.args) > 1 else ""
         title += f"iteration {iteration} " if options.iterations > 1 else ""
         workspace.context.variables["ITERATION"] = iteration
-        run_phase(
-            session, workspace, "steps", session.workflow.steps, bookmark=name, title=f"{title}step"
-        )
+        run_phase(ctx, workspace, "steps", ctx.workflow.steps, bookmark=name, title=f"{title}step")
 
 
-def _map_reduce(session: Session, workspace: Workspace, spec: MapSpec) -> None:
-    setup, reduce = session.workflow.setup, session.workflow.reduce
-    workspace.use_argument(next(iter(session.options.args), None))
-    run_phase(session, workspace, "setup", setup.steps, timeout=setup.timeout)
-    with session.phase("map"):
-        items = run_map(session, workspace, spec)
+def _map_reduce(ctx: RunContext, workspace: Workspace, spec: MapSpec) -> None:
+    setup, reduce = ctx.workflow.setup, ctx.workflow.reduce
+    workspace.use_argument(next(iter(ctx.options.args), None))
+    run_phase(ctx, workspace, "setup", setup.steps, timeout=setup.timeout)
+    with ctx.phase("map"):
+        items = run_map(ctx, workspace, spec)
     if not items:
-        session.say("The map has no items" + (", so reduce is skipped." if reduce.steps else "."))
+        ctx.say("The map has no items" + (", so reduce is skipped." if reduce.steps else "."))
         return
     successful = sum(item.status in SUCCESSFUL for item in items)
     workspace.context.variables["map"] = {
         "total": len(items),
         "successful": successful,
         "failed": len(items) - successful,
-        "results": map_results(session, items) if reduce.steps else [],
+        "results": map_results(ctx, items) if reduce.steps else [],
     }
     # Reduce must see every item's work, so it starts afresh when a retry has added some.
     bookmark = f"reduce-{successful}"
-    run_phase(session, workspace, "reduce", reduce.steps, timeout=reduce.timeout, bookmark=bookmark)
+    run_phase(ctx, workspace, "reduce", reduce.steps, timeout=reduce.timeout, bookmark=bookmark)

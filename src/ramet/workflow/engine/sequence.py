@@ -6,26 +6,24 @@ the store: waiting for the store's lock would leave time for a kill between the 
 its record.
 """
 
-import codecs
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ramet.agents.results import AgentUnavailable
-from ramet.events import Activity, Output, Spent, StepEnded, StepStarted
+from ramet.events import StepEnded, StepStarted
 from ramet.jobs.model import Attempt, Control, Place, Progress, Verdict
 from ramet.jobs.resume import append_entry, last_entry
-from ramet.process.command import OutputHandler
+from ramet.masking import Masker
 from ramet.text import format_duration
 from ramet.workflow.format.step import Step
 from ramet.workflow.items import item_variables
 from ramet.workflow.steps.context import RunEnvironment, StepContext, StepResult
 from ramet.workflow.steps.executor import run_step
 from ramet.workflow.steps.frame import Frame
-from ramet.workflow.steps.masking import Masker
 
 _KEPT_OUTPUT = 4000
 _COSTLY_SECONDS = 5
@@ -117,12 +115,6 @@ def run_sequence(
 ) -> Verdict:
     """Run the steps that the bookmark does not show as done. Raises AgentUnavailable."""
     emit = context.project.emit
-    context = replace(
-        context,
-        on_output=_decoding(lambda text: emit(Output(text))),
-        on_activity=lambda line: emit(Activity(line)),
-        on_usage=lambda usage: emit(Spent(usage.to_dict())),
-    )
     given = dict(context.variables)
     position = bookmark.read()
     context.variables.update(position.variables)
@@ -130,7 +122,7 @@ def run_sequence(
     def command_done(record: dict[str, Any]) -> None:
         bookmark.write(position._replace(command=record))
 
-    context.on_command_done = command_done
+    context = replace(context, on_command_done=command_done)
     for number, step in enumerate(steps[position.finished :], position.finished + 1):
         if context.cancel.is_set() or (not position.command and _unaffordable(step, context)):
             return Verdict("stopped")
@@ -197,11 +189,3 @@ def _status(result: StepResult) -> Literal["ok", "skipped", "failed", "stopped"]
     if result.ok:
         return "skipped" if result.skipped else "ok"
     return "stopped" if result.cancelled or result.over_budget else "failed"
-
-
-def _decoding(deliver: Callable[[str], None]) -> OutputHandler:
-    """A character may straddle two chunks of one stream."""
-    decoders = {
-        stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in ("stdout", "stderr")
-    }
-    return lambda stream, chunk: deliver(decoders[stream].decode(chunk))

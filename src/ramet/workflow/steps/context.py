@@ -3,6 +3,7 @@
 The record of one step and all that is nested in it. Only masked text gets in.
 """
 
+import codecs
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from ramet.agents.results import Usage
+from ramet.events import Activity, Output, Spent
 from ramet.git.runner import Git
-from ramet.process.command import OutputHandler, Stream
+from ramet.masking import Masker
+from ramet.process.command import Stream
 from ramet.project import Project
-from ramet.workflow.steps.masking import Masker
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,6 @@ class StepContext:
     cancel: threading.Event = field(default_factory=threading.Event)
     deadline: float | None = None
     """By `time.monotonic()`: when the phase or item runs out of time."""
-    on_output: OutputHandler | None = None
-    """Gets masked output as it comes."""
-    on_activity: Callable[[str], None] | None = None
-    """Gets a masked line for each thing that an agent or a handler does."""
-    on_usage: Callable[[Usage], None] | None = None
-    """Gets the usage of each agent call as it ends."""
     remaining_cost: Callable[[], float | None] | None = None
     """Asked before each agent call."""
     on_command_done: Callable[[dict[str, Any]], None] | None = None
@@ -131,7 +127,7 @@ TAIL_BYTES = 1 << 16
 
 
 class StepLog:
-    """Without a path it writes nothing. The threads of a `foreach` share it."""
+    """Without a path it neither writes nor emits output. The threads of a `foreach` share it."""
 
     def __init__(self, context: StepContext, path: Path | None) -> None:
         self.path = path
@@ -141,6 +137,9 @@ class StepLog:
         self._lock = threading.RLock()
         self._file: IO[bytes] | None = None
         self._mid_line = False
+        # A character may straddle two chunks of one stream.
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {"stdout": decoder("replace"), "stderr": decoder("replace")}
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._file = path.open("ab", buffering=0)
@@ -152,8 +151,8 @@ class StepLog:
     def output(self, stream: Stream, masked: bytes) -> None:
         with self._lock:
             self._write(masked)
-            if self._context.on_output:
-                self._context.on_output(stream, masked)
+            if self.path:
+                self._context.project.emit(Output(self._decoders[stream].decode(masked)))
 
     def note(self, text: str) -> None:
         """Text for the file alone."""
@@ -163,8 +162,7 @@ class StepLog:
 
     def activity(self, line: str) -> None:
         self.note(f"[ramet] {line}")
-        if self._context.on_activity:
-            self._context.on_activity(self._context.mask(line))
+        self._context.project.emit(Activity(self._context.mask(line)))
 
     def warn(self, message: str) -> None:
         message = self._context.mask(message)
@@ -176,8 +174,8 @@ class StepLog:
     def spend(self, usage: Usage) -> None:
         with self._lock:
             self.usage += usage
-            if usage and self._context.on_usage:
-                self._context.on_usage(usage)
+            if usage:
+                self._context.project.emit(Spent(usage.to_dict()))
 
     def _write(self, data: bytes) -> None:
         self._mid_line = not data.endswith(b"\n")

@@ -89,7 +89,7 @@ class Frame:
 
     def unheard(self) -> "Frame":
         """For a command whose output is neither shown nor logged."""
-        return replace(self, log=StepLog(replace(self.context, on_output=None), None))
+        return replace(self, log=StepLog(self.context, None))
 
     def within(self, seconds: float | None) -> "Frame":
         return replace(self, context=self.context.within(seconds)) if seconds else self

@@ -21,7 +21,7 @@ from ramet.agents.catalogue import check_agent
 from ramet.agents.sandbox import require_sandbox
 from ramet.config.loading import load_settings
 from ramet.errors import RametError, from_os_error
-from ramet.events import Event, Message, Output, Spent
+from ramet.events import Event, Message, Output, Spent, lines_to
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.jobs.cluster.bundles import write_bundle
 from ramet.jobs.cluster.protocol import CHUNK_BYTES, Requirements, RunSpec
@@ -89,7 +89,7 @@ class Runner:
         self.spec: RunSpec = channel.ask("spec")
         check_requirements(self.spec.requirements)
         self._cache = Cache(self.spec.repository, channel)
-        self.project = project = self._cache.project.variant(self._notice)
+        self.project = project = self._cache.project.relayed(lines_to(self._notice))
         project.settings = self.spec.requirements.applied_to(project.settings)._replace(
             root=str(self._cache.folder / "worktrees")
         )

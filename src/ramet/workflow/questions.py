@@ -1,0 +1,37 @@
+"""What a run may have to ask a person. Unlike an event, a question waits for its answer."""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ramet.setup.detect.scan import Ecosystem
+
+Choice = Literal["merge", "squash", "keep", "discard"]
+
+
+class Proposal(NamedTuple):
+    """What a finished run would land."""
+
+    branch: str
+    target: str | None
+    commit_count: int
+    commits: list[str]
+    """The newest few, one line each."""
+    diffstat: str
+    custom_merge: bool
+    """Merging means running the workflow's own `merge:` steps."""
+    squash: bool
+    """The run was asked to land as one commit."""
+
+
+class Questions:
+    """The answers when nobody is there. A front end overrides those that it can ask.
+
+    They are asked in the thread that started the run.
+    """
+
+    def choose_ecosystems(self, tree: Path) -> list[Ecosystem] | None:
+        """Whose dependencies to install, when no set-up mode decides. None if nobody answers."""
+        return None
+
+    def decide(self, proposal: Proposal) -> Choice:
+        return "keep"
