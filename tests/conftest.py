@@ -28,17 +28,30 @@ _SLOW_PATHS = [
     Path(__file__).parent / name
     for name in (
         "agent_clis/test_real_agents.py",
+        "agent_clis/test_sandbox.py",
         "agent_clis/test_workflows.py",
         "clusters",
         "crashes",
+        "http_api/test_commands.py",
         "http_api/test_dashboard.py",
+        "http_api/test_magsag_faults.py",
+        "http_api/test_run_routes.py",
         "http_api/test_schema.py",
+        "landing/test_kills.py",
+        "landing/test_resolving.py",
+        "mcp_server/test_plugin.py",
+        "mcp_server/test_stdio.py",
         "prompts/test_hosts.py",
+        "prompts/test_rendered_commands.py",
+        "runs/test_agents_and_secrets.py",
+        "runs/test_commands.py",
         "runs/test_examples.py",
         "runs/test_interruptions.py",
         "setup_installs",
-        "tracing/test_front_ends.py",
+        "setup_provisioning/test_submodules.py",
+        "tracing",
         "worktrees/test_lifecycle_model.py",
+        "worktrees/test_real_repositories.py",
     )
 ]
 _FOREIGN_PREFIXES = (
