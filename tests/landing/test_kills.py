@@ -1,5 +1,6 @@
 """Kills inside git's own fast-forward, where a sweep over Ramet's calls cannot reach."""
 
+import json
 import subprocess
 
 import pytest
@@ -94,6 +95,21 @@ def test_recovery_takes_back_gits_writes_but_not_the_users(repo, project, tmp_pa
     repo.git("restore", "a")
     assert_whole(repo)
     assert not (repo.path / "dir").exists()
+
+
+def test_a_move_that_format_1_recorded_is_taken_back(repo, project):
+    work = branch(repo, "work", {"a": "new\n", "z": "new\n", "added": "new\n"})
+    stamps = {"added": None}
+    for name in ("a", "z"):
+        status = (repo.path / name).lstat()
+        stamps[name] = [status.st_ino, status.st_size, status.st_ctime_ns]
+    plan = {"old": repo.head, "new": work.commit, "checkout": str(repo.path), "stamps": stamps}
+    row = {"target": MAIN, "process": "process-gone", "started_at": 0, "plan": json.dumps(plan)}
+    project.store.insert("advances", row)
+    repo.write({"a": "ne", "added": "new\n"})
+    recover_landings(project)
+    assert repo.read("a") == "old\n"
+    assert_whole(repo)
 
 
 def test_recovery_waits_while_a_live_git_could_own_the_lock(repo, project, tmp_path, messages):

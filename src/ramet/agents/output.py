@@ -1,13 +1,14 @@
 """An agent's output on its way to its reader, the live display and the transcript."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 from ramet.agents.clis.base import AgentCli, Event
 from ramet.process.command import Stream
-from ramet.text import printable, without_colour
+from ramet.text import printable
 
 Mask = Callable[[str], str]
 
@@ -15,6 +16,7 @@ LINE_LIMIT = 64 << 20
 TEXT_LIMIT = 16 << 20
 _ACTIVITY_WIDTH = 200
 _ERROR_LINES = 20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class AgentOutput:
@@ -106,7 +108,7 @@ class AgentOutput:
 
 def shorten(text: str, width: int = _ACTIVITY_WIDTH) -> str:
     """One line that is safe for a terminal. Mask first: half a secret is not recognised."""
-    line = " ".join(without_colour(text.strip()[: width * 4]).split())
+    line = " ".join(_COLOUR.sub("", text.strip()[: width * 4]).split())
     return printable(line if len(line) <= width else line[: width - 1] + "…")
 
 

@@ -58,7 +58,7 @@ def _iterate(ctx: RunContext, workspace: Workspace, index: int) -> None:
     for iteration in range(1, options.iterations + 1):
         name = f"steps-{index}-{iteration}"
         if options.iterations > 1 and name not in starts:
-            head = workspace.worktree.git.text("rev-parse", "HEAD")
+            head = workspace.worktree.git.head()
             if head == starts.get(f"steps-{index}-{iteration - 1}"):
                 ctx.say(f"Iteration {iteration - 1} made no commit, so it was the last.")
                 return
