@@ -107,10 +107,10 @@ class RunDisplay(Questions):
                 self._print("  (The rest is in the step's log. --verbose shows it all.)")
 
     def choose_ecosystems(self, tree: Path) -> "list[Ecosystem] | None":
-        from ramet.cli.commands.setup import choose_for
+        from ramet.cli.commands.setup import ask_what_to_install
 
         with self._paused():
-            chosen = choose_for(self._call, tree, "prompt")
+            chosen = ask_what_to_install(self._call, tree)
         return chosen if self._call.interactive else None
 
     def decide(self, proposal: Proposal) -> Choice:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ramet.cli.commands.setup import choose_for, setup_option
+from ramet.cli.commands.setup import ask_what_to_install, setup_option
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.table import table
 from ramet.config.settings import OnConflict, SetupMode
@@ -64,7 +64,7 @@ def merge(
     ecosystems = None
     asks = (setup or project.settings.setup) == "prompt" and call.interactive
     if asks and worktrees and configured_gate(project, gate):
-        ecosystems = [it.label for it in choose_for(call, worktrees[0].path, "prompt")]
+        ecosystems = [it.label for it in ask_what_to_install(call, worktrees[0].path)]
     outcomes = merge_worktrees(
         project,
         MergeRequest(

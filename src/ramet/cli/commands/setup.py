@@ -93,10 +93,10 @@ def setup_command(
     return 0 if result.ok else 1
 
 
-def choose_for(call: Invocation, tree: Path, mode: SetupMode) -> "list[Ecosystem]":
+def ask_what_to_install(call: Invocation, tree: Path) -> "list[Ecosystem]":
     from ramet.service.setup import choose, detect
 
-    return choose(detect(tree), mode, asker(call, "add --setup all"))
+    return choose(detect(tree), "prompt", asker(call, "add --setup all"))
 
 
 def asker(call: Invocation, later: str) -> "Ask":
