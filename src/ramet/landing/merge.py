@@ -9,10 +9,9 @@ Nothing here needs a record of its own. After a kill, the queue finds the work a
 the same command goes on to the removal.
 """
 
-import json
 import shlex
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import NamedTuple
@@ -25,10 +24,11 @@ from ramet.errors import (
     WorktreeDirty,
     WorktreeForbidden,
 )
+from ramet.events import WorktreeChanged
 from ramet.git.commit import commit_all
 from ramet.git.status import unfinished_operation
 from ramet.landing.gate import Gate, configured_gate
-from ramet.landing.model import Candidate, Outcome, Strategy
+from ramet.landing.model import Candidate, Outcome, RunTerms, Strategy
 from ramet.landing.pull_requests import propose
 from ramet.landing.queue import land
 from ramet.landing.recovery import recover_landings
@@ -36,7 +36,6 @@ from ramet.landing.resolve import Resolver
 from ramet.landing.target import Target
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
-from ramet.store.events import publish
 from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.environment import worktree_environment
@@ -76,9 +75,16 @@ class MergeRequest(NamedTuple):
 
 
 def merge_worktrees(
-    project: Project, request: MergeRequest, *, cancel: threading.Event | None = None
+    project: Project,
+    request: MergeRequest,
+    *,
+    cancel: threading.Event | None = None,
+    terms_of: Callable[[Project, Worktree], RunTerms] = lambda *_: RunTerms(),
 ) -> list[Outcome]:
-    """Land each worktree on its target. A conflict or a failed gate is an outcome, not an error."""
+    """Land each worktree on its target. A conflict or a failed gate is an outcome, not an error.
+
+    Landing knows nothing of runs, so a caller that may be given a run's worktree passes `terms_of`.
+    """
     gate, commit = request.gate, request.commit
     if request.pull_request and request.strategy != "merge":
         raise InvalidInput(
@@ -109,7 +115,7 @@ def merge_worktrees(
         opened(usual, False)  # An empty command is refused even if there is nothing to land.
         ready = []
         for worktree in unique.values():
-            terms = run_terms(project, worktree)
+            terms = terms_of(project, worktree)
             if request.skip_unready and terms.unfinished:
                 project.notify(f"Leaving out {worktree.name}, whose run has not finished.")
                 continue
@@ -203,7 +209,7 @@ def _conclude(project: Project, entry: _Entry, outcome: Outcome, keep: bool) -> 
     if outcome.status != "landed":
         return outcome
     details = {"target": outcome.target, "commit": outcome.commit}
-    publish(project.store, "worktree.merge", {**worktree.to_dict(), **details})
+    project.emit(WorktreeChanged("merge", {**worktree.to_dict(), **details}))
     if keep:
         return outcome
     try:
@@ -296,21 +302,3 @@ def has_work_to_commit(project: Project, worktree: Worktree) -> bool:
             f"In {worktree.path}, run `git checkout HEAD -- .` first.",
         )
     return bool(found.uncommitted)
-
-
-class RunTerms(NamedTuple):
-    gate: str | None = None
-    """The run's own, from `--gate` or `map.gate`."""
-    sandbox: bool = False
-    unfinished: bool = False
-    """Whether it stopped before its last step."""
-
-
-def run_terms(project: Project, worktree: Worktree) -> RunTerms:
-    if worktree.kind != "run":
-        return RunTerms()
-    query = "SELECT notes, options, phase FROM runs WHERE id = ?"
-    for notes, options, phase in project.store.query(query, (worktree.run,)):
-        gate, sandbox = json.loads(notes).get("gate"), json.loads(options)["sandbox"]
-        return RunTerms(gate, sandbox, unfinished=phase != "merge")
-    return RunTerms()

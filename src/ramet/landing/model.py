@@ -59,3 +59,13 @@ class Outcome(NamedTuple):
 class Cancelled(RametError):
     def __init__(self) -> None:
         super().__init__("The landing was cancelled.", "Run the same command again.")
+
+
+class RunTerms(NamedTuple):
+    """What a run asks of whoever merges its worktree."""
+
+    gate: str | None = None
+    """The run's own, from `--gate` or `map.gate`."""
+    sandbox: bool = False
+    unfinished: bool = False
+    """Whether it stopped before its last step."""

@@ -10,9 +10,11 @@ from typing import Any, Literal, NamedTuple
 from ramet.agents.results import Usage
 from ramet.errors import NotFound, RametError
 from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL, JobStatus, job_id
+from ramet.landing.model import RunTerms
 from ramet.project import Project
 from ramet.store.locks import FileLock
 from ramet.text import nearest, printable
+from ramet.worktrees.model import Worktree
 
 RunStatus = Literal[
     "running",
@@ -191,6 +193,15 @@ def run_steps(project: Project, run: Run) -> list[StepRecord]:
         (run.id,),
     )
     return [StepRecord(**_decoded(row)) for row in rows]
+
+
+def run_terms(project: Project, worktree: Worktree) -> RunTerms:
+    query = "SELECT notes, options, phase FROM runs WHERE id = ?"
+    if worktree.kind == "run":
+        for notes, options, phase in project.store.query(query, (worktree.run,)):
+            gate, sandbox = json.loads(notes).get("gate"), json.loads(options)["sandbox"]
+            return RunTerms(gate, sandbox, unfinished=phase != "merge")
+    return RunTerms()
 
 
 def cancel_run(project: Project, run: Run, wait: float = 0) -> Run:

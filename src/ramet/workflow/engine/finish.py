@@ -22,7 +22,7 @@ from ramet.workflow.engine.phases import run_phase
 from ramet.workflow.engine.workspace import Workspace, drop_provisions, keep_provisions
 from ramet.workflow.format.models import Phase
 from ramet.workflow.questions import Choice, Proposal
-from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
+from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items, run_terms
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.merged import is_merged
@@ -146,6 +146,7 @@ class _Conclusion:
                 resolver=workspace.resolver,
             ),
             cancel=ctx.cancel,
+            terms_of=run_terms,
         )
         if not outcome.ok:
             if ctx.cancel.is_set():
