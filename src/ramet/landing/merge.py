@@ -98,12 +98,12 @@ def merge_worktrees(
     if request.extra_gate:
         commands = filter(None, (configured_gate(project), request.extra_gate))
         gate = " && ".join(f"sh -c {shlex.quote(command)}" for command in commands)
-    usual = gate if isinstance(gate, Gate) else configured_gate(project, gate)
+    default_gate = gate if isinstance(gate, Gate) else configured_gate(project, gate)
     outcomes: dict[str, Outcome] = {}
     with ExitStack() as stack:
 
         @cache
-        def opened(wanted: str | Gate | None, sandbox: bool) -> Gate | None:
+        def open_gate(wanted: str | Gate | None, sandbox: bool) -> Gate | None:
             if not isinstance(wanted, str):
                 return wanted
             made = Gate(
@@ -112,43 +112,47 @@ def merge_worktrees(
             )  # fmt: skip
             return stack.enter_context(made)
 
-        opened(usual, False)  # An empty command is refused even if there is nothing to land.
+        open_gate(
+            default_gate, False
+        )  # An empty command is refused even if there is nothing to land.
         ready = []
         for worktree in unique.values():
             terms = terms_of(project, worktree)
             if request.skip_unready and terms.unfinished:
                 project.notify(f"Leaving out {worktree.name}, whose run has not finished.")
                 continue
-            judge = opened(terms.gate if terms.gate and gate is None else usual, terms.sandbox)
+            its_gate = open_gate(
+                terms.gate if terms.gate and gate is None else default_gate, terms.sandbox
+            )
             try:
                 stack.enter_context(lease(project, worktree))
                 current = refreshed(project, worktree)
-                ready.append((current, _check(project, current, request.into, commit), judge))
+                ready.append((current, _check(project, current, request.into, commit), its_gate))
             except RametError as error:
                 if not request.skip_unready:
                     raise
                 outcomes[worktree.uid] = Outcome.of_error(worktree.name, error)
 
         queues: dict[tuple[str, Gate | None], list[_Entry]] = {}
-        for worktree, target, judge in ready:
+        for worktree, target, its_gate in ready:
             prepared = _prepare(project, worktree, target, commit, message)
             if isinstance(prepared, Outcome):
                 outcomes[worktree.uid] = prepared._replace(target=target.branch)
             else:
-                queues.setdefault((target.ref, judge), []).append(
+                queues.setdefault((target.ref, its_gate), []).append(
                     _Entry(worktree, target, prepared)
                 )
 
-        for (target_ref, judge), entries in queues.items():
+        for (target_ref, its_gate), entries in queues.items():
             if request.pull_request:
-                results = [propose(project, it.candidate, it.target, judge) for it in entries]
+                results = [propose(project, it.candidate, it.target, its_gate) for it in entries]
             else:
                 results = land(
                     project,
                     [entry.candidate for entry in entries],
                     target_ref,
                     strategy=request.strategy,
-                    gate=judge,
+                    gate=its_gate,
                     on_conflict=request.on_conflict or project.settings.on_conflict,
                     resolver=request.resolver,
                     cancel=cancel,
@@ -159,10 +163,10 @@ def merge_worktrees(
 
 
 def _check(project: Project, worktree: Worktree, into: str | None, commit: bool) -> Target:
-    target = target_of(project, worktree, into)
-    head = head_to_land(project, worktree, target)
+    target = _target_of(project, worktree, into)
+    head = _head_to_land(project, worktree, target)
     if not commit:
-        require_committed(worktree, head)
+        _require_committed(worktree, head)
     return target
 
 
@@ -172,7 +176,7 @@ def _prepare(
     """Commit, run the hook, and pin the commit that is to land."""
 
     def commit_work() -> None:
-        if commit and has_work_to_commit(project, worktree):
+        if commit and _has_work_to_commit(project, worktree):
             text = message or f"Commit the work of {worktree.name}"
             env = {**project.repo.identity_fallback, **worktree_environment(project, worktree)}
             commit_all(worktree.git, text, env=env)
@@ -190,9 +194,9 @@ def _prepare(
                     worktree.name, "rejected", f"{worktree.name}: {error.message}", error.hint
                 )
             commit_work()
-        head = head_to_land(project, worktree, target)
+        head = _head_to_land(project, worktree, target)
         if project.settings.pre_merge and not commit:
-            require_committed(worktree, head)
+            _require_committed(worktree, head)
         keep_submodule_commits(project, worktree)
     except RametError as error:
         return Outcome.of_error(worktree.name, error)
@@ -243,7 +247,7 @@ def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
     return None
 
 
-def target_of(project: Project, worktree: Worktree, into: str | None) -> Target:
+def _target_of(project: Project, worktree: Worktree, into: str | None) -> Target:
     if worktree.kind == "foreign":
         raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
     branch = (into or worktree.target or "").removeprefix("refs/heads/")
@@ -261,8 +265,8 @@ def target_of(project: Project, worktree: Worktree, into: str | None) -> Target:
     return target
 
 
-def head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
-    """The real HEAD, wherever it stands, as long as it leaves none of the branch's work behind."""
+def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
+    """The worktree's HEAD, even on another branch, unless that lacks its own branch's work."""
     repo, name = project.repo, worktree.name
     require_present(worktree)
     verify_identity(worktree)
@@ -282,7 +286,7 @@ def head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
     return head
 
 
-def require_committed(worktree: Worktree, head: str) -> None:
+def _require_committed(worktree: Worktree, head: str) -> None:
     # What a run lands is its commits. The files that its steps left behind are snapshotted.
     if worktree.kind == "run" and head != worktree.base_sha:
         return
@@ -294,7 +298,7 @@ def require_committed(worktree: Worktree, head: str) -> None:
         )
 
 
-def has_work_to_commit(project: Project, worktree: Worktree) -> bool:
+def _has_work_to_commit(project: Project, worktree: Worktree) -> bool:
     found = take_inventory(worktree, project.settings.caches)
     if found.unpopulated and found.uncommitted:
         raise WorktreeDirty(

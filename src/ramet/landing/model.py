@@ -16,7 +16,7 @@ class Candidate(NamedTuple):
     branch: str | None = None
     """For commit messages, which otherwise use the name."""
     base: str | None = None
-    """Where the work began. It tells no work at all from work that has already landed."""
+    """Where the work began. It tells an empty candidate from one that has already landed."""
     message: str | None = None
     """Of its merge or squash commit."""
 
