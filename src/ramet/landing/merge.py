@@ -112,9 +112,7 @@ def merge_worktrees(
             )  # fmt: skip
             return stack.enter_context(made)
 
-        open_gate(
-            default_gate, False
-        )  # An empty command is refused even if there is nothing to land.
+        open_gate(default_gate, False)  # This refuses an empty command, even with nothing to land.
         ready = []
         for worktree in unique.values():
             terms = terms_of(project, worktree)
