@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from ramet.service.project import Worktree
-from ramet.service.runs import Ending, ItemStatus, RunStatus
+from ramet.service.runs import Ending, JobStatus, RunStatus
 
 Time = Annotated[
     datetime, PlainSerializer(lambda it: it.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"), str)
@@ -190,7 +190,7 @@ class ItemResponse(Answer):
     id: str
     label: str
     value: Any
-    status: ItemStatus
+    status: JobStatus
     attempts: int
     head: str | None
     snapshot: str | None

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from ramet.agents.results import Usage
 from ramet.errors import NotFound
+from ramet.jobs.model import JobStatus
 from ramet.project import Project
 from ramet.workflow.history import forget_runs
 from ramet.workflow.logs import LogPart, read_part, run_logs, select_logs, stream_logs
@@ -14,7 +15,6 @@ from ramet.workflow.runs import (
     Ending,
     Item,
     ItemCounts,
-    ItemStatus,
     NotRunning,
     Run,
     RunStatus,
@@ -33,7 +33,7 @@ __all__ = [
     "Ending",
     "Item",
     "ItemCounts",
-    "ItemStatus",
+    "JobStatus",
     "NotRunning",
     "Run",
     "RunStatus",

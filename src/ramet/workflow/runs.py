@@ -26,7 +26,6 @@ RunStatus = Literal[
     "cancelled",
 ]
 Ending = Literal["merged", "empty", "kept", "discarded"]
-ItemStatus = JobStatus
 
 WORKTREE_PREFIX = "session-"
 RUN_LOG = "run.log"
@@ -115,7 +114,7 @@ class Item(NamedTuple):
     number: int
     label: str
     value: Any
-    status: ItemStatus
+    status: JobStatus
     attempts: int
     base: str | None
     head: str | None

@@ -45,12 +45,13 @@ def ready_environment(
     `shown` says that the user has seen the `Install` events, so an error need not repeat them.
     """
     env = env or worktree_environment(project, worktree)
-    chosen = chosen_again(worktree.path, labels)
-    result = set_up(project, worktree, chosen, cancel, env)
-    if not result.ok and not cancel.is_set():
-        details = "" if shown else " " + " ".join(result.messages)
-        raise RametError(
-            f"The dependencies of {some(result.failed)} did not install.{details}",
-            "Fix that, or resume with --setup none.",
-        )
+    if labels:
+        chosen = chosen_again(worktree.path, labels)
+        result = set_up(project, worktree, chosen, cancel, env)
+        if not result.ok and not cancel.is_set():
+            details = "" if shown else " " + " ".join(result.messages)
+            raise RametError(
+                f"The dependencies of {some(result.failed)} did not install.{details}",
+                "Fix that, or resume with --setup none.",
+            )
     return {**project.repo.identity_fallback, **activated(worktree.path, env)}

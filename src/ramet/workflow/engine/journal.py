@@ -19,13 +19,13 @@ from typing import Any
 from ramet.agents.results import Usage
 from ramet.errors import InvalidInput, RametError
 from ramet.events import Event, ItemChanged, PhaseStepEnded, RunUsage, StepEnded
-from ramet.jobs.model import job_id
+from ramet.jobs.model import JobStatus, job_id
 from ramet.masking import Masker
 from ramet.project import Project
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.format.models import Workflow
-from ramet.workflow.runs import ItemStatus, Run
+from ramet.workflow.runs import Run
 from ramet.workflow.steps.parameters import resolve_parameters
 
 _JSON_COLUMNS = frozenset({"value", "leftovers", "options", "notes", "usage"})
@@ -94,14 +94,14 @@ class Journal:
         )
         return self.mask.unseal(json.loads(rows[0][0]))
 
-    def update_item(self, number: int, status: ItemStatus, **columns: Any) -> None:
+    def update_item(self, number: int, status: JobStatus, **columns: Any) -> None:
         with self._store.transaction():
             self._update(
                 "run_items", f"run = :run AND number = {number}", {"status": status, **columns}
             )
             self._emit(ItemChanged(status, columns.get("error")).but(item=job_id(number)))
 
-    def requeue(self, statuses: Sequence[ItemStatus]) -> None:
+    def requeue(self, statuses: Sequence[JobStatus]) -> None:
         """Give the items in these states a new attempt."""
         marks = ", ".join("?" * len(statuses))
         self._store.execute(
