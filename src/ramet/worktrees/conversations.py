@@ -1,0 +1,175 @@
+"""A worktree's conversation with an agent: its id, its state, and the prompts that wait for it.
+
+The agent's keeper (`agents/keeper.py`) writes the state, and holds a lock for as long as the agent
+runs. A kill or a reboot frees that lock, so a state that was left behind reads as `stopped`.
+"""
+
+import sqlite3
+import time
+from typing import Any, Literal, NamedTuple
+
+from ramet.project import Project
+from ramet.store.locks import FileLock
+from ramet.worktrees.model import Worktree, timestamp
+
+State = Literal["starting", "working", "waiting", "done", "failed", "stopped"]
+
+MID_TURN = ("starting", "working", "waiting")
+_SELECT = (
+    "SELECT *, (SELECT count(*) FROM queued_prompts q WHERE q.worktree = c.worktree) AS queued"
+    " FROM conversations c"
+)
+
+
+class AgentStatus(NamedTuple):
+    """A worktree's agent at the moment that it was looked up."""
+
+    name: str
+    """Of the agent, such as `claude`."""
+    state: State
+    since: float
+    message: str | None
+    """Its question, its last answer, or what went wrong."""
+    conversation: str | None
+    headless: bool
+    sandbox: bool
+    running: bool
+    """Whether its program runs. A headless agent has none between turns."""
+    queued: int
+    """How many prompts it has yet to get."""
+    socket: str | None
+
+    @property
+    def mid_turn(self) -> bool:
+        return self.state in MID_TURN
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self._asdict(), "since": timestamp(self.since)}
+
+
+class Prompt(NamedTuple):
+    id: int
+    text: str
+    literal: bool
+    """False if the agent may read it as one of its own commands, such as `/review`."""
+
+
+def keeper_lock(project: Project, uid: str) -> FileLock:
+    """Held for as long as the agent runs."""
+    return project.store.lock(f"agent-{uid}")
+
+
+def launch_lock(project: Project, uid: str) -> FileLock:
+    """Held while a keeper is being started, and while one decides that it has no more to do."""
+    return project.store.lock(f"agent-launch-{uid}")
+
+
+def agent_of(project: Project, worktree: Worktree) -> AgentStatus | None:
+    rows = project.store.query(f"{_SELECT} WHERE worktree = ?", (worktree.uid,))
+    return _status(project, rows[0]) if rows else None
+
+
+def all_agents(project: Project) -> dict[str, AgentStatus]:
+    """By the worktree's uid."""
+    rows = project.store.query(f"{_SELECT} WHERE worktree IN (SELECT uid FROM worktrees)")
+    return {row["worktree"]: _status(project, row) for row in rows}
+
+
+def _status(project: Project, row: sqlite3.Row) -> AgentStatus:
+    uid = row["worktree"]
+    # In this order, since a launch ends only once its keeper has the other lock.
+    launching = row["state"] == "starting" and launch_lock(project, uid).is_held()
+    running = launching or keeper_lock(project, uid).is_held()
+    if not running:
+        # The keeper may have written its last state since the row was read.
+        latest = project.store.query(f"{_SELECT} WHERE worktree = ?", (uid,))
+        if latest and tuple(latest[0]) != tuple(row):
+            return _status(project, latest[0])
+    state, message = row["state"], row["message"]
+    if not running and state in MID_TURN:
+        state, message = "stopped", "It was cut off in the middle of a turn."
+    elif not running and state == "done" and not row["headless"]:
+        state = "stopped"
+    elif running and row["queued"] and state in ("done", "failed"):
+        state, message = "working", None
+    return AgentStatus(
+        row["agent"], state, row["since"], message, row["id"], bool(row["headless"]),
+        bool(row["sandbox"]), running, row["queued"], row["socket"],
+    )  # fmt: skip
+
+
+def record_conversation(
+    project: Project,
+    worktree: Worktree,
+    agent: str,
+    conversation: str | None,
+    *,
+    sandbox: bool = False,
+    headless: bool = True,
+    state: State = "done",
+    message: str | None = None,
+) -> None:
+    """Make this the conversation that `ramet send` and `ramet attach` go on with."""
+    project.store.execute(
+        "INSERT INTO conversations VALUES (:uid, :agent, :id, :headless, :sandbox, :state, :since,"
+        " :message, NULL) ON CONFLICT (worktree) DO UPDATE SET agent = :agent, id = :id,"
+        " headless = :headless, sandbox = :sandbox, state = :state, since = :since,"
+        " message = :message",
+        {
+            "uid": worktree.uid,
+            "agent": agent,
+            "id": conversation,
+            "headless": headless,
+            "sandbox": sandbox,
+            "state": state,
+            "since": time.time(),
+            "message": message and storable(message),
+        },
+    )
+
+
+def set_state(project: Project, uid: str, state: State, message: str | None) -> None:
+    project.store.execute(
+        "UPDATE conversations SET since = CASE state WHEN :state THEN since ELSE :now END,"
+        " state = :state, message = :message WHERE worktree = :uid",
+        {"uid": uid, "state": state, "message": message and storable(message), "now": time.time()},
+    )
+
+
+def set_id(project: Project, uid: str, conversation: str | None) -> None:
+    project.store.execute("UPDATE conversations SET id = ? WHERE worktree = ?", (conversation, uid))
+
+
+def set_socket(project: Project, uid: str, socket: str | None) -> None:
+    project.store.execute("UPDATE conversations SET socket = ? WHERE worktree = ?", (socket, uid))
+
+
+def hand_over(project: Project, former_uid: str, worktree: Worktree) -> None:
+    """Give a restored worktree the conversation of the removed one that it was."""
+    project.store.execute(
+        "UPDATE conversations SET worktree = :new WHERE worktree = :old"
+        " AND :old NOT IN (SELECT uid FROM worktrees)",
+        {"new": worktree.uid, "old": former_uid},
+    )
+
+
+def enqueue(project: Project, uid: str, text: str, *, literal: bool) -> None:
+    project.store.insert("queued_prompts", {"worktree": uid, "text": text, "literal": literal})
+
+
+def next_prompt(project: Project, uid: str) -> Prompt | None:
+    """It stays in the queue until `dequeue`, so that a kill cannot lose it."""
+    rows = project.store.query(
+        "SELECT id, text, literal FROM queued_prompts WHERE worktree = ? ORDER BY id LIMIT 1",
+        (uid,),
+    )
+    return Prompt(*rows[0]) if rows else None
+
+
+def dequeue(project: Project, prompt: Prompt) -> None:
+    project.store.execute("DELETE FROM queued_prompts WHERE id = ?", (prompt.id,))
+
+
+def storable(text: str) -> str:
+    """An agent's JSON can hold half of a surrogate pair, which SQLite refuses."""
+    return text.encode(errors="replace").decode()
