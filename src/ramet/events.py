@@ -172,6 +172,12 @@ class Spent(Event, kind="progress.spent"):
     usage: dict[str, Any]
 
 
+class Conversing(Event, kind="progress.conversation"):
+    """An agent has reported its conversation, as `Conversation.to_dict` gives it."""
+
+    conversation: dict[str, Any]
+
+
 class StepEnded(Event, kind="progress.step_end"):
     number: int
     label: str

@@ -27,11 +27,11 @@ MEGABYTE_PROMPT = "Add a file\n" + "nineteen characters\n" * 50_000 + "The end"
 
 @pytest.fixture
 def run(tree, tmp_path):
-    def run(name, script, prompt="Add a file", env=None, root=True, **options):
+    def run(name, script, prompt="Add a file", env=None, root=True, cwd=None, **options):
         agent_program(name)
         done = run_offline(
             [sys.executable, "-I", agent_driver.__file__, name, json.dumps(options)],
-            cwd=tree.path, scratch=tmp_path, script=script, stdin=prompt, env=env, root=root,
+            cwd=cwd or tree.path, scratch=tmp_path, script=script, stdin=prompt, env=env, root=root,
         )  # fmt: skip
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout), done.requests
@@ -72,6 +72,37 @@ def test_a_sandbox_lets_it_commit_and_no_more(run, repo, tree, name, sandbox):
     assert tool_results(requests[-1])[0].count("Read-only file system") == 3
     assert tree.git("log", "-1", "--format=%s by %an") == "Add it by Test"
     assert (repo.git("status", "--porcelain"), repo.branches) == ("", ["main", tree.branch])
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode", "aider"])
+def test_a_conversation_goes_on_by_its_id(run, repo, tmp_path, name):
+    first, _ = run(name, [], "Remember the walrus")
+    cwd = None
+    if name in ("claude", "codex"):
+        repo.git("worktree", "add", "-d", cwd := tmp_path / "elsewhere")
+    script = [{"turns": [{"shell": "touch here"}]}] if cwd else []
+    second, requests = run(
+        name, script, "Unused", cwd=cwd, conversation=first["conversation"], follow_up="And now?"
+    )
+    assert second["ok"] and not second["messages"], second
+    assert second["conversation"]["id"] == first["conversation"]["id"]
+    said = user_text(requests[-1])
+    assert "Remember the walrus" in said and "And now?" in said and "Unused" not in said
+    assert second["usage"]["input_tokens"] == INPUT_TOKENS * (2 if cwd else 1)
+    if cwd:
+        assert (cwd / "here").exists()
+    if name == "claude":
+        assert second["usage"]["cost_usd"] == pytest.approx(2 * first["usage"]["cost_usd"])
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "opencode"])
+def test_a_lost_conversation_starts_anew_with_the_whole_prompt(run, name):
+    identifier = "ses_0" if name == "opencode" else "0a0a0a0a-0a0a-4a0a-8a0a-0a0a0a0a0a0a"
+    lost = {"agent": name, "id": identifier}
+    result, requests = run(name, [], "The whole task", conversation=lost, follow_up="Go on")
+    assert result["ok"] and "starts anew" in result["messages"][0], result
+    assert "The whole task" in user_text(requests[-1])
+    assert result["conversation"]["id"] != identifier
 
 
 @BOTH

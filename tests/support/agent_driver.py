@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ramet.agents.backoff import Backoff
-from ramet.agents.results import AgentUnavailable
+from ramet.agents.results import AgentUnavailable, Conversation
 from ramet.agents.run import run_agent
 from ramet.project import Project
 
@@ -15,6 +15,8 @@ from ramet.project import Project
 def main(name, options):
     activity, messages = [], []
     project = Project(".", messages.append)
+    if earlier := options.get("conversation"):
+        options["conversation"] = Conversation.from_dict(earlier)
     try:
         result = run_agent(
             project,

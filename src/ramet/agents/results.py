@@ -27,6 +27,18 @@ class Usage:
             other.model or self.model,
         )
 
+    def since(self, earlier: "Usage") -> "Usage":
+        """What a running total has grown by. One that has shrunk began again from nothing."""
+        if self.input_tokens < earlier.input_tokens or self.output_tokens < earlier.output_tokens:
+            return self
+        return Usage(
+            self.input_tokens - earlier.input_tokens,
+            self.output_tokens - earlier.output_tokens,
+            max(0, self.cached_tokens - earlier.cached_tokens),
+            self.cost_usd and round(max(0, self.cost_usd - (earlier.cost_usd or 0)), 9),
+            self.model,
+        )
+
     def __bool__(self) -> bool:
         return bool(self.input_tokens or self.output_tokens or self.cost_usd)
 
@@ -47,6 +59,27 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class Conversation:
+    """An agent's history. The agent keeps it; this is what Ramet needs to continue it."""
+
+    agent: str
+    """The name under which Ramet knows the agent."""
+    id: str
+    directory: str = ""
+    """Where its last turn ran, if that is known."""
+    counted: Usage = Usage()
+    """The totals that the agent last reported, if it counts on from turn to turn."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Conversation":
+        counted = Usage.from_dict(values.get("counted", {}))
+        return cls(values["agent"], values["id"], values.get("directory", ""), counted)
+
+
+@dataclass(frozen=True)
 class AgentResult:
     ok: bool
     text: str
@@ -59,6 +92,8 @@ class AgentResult:
     cancelled: bool = False
     over_budget: bool = False
     """The agent was stopped by `max_cost`, so the step is unfinished rather than wrong."""
+    conversation: Conversation | None = None
+    """None if the agent reported none, as a configured command never does."""
 
 
 class AgentUnavailable(RametError):

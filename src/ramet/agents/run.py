@@ -4,6 +4,8 @@
 2. Judge by its events as well as its exit code, since some agents exit with 0 after a failure.
 3. Classify a failure: wait and try again after a rate limit, and raise when the key or the account
    is refused, because every other step would fail too.
+
+A conversation is continued if the agent still has it. Otherwise a new one gets the whole prompt.
 """
 
 import re
@@ -21,7 +23,7 @@ from ramet.agents.catalogue import Agent, find_agent
 from ramet.agents.clis.base import AgentCli, Request
 from ramet.agents.git_access import commit_paths
 from ramet.agents.output import AgentOutput, Mask, shorten
-from ramet.agents.results import AgentResult, AgentUnavailable, Usage
+from ramet.agents.results import AgentResult, AgentUnavailable, Conversation, Usage
 from ramet.agents.sandbox import SCRATCH_PREFIX, sandboxed
 from ramet.files import delete, is_real_directory
 from ramet.git.links import tree_of
@@ -30,7 +32,10 @@ from ramet.project import Project
 
 RATE_LIMITS = Backoff(attempts=7, initial_delay=5, max_delay=120, jitter=0.25)
 _ERROR_WIDTH = 2000
-Failure = Literal["unavailable", "rate_limited", "other"]
+_GO_ON = "Your last turn did not complete its task"
+Failure = Literal["unavailable", "rate_limited", "unknown_conversation", "other"]
+_REPEATED_PROMPT = 32_000
+"""A longer prompt is not sent twice in one conversation, whose context it would fill."""
 # A bare number could be a line number or a count, so it must be introduced as a status.
 _STATUS = r"""(?:error|status|code|http)["':= (]{1,4}"""
 _UNAVAILABLE = re.compile(
@@ -66,26 +71,45 @@ def run_agent(
     sandbox: bool = False,
     max_cost: float | None = None,
     backoff: Backoff = RATE_LIMITS,
+    conversation: Conversation | None = None,
+    follow_up: str | None = None,
+    on_conversation: Callable[[Conversation], None] | None = None,
 ) -> AgentResult:
     """Run the agent in `cwd`, inside the worktree of `git_dir`; again after a rate limit.
 
     `timeout` and `max_cost` cover all attempts. The transcript is appended to. Raises
     AgentUnavailable when no other step could succeed either.
+
+    With `conversation`, its next turn is `follow_up`, or else `prompt`. If it cannot be continued,
+    a new one gets `prompt`. `on_conversation` hears of it as soon as the agent reports its id, and
+    again if the turn's end changes it.
     """
     agent = find_agent(project.settings, name)
     agent.require_installed(env.get("PATH"))
     call = _AgentCall(
         project, agent, prompt, cwd, git_dir, branch, env, cancel, on_activity, transcript, mask,
-        sandbox,
+        sandbox, on_conversation,
     )  # fmt: skip
+    if conversation and not call.can_continue(conversation):
+        project.notify(f"{agent.title} cannot continue the conversation here, so it starts anew.")
+        conversation = None
     deadline = None if timeout is None else time.monotonic() + timeout
     delays, usage = backoff.delays(), Usage()
     while True:
         result, failure = call.attempt(
             None if deadline is None else deadline - time.monotonic(),
             None if max_cost is None else max_cost - (usage.cost_usd or 0),
+            conversation,
+            follow_up or prompt,
         )
+        if failure == "unknown_conversation":
+            project.notify(f"{agent.title} no longer has the conversation, so it starts anew.")
+            conversation = None
+            continue
         usage += result.usage
+        if result.conversation and (conversation or result.usage or result.text):
+            follow_up = going_on((conversation and follow_up) or prompt, "a rate limit")
+            conversation = result.conversation
         result = replace(result, usage=usage)
         if failure == "unavailable":
             error = AgentUnavailable(str(result.error), agent.cli.login_hint)
@@ -100,6 +124,14 @@ def run_agent(
         project.notify(f"{agent.title} is rate limited; trying again in {delay:.0f} s.")
         if not wait(delay, cancel):
             return replace(result, cancelled=True)
+
+
+def going_on(prompt: str, cause: str) -> str:
+    """The follow-up for a conversation whose turn on `prompt` did not succeed."""
+    if prompt.startswith(_GO_ON):
+        return prompt
+    task = f" The task again:\n\n{prompt}" if len(prompt) <= _REPEATED_PROMPT else ""
+    return f"{_GO_ON} ({cause}). Check what is already done, then finish it.{task}"
 
 
 class _RetryingInVain(Exception):
@@ -120,9 +152,42 @@ class _AgentCall:
     transcript: Path | None
     mask: Mask | None
     sandbox: bool
+    on_conversation: Callable[[Conversation], None] | None
 
-    def attempt(self, timeout: float | None, budget: float | None) -> tuple[AgentResult, Failure]:
+    def can_continue(self, conversation: Conversation) -> bool:
         cli = self.agent.cli(self.agent.command)
+        return (
+            conversation.agent == self.agent.name
+            and (cli.resumes_elsewhere or not self._has_moved(conversation))
+            and cli.can_resume(conversation.id, self.git_dir)
+        )
+
+    def _has_moved(self, conversation: Conversation) -> bool:
+        return conversation.directory not in ("", str(self.cwd))
+
+    def attempt(
+        self, timeout: float | None, budget: float | None, earlier: Conversation | None, turn: str
+    ) -> tuple[AgentResult, Failure]:
+        """`turn` is what an earlier conversation gets in place of the prompt."""
+        cli = self.agent.cli(self.agent.command)
+        prompt = turn if earlier else self.prompt
+        if earlier and self._has_moved(earlier):
+            # Its history is full of paths into a folder that may now hold another job.
+            prompt += f"\n\nYour files are now in {self.cwd}. Do not touch {earlier.directory}."
+        counted = cli.counted = earlier.counted if earlier else Usage()
+        current: Conversation | None = None
+
+        def report() -> None:
+            nonlocal current
+            if not cli.conversation:
+                return
+            totals = cli.usage if cli.usage_is_total else counted
+            now = Conversation(self.agent.name, cli.conversation, str(self.cwd), totals)
+            if now != current:
+                current = now
+                if self.on_conversation:
+                    self.on_conversation(now)
+
         with ExitStack() as stack:
             file = None
             if self.transcript:
@@ -131,27 +196,36 @@ class _AgentCall:
                     self.transcript.open("a", encoding="utf-8", errors="replace")
                 )
             output = AgentOutput(cli, file, self.mask, self.on_activity)
-            done = self._run(cli, output, timeout, budget)
+            done = self._run(cli, output, prompt, earlier and earlier.id, report, timeout, budget)
             output.close()
+        report()
         cause = _failure_cause(cli, output, done)
         mask = self.mask or str
         result = AgentResult(
             ok=cause is None,
             text=mask(cli.text if output.saw_events else output.plain_text),
             error=cause and f"{self.agent.title} failed: {shorten(mask(cause), _ERROR_WIDTH)}",
-            usage=cli.usage,
+            usage=cli.usage.since(counted) if cli.usage_is_total else cli.usage,
             exit_code=done.exit_code,
             timed_out=done.timed_out,
             cancelled=done.cancelled,
             over_budget=cli.over_budget,
+            conversation=current or earlier,
         )
-        return result, "other" if cause is None or cli.blocked else classify(cause)
+        if cause is None or cli.blocked:
+            return result, "other"
+        unknown = cli.unknown_conversation
+        if earlier and unknown and not cli.usage and re.search(unknown, cause, re.IGNORECASE):
+            return result, "unknown_conversation"
+        return result, classify(cause)
 
     def _run(
-        self, cli: AgentCli, output: AgentOutput, timeout: float | None, budget: float | None
-    ) -> CommandResult:
+        self, cli: AgentCli, output: AgentOutput, prompt: str, resume: str | None,
+        report: Callable[[], None], timeout: float | None, budget: float | None,
+    ) -> CommandResult:  # fmt: skip
         def on_output(stream: Stream, chunk: bytes) -> None:
             output.feed(stream, chunk)
+            report()
             if cli.hopeless:
                 raise _RetryingInVain
 
@@ -164,7 +238,8 @@ class _AgentCall:
             paths: list[Path] = []
             if cli.confines_itself and not self.sandbox:
                 paths = stack.enter_context(commit_paths(self.project, self.git_dir, self.branch))
-            argv, stdin = cli.launch(Request(self.prompt, scratch, paths, self.sandbox, budget))
+            request = Request(prompt, scratch, paths, self.sandbox, budget, self.cwd, resume)
+            argv, stdin = cli.launch(request)
             env = {**self.env, **cli.variables, "PWD": str(self.cwd)}
             if self.sandbox:
                 access = cli.own_files(env, Path(env.get("HOME") or Path.home()))

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
+from ramet.agents.results import Conversation
 from ramet.errors import RametError
 from ramet.events import Listener
 from ramet.project import Project
@@ -79,6 +80,8 @@ class Verdict(NamedTuple):
     output: str = ""
     log: str | None = None
     """The name of the failed step's log file."""
+    conversation: Conversation | None = None
+    """Of the last agent that worked on it."""
 
 
 class Result(NamedTuple):
@@ -93,6 +96,8 @@ class Result(NamedTuple):
     error: str | None = None
     fatal: RametError | None = None
     """No other job can succeed either, so the run must stop."""
+    conversation: Conversation | None = None
+    """Of the last agent that worked on it. It is on the machine where the attempt ran."""
 
 
 class Owner(NamedTuple):

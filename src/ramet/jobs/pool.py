@@ -92,8 +92,9 @@ class WorkerPool:
         saved = worker.save(attempt.name, keep_commits=verdict.status != "ok")
         snapshot, leftovers = (saved.id, saved.files) if saved else (None, [])
         return Result(
-            verdict.status, worker.head(), snapshot, leftovers, verdict.output, verdict.error, fatal
-        )
+            verdict.status, worker.head(), snapshot, leftovers, verdict.output, verdict.error,
+            fatal, verdict.conversation,
+        )  # fmt: skip
 
     def _take(self, commit: str, fetch: Fetch | None) -> Worker:
         worker = head = None

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ramet.agents.results import Usage
+from ramet.agents.results import Conversation, Usage
 from ramet.errors import NotFound, RametError
 from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL, JobStatus, job_id
 from ramet.landing.model import RunTerms
@@ -29,6 +29,8 @@ Ending = Literal["merged", "empty", "kept", "discarded"]
 
 WORKTREE_PREFIX = "session-"
 RUN_LOG = "run.log"
+OWN_STEPS = -1
+"""In place of an item's number: the steps in the run's own worktree."""
 
 
 class NotRunning(RametError):
@@ -192,6 +194,14 @@ def run_steps(project: Project, run: Run) -> list[StepRecord]:
         (run.id,),
     )
     return [StepRecord(**_decoded(row)) for row in rows]
+
+
+def run_conversation(project: Project, run_id: str, item: int = OWN_STEPS) -> Conversation | None:
+    """That of the last agent that worked on an item, or in the run's own worktree."""
+    rows = project.store.query(
+        "SELECT conversation FROM run_conversations WHERE run = ? AND item = ?", (run_id, item)
+    )
+    return Conversation.from_dict(json.loads(rows[0][0])) if rows else None
 
 
 def run_terms(project: Project, worktree: Worktree) -> RunTerms:

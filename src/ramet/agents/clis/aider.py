@@ -1,13 +1,14 @@
 """aider. It prints no events and exits 0 after an API error, so its text is read instead."""
 
 import re
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
 from ramet.agents.clis.base import AgentCli, Launch, Request
 from ramet.agents.results import Usage
-from ramet.agents.sandbox import Access
+from ramet.agents.sandbox import SCRATCH_PREFIX, Access
 
 _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)"
 _UNATTENDED = (
@@ -26,14 +27,20 @@ class Aider(AgentCli):
     leftovers = (".aider.tags.cache.v*",)
 
     def launch(self, request: Request) -> Launch:
+        self.conversation = request.resume or str(uuid.uuid4())
+        history = chat_history(request.scratch.parent, self.conversation)
         # By default its histories go into the worktree, where they would be committed.
         files = {
             "--message-file": request.prompt_file(),
-            "--chat-history-file": request.scratch / "chat.md",
+            "--chat-history-file": history,
             "--input-history-file": request.scratch / "input",
         }
         paths = [f"{option}={path}" for option, path in files.items()]
-        return Launch([self.program, *_UNATTENDED, *self.options, *paths], None)
+        restore = ["--restore-chat-history"] if request.resume else []
+        return Launch([self.program, *_UNATTENDED, *self.options, *paths, *restore], None)
+
+    def can_resume(self, conversation: str, git_dir: Path) -> bool:
+        return chat_history(git_dir, conversation).is_file()
 
     def own_files(self, env: Mapping[str, str], home: Path) -> Access:
         return Access([home / ".aider"])
@@ -51,6 +58,11 @@ class Aider(AgentCli):
         if cost := re.search(rf"(?:^|\. )Cost: \${_AMOUNT} message", line):
             self.usage += Usage(cost_usd=float(cost[1]))
         yield line
+
+
+def chat_history(git_dir: Path, conversation: str) -> Path:
+    """aider has no ids. Its conversation is this file, which lasts as long as the worktree."""
+    return git_dir / f"{SCRATCH_PREFIX}chat-{conversation}.md"
 
 
 def _tokens(line: str, kind: str) -> int:

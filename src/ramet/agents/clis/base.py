@@ -21,11 +21,14 @@ _TELLING_ARGUMENTS = (
 class Request:
     prompt: str
     scratch: Path
-    """An empty directory outside the worktree, which lasts for this attempt."""
+    """An empty directory in the worktree's git directory, which lasts for this attempt."""
     git_paths: Sequence[Path]
     """Where a commit writes, outside the worktree."""
     sandboxed: bool
     max_cost: float | None
+    cwd: Path
+    resume: str | None = None
+    """The id of the conversation to continue."""
 
     @property
     def prompt_bytes(self) -> bytes:
@@ -55,11 +58,21 @@ class AgentCli:
     variables: ClassVar[Mapping[str, str]] = {}
     leftovers: ClassVar[tuple[str, ...]] = ()
     """Patterns of the caches that it drops at the top of the worktree."""
+    resumes_elsewhere: ClassVar[bool] = False
+    """Whether it can continue a conversation in another directory than the one it began in."""
+    unknown_conversation: ClassVar[str | None] = None
+    """A regular expression for what it says when it has no conversation of that id."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self.program, *self.options = command
         self.text = ""
         self.usage = Usage()
+        self.counted = Usage()
+        """The totals that it reported after the conversation's last turn."""
+        self.usage_is_total = False
+        """Whether `usage` includes the conversation's earlier turns."""
+        self.conversation: str | None = None
+        """The conversation's id, as soon as it is known."""
         self.error: str | None = None
         self.finished = False
         """Whether the event that closes a turn has come."""
@@ -71,6 +84,10 @@ class AgentCli:
 
     def launch(self, request: Request) -> Launch:
         raise NotImplementedError
+
+    def can_resume(self, conversation: str, git_dir: Path) -> bool:
+        """False if it is known beforehand that the conversation cannot be continued."""
+        return self.unknown_conversation is not None
 
     def read_event(self, event: Event) -> Iterator[str]:
         """Take in one event, and yield what is worth showing."""

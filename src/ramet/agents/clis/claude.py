@@ -29,6 +29,8 @@ class Claude(AgentCli):
     title = "Claude Code"
     install_hint = "Install it with: npm install -g @anthropic-ai/claude-code"
     login_hint = "Run `claude` and log in, or check ANTHROPIC_API_KEY and the account's limits."
+    resumes_elsewhere = True
+    unknown_conversation = r"No conversation found with session ID"
 
     def __init__(self, command: Sequence[str]) -> None:
         super().__init__(command)
@@ -40,6 +42,8 @@ class Claude(AgentCli):
 
     def launch(self, request: Request) -> Launch:
         argv = [self.program, *self.options, "-p", "--output-format", "stream-json", "--verbose"]
+        if request.resume:
+            argv.append(f"--resume={request.resume}")
         if request.max_cost is not None:
             argv += ["--max-budget-usd", f"{max(request.max_cost, 1e-6):.6f}"]
         if self.has_option("--permission-mode", "--dangerously-skip-permissions"):
@@ -59,6 +63,7 @@ class Claude(AgentCli):
         match event.get("type"), event.get("subtype"):
             case "system", "init":
                 self._model = text_at(event, "model") or None
+                self.conversation = text_at(event, "session_id") or None
             case "system", "api_retry":
                 yield self._read_retry(event)
             case "assistant", _:
@@ -101,6 +106,9 @@ class Claude(AgentCli):
             cost_usd=amount_at(event, "total_cost_usd"),
             model=self._model,
         )
+        # `usage` is this turn's alone. In newer versions the rest includes earlier turns.
+        own = _tokens(event.get("usage"), None).input_tokens
+        self.usage_is_total = self.usage.input_tokens >= self.counted.input_tokens + own
         subtype = text_at(event, "subtype") or "success"
         self.over_budget = subtype == "error_max_budget_usd"
         if event.get("is_error") or subtype != "success":

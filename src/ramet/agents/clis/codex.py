@@ -19,6 +19,8 @@ class Codex(AgentCli):
     install_hint = "Install it with: npm install -g @openai/codex"
     login_hint = "Run `codex login`, or check its API key and the account's limits."
     confines_itself = True
+    resumes_elsewhere = True
+    unknown_conversation = r"no rollout found|(?:thread|session) not found"
 
     def launch(self, request: Request) -> Launch:
         options = [option for option in self.options if option not in ("exec", "--json", "-")]
@@ -29,6 +31,11 @@ class Codex(AgentCli):
         # Without these, a commit in a linked worktree fails, and no event says so.
         for path in request.git_paths:
             argv += ["--add-dir", str(path)]
+        if request.resume:
+            # Without -C it would go on in the conversation's old directory.
+            if not self.has_option("-C", "--cd"):
+                argv += ["-C", str(request.cwd)]
+            argv += ["resume", "--", request.resume]
         prompt = request.prompt_bytes
         if len(request.prompt) > _INPUT_LIMIT:
             prompt = os.fsencode(f"Read all of {request.prompt_file()}, and do what it says.")
@@ -40,6 +47,8 @@ class Codex(AgentCli):
 
     def read_event(self, event: Event) -> Iterator[str]:
         match event.get("type"):
+            case "thread.started":
+                self.conversation = text_at(event, "thread_id") or None
             case "item.started" if command := text_at(event, "item", "command"):
                 yield f"Run: {command}"
             case "item.completed":
@@ -53,7 +62,8 @@ class Codex(AgentCli):
                 self.error = text_at(event, "error", "message") or self.error or "the turn failed"
             case "turn.completed":
                 self.finished, self.error = True, None
-                self.usage += Usage(
+                self.usage_is_total = True
+                self.usage = Usage(
                     count_at(event, "usage", "input_tokens"),
                     count_at(event, "usage", "output_tokens"),
                     count_at(event, "usage", "cached_input_tokens"),

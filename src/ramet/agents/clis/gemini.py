@@ -22,6 +22,7 @@ class Gemini(AgentCli):
     title = "Gemini CLI"
     install_hint = "Install it with: npm install -g @google/gemini-cli"
     login_hint = "Run `gemini` and log in, or check GEMINI_API_KEY and the account's limits."
+    unknown_conversation = r"Error resuming session"
 
     def __init__(self, command: Sequence[str]) -> None:
         super().__init__(command)
@@ -31,6 +32,8 @@ class Gemini(AgentCli):
         argv = [self.program, *self.options, "--output-format", "stream-json", "--skip-trust"]
         if not self.has_option("--approval-mode", "--yolo", "-y"):
             argv += ["--approval-mode", "yolo"]
+        if request.resume:
+            argv.append(f"--resume={request.resume}")
         return Launch(argv, request.prompt_bytes)
 
     def own_files(self, env: Mapping[str, str], home: Path) -> Access:
@@ -48,6 +51,7 @@ class Gemini(AgentCli):
             yield self.text
         match event.get("type"):
             case "init":
+                self.conversation = text_at(event, "session_id") or None
                 self.usage = Usage(model=text_at(event, "model") or None)
             case "tool_use":
                 yield describe_tool(text_at(event, "tool_name"), event.get("parameters"))

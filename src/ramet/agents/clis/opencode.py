@@ -25,10 +25,13 @@ class Opencode(AgentCli):
     title = "opencode"
     install_hint = "Install it with: npm install -g opencode-ai"
     login_hint = "Run `opencode auth login`, or check the provider's key and limits."
+    unknown_conversation = r"Session not found"
 
     def launch(self, request: Request) -> Launch:
         options = [option for option in self.options if option != "run"]
         argv = [self.program, "run", *options, "--format", "json", "--auto"]
+        if request.resume:
+            argv.append(f"--session={request.resume}")
         return Launch(argv, request.prompt_bytes)
 
     def own_files(self, env: Mapping[str, str], home: Path) -> Access:
@@ -41,6 +44,7 @@ class Opencode(AgentCli):
 
     def read_event(self, event: Event) -> Iterator[str]:
         part = event.get("part")
+        self.conversation = self.conversation or text_at(event, "sessionID") or None
         match event.get("type"):
             case "text":
                 self.text = text_at(part, "text")

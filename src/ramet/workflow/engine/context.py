@@ -90,6 +90,8 @@ class RunContext:
             match event:
                 case events.StepStarted() if item is None:
                     self.say(f"[{title} {event.number}/{event.total}] {event.label}")
+                case events.Conversing():
+                    self.journal.save_conversation(item, event.conversation)
                 case events.StepEnded():
                     self.journal.add_step(phase, item, event)
                     if item is None and event.status == "skipped":

@@ -25,7 +25,7 @@ from ramet.project import Project
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.format.models import Workflow
-from ramet.workflow.runs import Run
+from ramet.workflow.runs import OWN_STEPS, Run
 from ramet.workflow.steps.parameters import resolve_parameters
 
 _JSON_COLUMNS = frozenset({"value", "leftovers", "options", "notes", "usage"})
@@ -117,6 +117,12 @@ class Journal:
             self._store.insert("run_steps", self._encoded(row))
             if item is None:
                 self._emit(PhaseStepEnded(phase, report.number, report.label, report.status))
+
+    def save_conversation(self, item: int | None, conversation: dict[str, Any]) -> None:
+        self._store.execute(
+            "INSERT OR REPLACE INTO run_conversations VALUES (?, ?, ?)",
+            (self._run, OWN_STEPS if item is None else item, json.dumps(conversation)),
+        )
 
     def add_usage(self, item: int | None, usage: Usage) -> Usage:
         """Returns the run's new total."""

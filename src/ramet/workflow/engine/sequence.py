@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ramet.agents.results import AgentUnavailable
+from ramet.agents.results import AgentUnavailable, Conversation
 from ramet.events import StepEnded, StepStarted
 from ramet.jobs.model import Attempt, Control, Place, Progress, Verdict
 from ramet.jobs.resume import append_entry, last_entry
@@ -21,7 +21,7 @@ from ramet.masking import Masker
 from ramet.text import format_duration
 from ramet.workflow.format.step import Step
 from ramet.workflow.items import item_variables
-from ramet.workflow.steps.context import RunEnvironment, StepContext, StepResult
+from ramet.workflow.steps.context import RunEnvironment, StepContext, StepResult, Turns
 from ramet.workflow.steps.executor import run_step
 from ramet.workflow.steps.frame import Frame
 
@@ -41,6 +41,12 @@ class Position(NamedTuple):
     reached_at: float = 0
     costly: bool = False
     """Whether a finished step called an agent or took long."""
+    conversation: dict[str, Any] | None = None
+    """The latest conversation of any step."""
+    unfinished: dict[str, Any] | None = None
+    """The conversation that the next step has begun, and continues when it runs again."""
+    failure: str | None = None
+    """Why that step failed, if it did."""
 
 
 class Bookmark:
@@ -94,10 +100,11 @@ class ItemWork(NamedTuple):
 
     def progress(self, bookmark: Path) -> Progress | None:
         position = Bookmark(bookmark).read()
-        if not (position.finished or position.command):
+        if not (position.finished or position.command or position.unfinished):
             return None
         is_done = position.finished == len(self.steps)
-        return Progress(position.reached_at, bool(position.costly or position.command or is_done))
+        paid_for = position.costly or position.command or position.unfinished
+        return Progress(position.reached_at, bool(paid_for or is_done))
 
     def mask(self, text: str) -> str:
         return self.environment.mask(text)
@@ -122,10 +129,19 @@ def run_sequence(
     def command_done(record: dict[str, Any]) -> None:
         bookmark.write(position._replace(command=record))
 
+    def conversing(conversation: Conversation) -> None:
+        nonlocal position
+        noted = conversation.to_dict()
+        position = position._replace(conversation=noted, unfinished=noted, failure=None)
+        bookmark.write(position)
+
+    def ended(verdict: Verdict) -> Verdict:
+        return verdict._replace(conversation=_conversation(position.conversation))
+
     context = replace(context, on_command_done=command_done)
     for number, step in enumerate(steps[position.finished :], position.finished + 1):
         if context.cancel.is_set() or (not position.command and _unaffordable(step, context)):
-            return Verdict("stopped")
+            return ended(Verdict("stopped"))
         label, started = _label(step, context), time.time()
         log = context.log_dir / f"{log_name}-{number}.log"
         emit(
@@ -133,13 +149,17 @@ def run_sequence(
                 number, len(steps), label, log.name, log.stat().st_size if log.exists() else 0
             )
         )
+        turns = Turns(_conversation(position.unfinished), on_change=conversing)
+        turns.cause = position.failure or turns.cause
         try:
-            result = run_step(step, context, log.stem, done=position.command)
+            result = run_step(step, context, log.stem, position.command, turns)
         except AgentUnavailable as error:
             cause, usage = context.mask(error.message), error.usage.to_dict()
             emit(StepEnded(number, label, "stopped", cause, usage, started, time.time()))
             raise
         status, output = _status(result), result.output[-_KEPT_OUTPUT:]
+        if result.conversation:
+            position = position._replace(conversation=result.conversation.to_dict())
         if result.ok:
             changed = {
                 name: value
@@ -148,23 +168,28 @@ def run_sequence(
             }
             costly = position.costly or calls_agent([step]) or result.seconds > _COSTLY_SECONDS
             position = Position(
-                number, changed, None, output or position.output, time.time(), costly
-            )
+                number, changed, None, output or position.output, time.time(), costly,
+                position.conversation,
+            )  # fmt: skip
             bookmark.write(position)
         elif status == "failed":
             # The command may have succeeded before a check failed; the whole step must run again.
-            bookmark.write(position._replace(command=None))
+            bookmark.write(position._replace(command=None, failure=result.error))
         emit(
             StepEnded(
                 number, label, status, result.error, result.usage.to_dict(), started, time.time()
             )
         )
         if status == "stopped":
-            return Verdict("stopped")
+            return ended(Verdict("stopped"))
         if status == "failed":
             cause = f"Step {number} ({label}) failed: {result.error}"
-            return Verdict("failed", cause, output, result.log.name if result.log else None)
-    return Verdict("ok", output=position.output)
+            return ended(Verdict("failed", cause, output, result.log.name if result.log else None))
+    return ended(Verdict("ok", output=position.output))
+
+
+def _conversation(noted: dict[str, Any] | None) -> Conversation | None:
+    return Conversation.from_dict(noted) if noted else None
 
 
 def calls_agent(steps: Sequence[Step]) -> bool:

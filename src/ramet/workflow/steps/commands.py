@@ -12,8 +12,8 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from ramet import telemetry
-from ramet.agents.results import AgentUnavailable
-from ramet.agents.run import run_agent
+from ramet.agents.results import AgentUnavailable, Conversation
+from ramet.agents.run import going_on, run_agent
 from ramet.agents.sandbox import sandboxed
 from ramet.agents.watch import changes_since, fingerprint
 from ramet.errors import InvalidInput, RametError
@@ -24,7 +24,7 @@ from ramet.workflow.format.options import Streams
 from ramet.workflow.format.step import Step
 from ramet.workflow.language.shell import render_script
 from ramet.workflow.language.values import as_number, parse_json
-from ramet.workflow.steps.context import TAIL_BYTES, Tail
+from ramet.workflow.steps.context import TAIL_BYTES, Tail, Turns
 from ramet.workflow.steps.frame import MAX_ARGUMENT_BYTES, Frame, Outcome
 
 SHELL = "/bin/sh"
@@ -148,7 +148,7 @@ class _Sink:
         self._log.output(stream, masked)
 
 
-def run_prompt(step: Step, frame: Frame) -> Outcome:
+def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
     """Also warns of what changed outside the worktree while the agent ran."""
     context, log, project = frame.context, frame.log, frame.context.project
     name = context.agent or ("claude" if step.claude else project.settings.agent)
@@ -157,6 +157,13 @@ def run_prompt(step: Step, frame: Frame) -> Outcome:
     if budget is not None and budget <= 0:
         return Outcome("the cost limit was reached", over_budget=True)
     log.note(f"[ramet] Prompt for {name}: {context.mask(prompt)[:TAIL_BYTES]}")
+
+    def note(conversation: Conversation) -> None:
+        turns.conversation = conversation
+        if turns.on_change:
+            turns.on_change(conversation)
+        log.converse(conversation)
+
     before, started = fingerprint(project), time.monotonic()
     try:
         with telemetry.span("ramet.agent") as attributes:
@@ -166,6 +173,8 @@ def run_prompt(step: Step, frame: Frame) -> Outcome:
                 timeout=context.seconds_left(step.timeout), cancel=context.cancel,
                 on_activity=log.activity, transcript=log.path and log.path.with_suffix(".jsonl"),
                 mask=context.mask, sandbox=context.sandbox, max_cost=budget,
+                conversation=turns.conversation, follow_up=going_on(prompt, turns.cause),
+                on_conversation=note,
             )  # fmt: skip
             attributes.update(usage_attributes(name, result.usage))
     except AgentUnavailable as error:
@@ -177,6 +186,7 @@ def run_prompt(step: Step, frame: Frame) -> Outcome:
             log.warn(f"Outside the worktree, while an agent ran: {change}")
     log.spend(result.usage)
     log.note(result.text)
+    turns.cause = result.error or "its work did not pass the step's checks"
     return Outcome(
         None if result.ok else result.error or "the agent failed",
         result.exit_code or int(not result.ok),

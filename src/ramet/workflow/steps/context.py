@@ -12,8 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from ramet.agents.results import Usage
-from ramet.events import Activity, Output, Spent
+from ramet.agents.results import Conversation, Usage
+from ramet.events import Activity, Conversing, Output, Spent
 from ramet.git.runner import Git
 from ramet.masking import Masker
 from ramet.process.command import Stream
@@ -37,6 +37,16 @@ class RunEnvironment:
     @cached_property
     def mask(self) -> Masker:
         return Masker({name: self.values[name] for name in self.secret_names})
+
+
+@dataclass
+class Turns:
+    """One step's conversation, which a retry of the step continues."""
+
+    conversation: Conversation | None = None
+    cause: str = "it was interrupted"
+    """Why the step needs another turn."""
+    on_change: Callable[[Conversation], None] | None = None
 
 
 @dataclass
@@ -121,6 +131,8 @@ class StepResult:
     log: Path | None = None
     warnings: tuple[str, ...] = ()
     """What was also sent to `project.notify`."""
+    conversation: Conversation | None = None
+    """Of the last agent that it ran, in a handler or otherwise."""
 
 
 TAIL_BYTES = 1 << 16
@@ -133,6 +145,7 @@ class StepLog:
         self.path = path
         self.usage = Usage()
         self.warnings: list[str] = []
+        self.conversation: Conversation | None = None
         self._context = context
         self._lock = threading.RLock()
         self._file: IO[bytes] | None = None
@@ -176,6 +189,10 @@ class StepLog:
             self.usage += usage
             if usage:
                 self._context.project.emit(Spent(usage.to_dict()))
+
+    def converse(self, conversation: Conversation) -> None:
+        self.conversation = conversation
+        self._context.project.emit(Conversing(conversation.to_dict()))
 
     def _write(self, data: bytes) -> None:
         self._mid_line = not data.endswith(b"\n")

@@ -34,7 +34,7 @@ from ramet.workflow.steps.commands import (
     run_prompt,
     run_script,
 )
-from ramet.workflow.steps.context import StepContext, StepLog, StepResult
+from ramet.workflow.steps.context import StepContext, StepLog, StepResult, Turns
 from ramet.workflow.steps.files import open_for_step, write_file
 from ramet.workflow.steps.frame import Frame, Outcome
 from ramet.workflow.steps.loop import run_loop
@@ -51,11 +51,13 @@ _RECORDED_OUTPUT = 4000
 
 
 def run_step(
-    step: Step, context: StepContext, name: str = "step", done: dict[str, Any] | None = None
-) -> StepResult:
+    step: Step, context: StepContext, name: str = "step", done: dict[str, Any] | None = None,
+    turns: Turns | None = None,
+) -> StepResult:  # fmt: skip
     """Run a step, with its log in `name`.log. Raises AgentUnavailable; all else is a result.
 
     `done` is a record that `context.on_command_done` got: the command is then not run again.
+    `turns` holds the conversation that an agent step continues.
     """
     started = time.monotonic()
     attributes = {"ramet.step.name": context.mask(step.label), "ramet.step.kind": step.kind}
@@ -63,7 +65,7 @@ def run_step(
         closing(StepLog(context, context.log_dir / f"{name}.log")) as log,
         telemetry.span("ramet.step", attributes) as span,
     ):
-        outcome = _run(step, Frame.at_top(context, log), _Execution(step, context, done))
+        outcome = _run(step, Frame.at_top(context, log), _Execution(step, context, done, turns))
         if not outcome.ok:
             log.note(f"[ramet] Failed: {outcome.error}")
             span["error.type"] = "timeout" if outcome.timed_out else "failed"
@@ -80,6 +82,7 @@ def run_step(
         seconds=time.monotonic() - started,
         log=log.path,
         warnings=tuple(log.warnings),
+        conversation=log.conversation,
     )
 
 
@@ -112,8 +115,10 @@ class _Execution:
     """One pass through one step. Only a top-level step gets `top`, and is bookmarked."""
 
     def __init__(
-        self, step: Step, top: StepContext | None = None, done: dict[str, Any] | None = None
-    ) -> None:
+        self, step: Step, top: StepContext | None = None, done: dict[str, Any] | None = None,
+        turns: Turns | None = None,
+    ) -> None:  # fmt: skip
+        self._turns = turns or Turns()
         self._step = step
         self._done = done
         self._on_done = top.on_command_done if top else None
@@ -152,7 +157,7 @@ class _Execution:
         step = self._step
         if step.on_failure:
             frame = frame.exporting(TEST_ATTEMPT=str(self._attempt))
-        outcome = _with_retries(lambda: _act(step, frame), step.retry, frame)
+        outcome = _with_retries(lambda: _act(step, frame, self._turns), step.retry, frame)
         if outcome.ok and self._on_done:
             shorter = replace(outcome, output=outcome.output[-_RECORDED_OUTPUT:])
             record = asdict(outcome if step.on_success or step.on_exit_code else shorter)
@@ -306,14 +311,14 @@ def _is_covered(outcome: Outcome, causes: list[str]) -> bool:
     )
 
 
-def _act(step: Step, frame: Frame) -> Outcome:
+def _act(step: Step, frame: Frame, turns: Turns) -> Outcome:
     """Run the step's action once, whatever its kind."""
     if step.write_file:
         return write_file(step.write_file, frame)
     if step.foreach:
         return run_loop(step.foreach, frame.within(step.timeout), _run_nested)
     if step.claude or step.agent:
-        outcome = run_prompt(step, frame)
+        outcome = run_prompt(step, frame, turns)
         if step.output_file:
             with open_for_step(step.output_file, frame) as file:
                 file.write(os.fsencode(outcome.stdout))
