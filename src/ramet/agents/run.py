@@ -12,7 +12,7 @@ import re
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -74,6 +74,7 @@ def run_agent(
     conversation: Conversation | None = None,
     follow_up: str | None = None,
     on_conversation: Callable[[Conversation], None] | None = None,
+    options: Sequence[str] = (),
 ) -> AgentResult:
     """Run the agent in `cwd`, inside the worktree of `git_dir`; again after a rate limit.
 
@@ -82,9 +83,10 @@ def run_agent(
 
     With `conversation`, its next turn is `follow_up`, or else `prompt`. If it cannot be continued,
     a new one gets `prompt`. `on_conversation` hears of it as soon as the agent reports its id, and
-    again if the turn's end changes it.
+    again if the turn's end changes it. `options` are added to the agent's configured command.
     """
     agent = find_agent(project.settings, name)
+    agent = agent._replace(command=(*agent.command, *options))
     agent.require_installed(env.get("PATH"))
     call = _AgentCall(
         project, agent, prompt, cwd, git_dir, branch, env, cancel, on_activity, transcript, mask,
@@ -196,7 +198,8 @@ class _AgentCall:
                     self.transcript.open("a", encoding="utf-8", errors="replace")
                 )
             output = AgentOutput(cli, file, self.mask, self.on_activity)
-            done = self._run(cli, output, prompt, earlier and earlier.id, report, timeout, budget)
+            resume = earlier.id if earlier else None
+            done = self._run(cli, output, prompt, resume, report, timeout, budget)
             output.close()
         report()
         cause = _failure_cause(cli, output, done)
