@@ -12,8 +12,11 @@ def main() -> None:
     gc.set_threshold(50_000)
     # A thread that scans files gives up the GIL at every call, and should get it back soon.
     sys.setswitchinterval(0.0005)
+    from ramet import platform
     from ramet.cli.main import main as run
 
+    # When a step runs Ramet, what this one starts to outlive it is not that step's to stop.
+    platform.drop_mark()
     code = run()
     if all(thread.daemon for thread in threading.enumerate()[1:]):
         atexit._run_exitfuncs()

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from ramet import platform
 from ramet.errors import GitError, RametError
 from ramet.process.environment import PROCESS_TAG, inherited_environment, with_tag
 
@@ -130,7 +131,8 @@ class Git:
         except ValueError:
             raise GitError("Git cannot take text with a NUL character.", "Remove it.") from None
         try:
-            stdout, stderr = child.communicate(stdin, timeout)
+            with _findable(child.pid, str(args[0])):
+                stdout, stderr = child.communicate(stdin, timeout)
         except BaseException as error:
             if finish:
                 child.communicate()
@@ -227,6 +229,28 @@ class Git:
         return {path.removeprefix("./") for path in found.fields}
 
 
+@contextmanager
+def _findable(pid: int, command: str) -> Iterator[None]:
+    """Recovery waits for a killed Ramet's git. Where its tag may be hidden, it needs a record."""
+    if platform.shows_environments() or command in _ONLY_READS:
+        yield
+        return
+    from ramet.process import records
+
+    record = records.begin([PROCESS_TAG], records.new_mark(), pid, leads_session=False)
+    try:
+        yield
+    finally:
+        records.drop(record)
+
+
+_ONLY_READS = frozenset(
+    {
+        *("cat-file", "check-attr", "check-ignore", "diff", "diff-files", "diff-index"),
+        *("diff-tree", "for-each-ref", "log", "ls-files", "ls-tree", "merge-base", "rev-list"),
+        *("rev-parse", "status", "var", "version"),
+    }
+)
 # These run hooks, whose own pathspecs must keep their meaning. check-ignore refuses the variable.
 _RUNS_USER_SCRIPTS = frozenset(
     {

@@ -9,10 +9,10 @@ Every command checks for such records, so this module imports none of the rest o
 import json
 import os
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ramet import platform
 from ramet.errors import RametError, WorktreeConflict
 from ramet.files import is_real_directory, lstat, remove_empty_parents
 from ramet.git.changes import LINK, SUBMODULE, Change, changes_between
@@ -227,13 +227,9 @@ def _stamp(path: Path) -> FileStamp | None:
 
 
 def _git_runs_in(place: Path) -> bool:
-    import psutil
-
     for pid in occupants(place):
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            # An editor's file watcher, or the `cat-file --batch` that it keeps, takes no lock.
-            idle = {"fsmonitor--daemon", "cat-file"} & set(process.cmdline())
-            if process.name() == "git" and not idle:
-                return True
+        # An editor's file watcher, or the `cat-file --batch` that it keeps, takes no lock.
+        idle = {"fsmonitor--daemon", "cat-file"} & set(platform.arguments(pid))
+        if platform.program_name(pid) == "git" and not idle:
+            return True
     return False

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
+from ramet import platform
 from ramet.errors import RametError
-from ramet.process.environment import with_tag
+from ramet.process import records
+from ramet.process.environment import TAGS_VARIABLE, with_tag
 from ramet.process.tracking import stop_tagged
 
 Stream = Literal["stdout", "stderr"]
@@ -20,6 +22,8 @@ OutputHandler = Callable[[Stream, bytes], None]
 
 _CHUNK = 1 << 16
 _POLL_SECONDS = 0.05
+_RECORD_SECONDS = (0.1, 2.0)
+"""How soon a running command's record is first brought up to date, and how rarely at most."""
 
 
 class MissingProgram(RametError):
@@ -86,7 +90,10 @@ def run_command(
             if on_output:
                 on_output(stream, chunk)
 
-        child = _start(argv, cwd, with_tag(env, tag), stdin)
+        env, mark = with_tag(env, tag), records.new_mark()
+        child = _start(_marked(argv, mark, cwd, env), cwd, env, stdin)
+        record = records.begin(env[TAGS_VARIABLE].split(), mark, child.pid)
+        record_at = _RECORD_SECONDS[0]
         pipes = _Pipes(child, deliver)
         stack.callback(pipes.abandon)
         try:
@@ -95,11 +102,16 @@ def run_command(
                 timed_out = timeout is not None and time.monotonic() - started > timeout
                 if cancelled or timed_out:
                     break
+                if (elapsed := time.monotonic() - started) > record_at:
+                    record = records.update(record)
+                    record_at = elapsed + min(elapsed, _RECORD_SECONDS[1])
                 pipes.pump(_POLL_SECONDS)
         finally:
             if child.returncode is None:
-                stop_tagged(tag, session=child.pid)
+                record = records.update(record)
+                stop_tagged(tag)
                 child.wait()
+            records.update(record, ended=True)
         pipes.drain()
     return CommandResult(
         child.returncode,
@@ -110,6 +122,14 @@ def run_command(
         cancelled,
         time.monotonic() - started,
     )
+
+
+def _marked(argv: Sequence[str], mark: int, cwd: Path, env: Mapping[str, str]) -> Sequence[str]:
+    """A program that cannot be found stays unmarked, so that starting it gives the usual error."""
+    folders = [""] if os.sep in argv[0] else os.get_exec_path(env)
+    files = (os.path.join(cwd, folder, argv[0]) for folder in folders)
+    found = any(os.path.isfile(file) and os.access(file, os.X_OK) for file in files)
+    return [*platform.marker(mark), *argv] if found else argv
 
 
 def _start(

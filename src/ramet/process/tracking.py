@@ -1,45 +1,52 @@
 """Finding processes by tag or by directory, and stopping those that Ramet started.
 
-Linux is read through /proc, because importing psutil costs more than a whole scan.
+Only a process that is provably Ramet's is signalled. For a tag, these are the proofs:
+
+1. Its environment holds the tag.
+2. A record with the tag (`records.py`) lists it by pid, start time and boot, or it has that
+   record's mark.
+3. It is in a session that a proven process leads, or in a record's session along with a proven
+   process. A session's number alone proves nothing, because it is used again once it is empty.
+4. Its parent is proven.
+
+This process and its ancestors are never selected. Sharing its session proves nothing, and neither
+does a working directory.
 """
 
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from ramet import platform
+from ramet.process import records
 from ramet.process.environment import TAGS_VARIABLE
 
-_HAS_PROC = os.path.exists("/proc/self/environ")
 _GRACE_SECONDS = 3.0
 
 
 def tagged(tag: str) -> set[int]:
-    """Live processes that carry the tag, apart from this one and its ancestors."""
-    found = {pid for pid, tags in _tags_by_process() if tag in tags.split()}
-    if not found:
-        return found
-    import psutil
-
-    return found - {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    """The live processes that Ramet started under the tag, and all that those started."""
+    return {it.pid for it in _family(tag)}
 
 
-def stop_tagged(tag: str, session: int | None = None) -> int:
-    """Stop the tagged processes, their descendants and their sessions. Returns how many."""
-    sessions = {session} if session else set()
-    stopped: set[int] = set()
-    alive: set[int] = set()
+def stop_tagged(tag: str) -> int:
+    """Stop all that `tagged` finds, with SIGTERM and later SIGKILL. Returns how many."""
+    stopped: set[str] = set()
     deadline = time.monotonic() + _GRACE_SECONDS
-    while alive := _family(tagged(tag) | alive, sessions):
+    while family := _family(tag, stopped):
         late = time.monotonic() - deadline
         if late > _GRACE_SECONDS:
-            break  # Not ours to signal, or stuck in the kernel.
-        for pid in alive if late > 0 else alive - stopped:
-            with suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL if late > 0 else signal.SIGTERM)
-        stopped |= alive
+            break  # Another user's, or stuck in the kernel.
+        # Parents first, so that a shell does not go on to its next command when its child ends.
+        for process in family:
+            identity = platform.identity_of(process)
+            if (late > 0 or identity not in stopped) and platform.is_alive(identity):
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(process.pid, signal.SIGKILL if late > 0 else signal.SIGTERM)
+            stopped.add(identity)
         time.sleep(0.02)
     return len(stopped)
 
@@ -59,71 +66,45 @@ def occupants(directory: Path, *, open_files: bool = False) -> list[int]:
     prefix = os.path.join(os.path.realpath(directory), "")
     return [
         pid
-        for pid in _pids()
-        if any(f"{place}/".startswith(prefix) for place in _places(pid, open_files))
+        for pid in platform.pids()
+        if any(f"{it}/".startswith(prefix) for it in platform.places(pid, open_files=open_files))
     ]
 
 
-def _pids() -> list[int]:
-    if _HAS_PROC:
-        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    import psutil
-
-    return psutil.pids()
-
-
-def _places(pid: int, open_files: bool) -> Iterator[str]:
-    if not _HAS_PROC:
-        import psutil
-
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            yield process.cwd()
-            if open_files:
-                yield from (file.path for file in process.open_files())
-        return
-    with suppress(OSError):
-        yield os.readlink(f"/proc/{pid}/cwd")
-        for descriptor in os.listdir(f"/proc/{pid}/fd") if open_files else ():
-            with suppress(OSError):
-                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
-
-
-def _tags_by_process() -> Iterator[tuple[int, str]]:
-    if not _HAS_PROC:
-        import psutil
-
-        for process in psutil.process_iter(["environ"]):
-            yield process.pid, (process.info["environ"] or {}).get(TAGS_VARIABLE, "")
-        return
-    key = f"\0{TAGS_VARIABLE}=".encode()
-    for pid in _pids():
-        try:
-            with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
-                variables = b"\0" + file.readall()
-        except OSError:
-            continue
-        yield pid, os.fsdecode(variables.partition(key)[2].partition(b"\0")[0])
+def _family(tag: str, known: Collection[str] = ()) -> list[platform.Process]:
+    """The proven processes, parents first. `known` ones were proven earlier."""
+    recorded = [record for record in records.load() if tag in record.tags]
+    marks = {record.mark for record in recorded}
+    identities = {*known, *(member for record in recorded for member in record.members)}
+    roots = {*filter(None, map(platform.find, identities))}
+    for pid in platform.pids():
+        if _carries(pid, tag, marks) and (it := platform.process(pid)):
+            roots.add(it)
+    if not roots:
+        return []
+    table = {it.pid: it for it in map(platform.process, platform.pids()) if it}
+    ancestor = os.getpid()
+    while ancestor in table:
+        ancestor = table.pop(ancestor).parent
+    table.pop(1, None)
+    family = {it.pid for it in roots if it.pid in table and table[it.pid].start == it.start}
+    candidates = {record.session for record in recorded}
+    while True:
+        sessions = {table[pid].session for pid in family} & (family | candidates) - {os.getsid(0)}
+        more = {it.pid for it in table.values() if it.parent in family or it.session in sessions}
+        if more <= family:
+            return sorted((table[pid] for pid in family), key=lambda it: _depth(it, table))
+        family |= more
 
 
-def _family(roots: set[int], sessions: set[int]) -> set[int]:
-    """The live processes among the roots, in sessions that a root leads, or descended from those.
+def _carries(pid: int, tag: str, marks: Collection[int]) -> bool:
+    if marks and platform.mark_of(pid) in marks:
+        return True
+    return tag in platform.variable(pid, TAGS_VARIABLE).split()
 
-    This finds children that cleared their environment, and so lost the tag. Adds to `sessions`.
-    """
-    if not roots and not sessions:
-        return set()
-    import psutil
 
-    parents: dict[int, int] = {}
-    session_of: dict[int, int] = {}
-    for process in psutil.process_iter(["ppid", "status"]):
-        if process.info["status"] != psutil.STATUS_ZOMBIE and process.pid != os.getpid():
-            with suppress(OSError):
-                session_of[process.pid] = os.getsid(process.pid)
-                parents[process.pid] = process.info["ppid"]
-    sessions.update(pid for pid in roots if session_of.get(pid) == pid)
-    family = {pid for pid in parents if pid in roots or session_of[pid] in sessions}
-    while children := {pid for pid, parent in parents.items() if parent in family} - family:
-        family |= children
-    return family
+def _depth(process: platform.Process, table: dict[int, platform.Process]) -> int:
+    depth = 0
+    while process.parent in table and depth < len(table):
+        process, depth = table[process.parent], depth + 1
+    return depth

@@ -15,9 +15,10 @@ never changes.
 import os
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
+from ramet import platform
 from ramet.errors import RametError
 from ramet.store.locks import FileLock
 
@@ -67,13 +68,9 @@ def _upgrade_alone(path: Path, version: int) -> bool:
 
 
 def _in_use(path: Path) -> RametError:
-    import psutil
-
-    users = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if any(file.path == os.path.realpath(path) for file in process.open_files()):
-                users.append(f"process {process.pid}")
+    file = os.path.realpath(path)
+    holders = (pid for pid in platform.pids() if file in platform.places(pid, open_files=True))
+    users = [f"process {pid}" for pid in holders]
     return RametError(
         f"Cannot upgrade {path} while an older Ramet is using it"
         + (f" ({', '.join(users)})." if users else "."),

@@ -13,10 +13,11 @@ reused.
 
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ramet import platform
 from ramet.errors import WorktreeConflict
 from ramet.process.tracking import occupants, tagged
 from ramet.project import Project
@@ -61,13 +62,10 @@ def process_in(
 def live_owner(worktree: Worktree) -> Occupant | None:
     if worktree.kind != "agent" or not worktree.owner_pid:
         return None
-    import psutil
-
-    with suppress(psutil.Error, ValueError):
-        owner = psutil.Process(worktree.owner_pid)
-        # A process that began after the worktree was made has only inherited the number.
-        if owner.create_time() <= worktree.created_at + 2 and owner.status() != "zombie":
-            return _named("owner", owner.pid)
+    started = platform.started_at(worktree.owner_pid)
+    # A process that began after the worktree was made has only inherited the number.
+    if started is not None and started <= worktree.created_at + 2:
+        return _named("owner", worktree.owner_pid)
     return None
 
 
@@ -94,10 +92,4 @@ def _lease_holder(worktree: Worktree) -> Occupant:
 
 
 def _named(kind: Literal["owner", "process"], pid: int) -> Occupant:
-    import psutil
-
-    try:
-        program = psutil.Process(pid).name()
-    except psutil.Error:
-        program = "a process"
-    return Occupant(kind, f"{program} (pid {pid})", pid)
+    return Occupant(kind, f"{platform.program_name(pid) or 'a process'} (pid {pid})", pid)

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ramet import files
+from ramet import files, platform
 
 RECORD = "ramet-baseline"
 INDEX = "ramet-baseline-index"
@@ -77,7 +77,7 @@ def forget(folder: Path) -> None:
 
 
 def clock() -> int:
-    return time.time_ns() - time.monotonic_ns()
+    return platform.clock_offset()
 
 
 def stamp(tree: Path) -> int:

@@ -1,0 +1,106 @@
+"""Linux, read through /proc, because importing psutil costs more than a whole scan.
+
+A daemon leaves its session and its parent, and many overwrite their environment with a process
+title. What they keep is their resource limits. Linux has not enforced the limit on file locks since
+2.4, so Ramet stores a number there, the *mark*. Unlike adoption by a subreaper, a mark tells
+parallel commands apart, and still does after Ramet has been killed.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from ramet.platform.model import Process
+
+SHOWS_ENVIRONMENTS = True
+
+_RLIMIT_LOCKS = 10
+
+
+@cache
+def boot_id() -> str:
+    """With the PID namespace, since containers share a boot and each numbers its own processes."""
+    boot = _read("sys/kernel/random/boot_id").decode().strip()
+    with suppress(OSError):
+        return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}"
+    return boot
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def process(pid: int) -> Process | None:
+    # The program's name comes before these fields, and may itself hold spaces and brackets.
+    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()
+    if not fields or fields[0] in b"ZX":
+        return None
+    return Process(pid, parent=int(fields[1]), session=int(fields[3]), start=int(fields[19]))
+
+
+def age(pid: int) -> float | None:
+    if not (found := process(pid)):
+        return None
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - found.start / os.sysconf("SC_CLK_TCK")
+
+
+def name(pid: int) -> str:
+    return os.fsdecode(_read(f"{pid}/comm")).removesuffix("\n")
+
+
+def arguments(pid: int) -> list[str]:
+    return os.fsdecode(_read(f"{pid}/cmdline")).split("\0")[:-1]
+
+
+def variable(pid: int, name: str) -> str:
+    rest = (b"\0" + _read(f"{pid}/environ")).partition(f"\0{name}=".encode())[2]
+    return os.fsdecode(rest.partition(b"\0")[0])
+
+
+def places(pid: int, open_files: bool) -> Iterator[str]:
+    with suppress(OSError):
+        yield os.readlink(f"/proc/{pid}/cwd")
+        for descriptor in os.listdir(f"/proc/{pid}/fd") if open_files else ():
+            with suppress(OSError):
+                yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
+
+
+def marker(mark: int) -> list[str]:
+    """util-linux's `prlimit` sets the limit and becomes the command, so no fork can precede it."""
+    import resource
+
+    settable = resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
+    program = _prlimit()
+    return [program, f"--locks={mark}:", "--"] if program and settable else []
+
+
+def mark_of(pid: int) -> int | None:
+    import resource
+
+    with suppress(OSError):
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+    return None
+
+
+def drop_mark() -> None:
+    import resource
+
+    hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
+    resource.setrlimit(_RLIMIT_LOCKS, (hard, hard))
+
+
+@cache
+def _prlimit() -> str | None:
+    import shutil
+
+    return shutil.which("prlimit", path=os.defpath) or shutil.which("prlimit")
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
