@@ -48,14 +48,13 @@ class Verdict(NamedTuple):
     def passed(self) -> bool:
         return self.reason is None
 
-    def rejecting(self, name: str, target: str) -> Outcome:
-        return Outcome(
-            name,
-            "rejected",
-            f"{name} fails the gate once merged with {target}: {self.reason}.",
-            f"Merge {target} into it, fix what fails, and land it again.",
-            log=self.log,
-        )
+    def rejecting(self, name: str, target: str, behind: bool) -> Outcome:
+        """`behind` says that the target has commits which the work lacks."""
+        message, hint = f"{name} fails the gate", "Fix what fails, and land it again."
+        if behind:
+            message += f" once merged with {target}"
+            hint = f"Merge {target} into it, fix what fails, and land it again."
+        return Outcome(name, "rejected", f"{message}: {self.reason}.", hint, log=self.log)
 
     def blocking(self, name: str, target: str) -> Outcome:
         """The outcome of a candidate when the target fails the gate by itself."""

@@ -19,14 +19,17 @@ class Candidate(NamedTuple):
     """Where the work began. It tells an empty candidate from one that has already landed."""
     message: str | None = None
     """Of its merge or squash commit."""
+    protect: tuple[str, ...] = ()
+    """Patterns of the files that it may not change or delete."""
 
 
 class Outcome(NamedTuple):
     """What became of one candidate.
 
     `empty`: it adds nothing. `conflict`: it collides with the target in `files`. `rejected`: the
-    gate or the pre_merge hook failed on it. `blocked`: something else stands in the way, such as a
-    target that fails the gate by itself. `proposed`: it is in the pull request at `url`.
+    gate or the pre_merge hook failed on it, or it changes the protected `files`. `blocked`:
+    something else stands in the way, such as a target that fails the gate by itself. `proposed`:
+    it is in the pull request at `url`.
     """
 
     name: str

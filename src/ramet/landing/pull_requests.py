@@ -7,8 +7,10 @@ from typing import NamedTuple
 from ramet.errors import RametError, WorktreeForbidden
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
-from ramet.landing.strategies import Builder, Entry, Tip, combined_message, read_commits
+from ramet.landing.protect import protection_refusal
+from ramet.landing.strategies import combined_message, read_commits
 from ramet.landing.target import Target
+from ramet.landing.trial import try_landing
 from ramet.process.command import run_command
 from ramet.process.environment import inherited_environment
 from ramet.project import Project
@@ -69,8 +71,12 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
     remote, upstream = _remotes(project, branch, target.label)
     url = project.repo.config[f"remote.{remote}.url"]
     program = _program(url)
-    if gate and (refusal := _gate_failure(project, candidate, target, tip, gate)):
+    if gate and (refusal := try_landing(project, candidate, target.ref, gate).refusal):
         return refusal
+    if not gate and (fork := project.repo.merge_base(tip.commit, candidate.commit)):
+        change = (candidate.protect, fork, candidate.commit)
+        if refusal := protection_refusal(project, name, *change):
+            return refusal
     project.notify(f"Pushing {branch} to {remote}.")
     project.repo.git.run(
         "push", "--no-follow-tags", "--", remote, f"{candidate.commit}:refs/heads/{branch}"
@@ -84,21 +90,6 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
         fork=None if remote == upstream else _repository_name(url),
     )
     return _open(project, name, program, request, remote)
-
-
-def _gate_failure(
-    project: Project, candidate: Candidate, target: Target, tip: Tip, gate: Gate
-) -> Outcome | None:
-    """Run the gate on the candidate as merged with the local target."""
-    entry = Entry(0, candidate, Tip(candidate.commit, project.repo.git.tree_of(candidate.commit)))
-    merged = Builder(project, target.ref, target.label, "merge").build(tip, entry)
-    if isinstance(merged, Outcome):
-        return merged._replace(status="empty", commit=None) if merged.ok else merged
-    if (verdict := gate.check(merged.commit, f"{target.label} with {candidate.name}")).passed:
-        return None
-    if not (baseline := gate.check(tip.commit, f"{target.label} alone")).passed:
-        return baseline.blocking(candidate.name, target.label)
-    return verdict.rejecting(candidate.name, target.label)
 
 
 def _remotes(project: Project, branch: str, base: str) -> tuple[str, str]:

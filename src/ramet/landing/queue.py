@@ -17,6 +17,7 @@ from ramet.errors import InvalidInput, RametError
 from ramet.landing.advance import advance
 from ramet.landing.gate import Gate
 from ramet.landing.model import Cancelled, Candidate, Outcome, Strategy
+from ramet.landing.protect import protection_refusal
 from ramet.landing.recovery import queue_lock, recover_target
 from ramet.landing.resolve import Resolver
 from ramet.landing.strategies import Builder, Entry, Tip
@@ -155,6 +156,9 @@ class _Queue:
                 built = self._builder.build(top, entry)
             except RametError as error:
                 built = Outcome.of_error(name, error)
+            if isinstance(built, Tip):
+                change = (entry.candidate.protect, top.commit, built.commit)
+                built = protection_refusal(self._project, name, *change) or built
             if obstacles and isinstance(built, Tip):
                 built = obstacles.against(name, built) or built
             if isinstance(built, Tip):
@@ -228,7 +232,8 @@ class _Queue:
     def _reject(self, step: _Step) -> None:
         assert self._gate
         name, verdict = step.entry.candidate.name, self._gate.check(step.result.commit)
-        outcome = verdict.rejecting(name, self._target.label)
+        behind = not self._project.repo.is_ancestor(self._target.ref, step.entry.candidate.commit)
+        outcome = verdict.rejecting(name, self._target.label, behind)
         if step.entry.resolution:
             outcome = outcome._replace(message=f"{outcome.message} An agent had resolved it.")
         self._decide(step.entry, outcome)

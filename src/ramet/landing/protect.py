@@ -1,0 +1,65 @@
+"""Files that work may not change by itself, such as the tests and the gate's script."""
+
+import re
+from collections.abc import Sequence
+
+from ramet.config.loading import REPOSITORY_FILE
+from ramet.errors import InvalidInput
+from ramet.landing.model import Outcome
+from ramet.project import Project
+from ramet.text import count, some
+
+_TEST_FILE = re.compile(
+    r"(?i:(^|/)(tests?|specs?|__tests__|e2e)/|(^|/)(test_[^/]*|tests?|conftest)\.\w+$"
+    r"|[._-](test|spec)s?\.\w+$)|[a-z0-9](Test|Spec)s?\.\w+$"
+)
+
+
+def protected_changes(project: Project, patterns: Sequence[str], old: str, new: str) -> list[str]:
+    """The protected files of commit `old` that `new` changes, renames or deletes.
+
+    Patterns are written as in `.gitignore`. They also protect the settings file that may list them.
+    """
+    if not patterns:
+        return []
+    return matching(patterns, project.repo.git.changed_paths(old, new, "--diff-filter=a"))
+
+
+def matching(patterns: Sequence[str], paths: Sequence[str] = ()) -> list[str]:
+    """Raises for an invalid pattern, so a call without paths checks them."""
+    from pathspec import GitIgnoreSpec
+
+    lines = [re.sub(r"^(!?)\./", r"\1/", pattern.strip()) for pattern in patterns]
+    try:
+        spec = GitIgnoreSpec.from_lines([f"/{REPOSITORY_FILE}", *lines])
+    except (ValueError, re.error):
+        spec = None
+    if spec is None or not all(lines):
+        raise InvalidInput(
+            f"One of the patterns to protect is not valid: {some([repr(it) for it in patterns])}.",
+            "Write them as in .gitignore, such as 'tests/' or '*_test.go'.",
+        )
+    return [path for path in paths if spec.match_file(path)]
+
+
+def protection_refusal(
+    project: Project, name: str, patterns: Sequence[str], old: str, new: str
+) -> Outcome | None:
+    if not (paths := protected_changes(project, patterns, old, new)):
+        return None
+    return Outcome(
+        name,
+        "rejected",
+        f"{name} changes or deletes {count(len(paths), 'protected file')}: {some(paths, 10)}.",
+        "Undo that. Or a person can review it and land it with: ramet merge --allow-protected NAME",
+        files=tuple(paths),
+    )
+
+
+def deleted_tests_warning(project: Project, target: str, commit: str) -> str | None:
+    """Names the test files that the commit deletes since it left the target. A move is fine."""
+    options = ("-r", "-z", "--name-only", "--find-renames", "--diff-filter=D", "--merge-base")
+    # Git exits with 128 if the two have no commit in common, which the landing itself reports.
+    found = project.repo.git.without_index().run("diff-tree", *options, target, commit, ok=(0, 128))
+    tests = [path for path in found.fields if _TEST_FILE.search(path)]
+    return f"It deletes {count(len(tests), 'test file')}: {some(tests)}." if tests else None
