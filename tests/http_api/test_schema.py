@@ -1,5 +1,7 @@
 import subprocess
 
+import httpx
+
 from support.repos import Checkout
 from support.serving import KEY
 
@@ -52,4 +54,6 @@ def test_schemathesis_finds_no_5xx_and_no_mismatch(api, repo, tmp_path):
         timeout=900,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "Tested: 25" in done.stdout
+    paths = httpx.get(f"{api.url}/openapi.json").json()["paths"]
+    operations = sum(len(it) for path, it in paths.items() if not path.endswith("/events"))
+    assert f"Tested: {operations}\n" in done.stdout

@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ramet.git.runner import Git
+# The prompt components import this in a browser, which cannot start processes.
+if TYPE_CHECKING:
+    from ramet.git.runner import Git
 
 Kind = Literal["changed", "unmerged", "untracked", "ignored"]
 
@@ -47,7 +49,7 @@ class TreeStatus(NamedTuple):
 
 
 def read_status(
-    git: Git,
+    git: "Git",
     *,
     untracked: Literal["no", "normal", "all"] | None = None,
     ignore_submodules: Literal["dirty", "all"] | None = None,
