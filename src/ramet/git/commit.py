@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ramet.errors import GitError, WorktreeDirty
 from ramet.git.changes import LINK, RAW, SUBMODULE, parse_changes
+from ramet.git.litter import is_litter
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.environment import with_git_config
 from ramet.text import some
@@ -68,22 +69,23 @@ def _commit(git: Git, *options: str, stdin: bytes | None = None) -> str | None:
 def stage_all(git: Git) -> bool:
     """Stage all work, and say whether there is any.
 
-    Two things are left out, since they would point nowhere once the worktree is gone: a link to
-    shared dependencies, and a nested repository that is not a declared submodule.
+    An operating system's litter is left out. So is what would point nowhere once the worktree is
+    gone: a link to shared dependencies, and a nested repository that is not a declared submodule.
     """
     _unhide_edits(git)
     git.run("add", "--all", "--sparse", finish=True)
     staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
     added = [change for change in staged if change.status == "A"]
-    pointers = [
+    left_out = [
         change.path
         for change in added
-        if (change.mode == LINK and _replaces_ignored_directory(git, change.path))
+        if is_litter(git.cwd, change.path)
+        or (change.mode == LINK and _replaces_ignored_directory(git, change.path))
         or (change.mode == SUBMODULE and change.path not in _declared_submodules(git))
     ]
-    if pointers:
-        git.run("update-index", "-z", "--force-remove", "--stdin", stdin=nul_joined(pointers))
-    return len(staged) > len(pointers)
+    if left_out:
+        git.run("update-index", "-z", "--force-remove", "--stdin", stdin=nul_joined(left_out))
+    return len(staged) > len(left_out)
 
 
 def unmerged_paths(git: Git) -> list[str]:

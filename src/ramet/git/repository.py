@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet.errors import RametError
+from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT, WAIT_FOR_PACKED_REFS, Git
 from ramet.process.threads import Pending
 
@@ -82,9 +83,20 @@ class Repository:
         """The main checkout, or the bare repository."""
         return self.main_checkout or self.common_dir
 
+    @property
+    def entrance(self) -> Path:
+        """A lasting folder from which another process finds this repository."""
+        beside = self.common_dir.parent
+        return (
+            beside if not self.main_checkout and admin_of(beside) == self.common_dir else self.root
+        )
+
     @cached_property
     def git(self) -> Git:
-        return Git.at_root(self.root)
+        if self.main_checkout:
+            return Git.at_root(self.main_checkout)
+        # With safe.bareRepository=explicit, git uses a bare repository only where it is named.
+        return Git.in_git_dir(self.common_dir)
 
     @cached_property
     def config(self) -> dict[str, str]:

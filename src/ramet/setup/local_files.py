@@ -20,7 +20,15 @@ from pathlib import Path
 from typing import Any
 
 from ramet.errors import InvalidInput
-from ramet.files import entries, is_beyond_link, parents, replace_file
+from ramet.files import (
+    entries,
+    is_beyond_link,
+    is_real_directory,
+    lstat,
+    parents,
+    replace_file,
+    walk,
+)
 from ramet.git.paths import tracked
 from ramet.git.runner import Git
 from ramet.project import Project
@@ -205,6 +213,28 @@ class LocalSearch:
         }
         with suppress(OSError):
             replace_file(self._cache, json.dumps(record).encode())
+
+
+def drop_stale_copies(
+    project: Project, tree: Path, paths: Collection[str], caches: Collection[str], since: int
+) -> None:
+    """Make way in the caches that a recycled tree kept, so that old and new files do not mix.
+
+    What was written after the stamp `since`, as by a restore, stays.
+    """
+    shared = [cache for cache in caches if any(path.startswith(f"{cache}/") for path in paths)]
+    if not shared:
+        return
+    chosen = _read_patterns(project)
+    patterns = Patterns(chosen, _to_expressions(chosen))
+    for cache in shared:
+        for path in reversed(list(walk(tree, cache))):
+            if not is_real_directory(tree / path):
+                status = lstat(tree / path)
+                if status and status.st_ctime_ns <= since and patterns.wants(path):
+                    (tree / path).unlink()
+            elif patterns.wants(f"{path}/") and not entries(tree / path):
+                (tree / path).rmdir()
 
 
 def copy_local_files(project: Project, tree: Path, paths: Collection[str]) -> list[str]:

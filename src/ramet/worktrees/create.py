@@ -1,8 +1,8 @@
 """Creating a worktree, from a name and options to a tree that is ready for work.
 
 1. Plan: find the commit to start from, and choose the name, folder and branch. Nothing is made.
-2. Under the registry lock, check the limit, the folder and the branch, record the intent, and have
-   git register the worktree. The lock makes those checks hold against parallel creations.
+2. Under the registry lock, check the limit, the folder and the branch, record the intent, and
+   register the worktree with git. The lock makes those checks hold against parallel creations.
 3. Fill it, by switching a spare or else by a checkout.
 4. Mark it ready. Until then, a failure or a kill undoes what this attempt made, and nothing else.
 5. Provision it: submodules, local files, dependencies and the `post_create` hook. A failure here
@@ -20,15 +20,18 @@ from ramet import files, telemetry
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
 from ramet.events import WorktreeChanged
 from ramet.git.links import admin_of
+from ramet.git.litter import is_litter
 from ramet.git.runner import ANY_EXIT
 from ramet.git.status import read_status
 from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
-from ramet.setup.local_files import copy_local_files, find_local_files
+from ramet.setup.local_files import copy_local_files, drop_stale_copies, find_local_files
+from ramet.setup.placement import warn_about_place
 from ramet.setup.submodules import init_submodules
 from ramet.text import count, nearest, printable, some
 from ramet.worktrees import names, policy, registry
+from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import lease
@@ -280,13 +283,11 @@ def _register(project: Project, worktree: Worktree, staging: Path, existing_bran
             policy.require_room(project)
         _require_free_place(project, worktree)
         is_new = _check_branch(project, worktree, existing_branch)
-        start: tuple[str, ...] = ("--detach", worktree.head)
-        if worktree.branch:
-            new = ("--no-track", "-b", worktree.branch, worktree.head)
-            start = new if is_new else (worktree.branch,)
         intent = Creating(staging, worktree.head, worktree.head if is_new else None)
         registry.insert(project, worktree, intent)
-        register(project, worktree, staging, *start)
+        if worktree.branch and is_new:
+            project.repo.git.run("branch", "--no-track", "--", worktree.branch, worktree.head)
+        register(project, worktree, staging, worktree.branch)
         if worktree.locked:
             files.write_atomically(worktree.git_dir / "locked", worktree.lock_reason or "")
 
@@ -474,7 +475,11 @@ def provision(
     """Submodules, local files and the `post_create` hook. A failure here keeps the worktree."""
     if submodules:
         init_submodules(project, worktree.path)
+    if local_files and (fresh := baseline.load(worktree.git_dir)):
+        drop_stale_copies(project, worktree.path, local_files, fresh.caches, fresh.stamp)
     copy_local_files(project, worktree.path, local_files)
+    if worktree.kind != "worker" or worktree.detached:
+        warn_about_place(project, worktree.path)
     if install:
         install(worktree)
     if project.settings.post_create or "post_create" in project.settings.untrusted:
@@ -495,7 +500,9 @@ def _mention_changes_left_behind(project: Project, kind: Kind) -> None:
     if index and index.st_size > LARGE_INDEX_BYTES:
         # Looking would take as long as all the rest of `new`.
         project.notify(f"Any uncommitted changes stay behind in {checkout}.{advice}")
-    elif changes := read_status(project.repo.here).files:
+        return
+    changed = read_status(project.repo.here).files
+    if changes := [it for it in changed if not is_litter(checkout, it.path)]:
         project.notify(
             f"{count(len(changes), 'uncommitted change')} will stay behind in {checkout}.{advice}"
         )

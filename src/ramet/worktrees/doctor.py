@@ -1,104 +1,159 @@
-"""`ramet doctor`: what is wrong or likely to go wrong, and what to do about it."""
+"""The checks of `ramet doctor` on git, the settings, the store and the worktrees.
 
+A check takes the project and yields findings. `CHECKS` in service/repository.py lists them all.
+"""
+
+import os
+import shlex
 import shutil
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from ramet import files
 from ramet.errors import RametError
 from ramet.git.links import admin_of
+from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.text import count, format_size, some
 from ramet.worktrees import registry
 from ramet.worktrees.in_use import lease_lock
+from ramet.worktrees.install import ecosystems_of
+from ramet.worktrees.install_state import failed_installs
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.names import configured_root
+from ramet.worktrees.ownership import foreign_folder, take_back_command
 from ramet.worktrees.pool import spares
-from ramet.worktrees.registry import verify_identity
-from ramet.worktrees.repair import half_made
+from ramet.worktrees.registry import shell_word, verify_identity
+from ramet.worktrees.repair import broken_refs, half_made
 from ramet.worktrees.snapshots.catalogue import REF_PREFIX, list_snapshots
 
 _LOW_DISK = 1 << 30
 
+Level = Literal["ok", "warning", "problem"]
+
 
 class Finding(NamedTuple):
-    level: Literal["ok", "warning", "problem"]
+    """A problem makes `doctor` exit with 1."""
+
+    level: Level
     message: str
     hint: str | None = None
+    command: str | None = None
+    """A shell command that mends it."""
 
 
-def examine(project: Project) -> Iterator[Finding]:
-    for check in (_git, _settings, _database, _worktrees):
-        try:
-            yield from check(project)
-        except RametError as error:
-            yield Finding("problem", error.message, error.hint)
+def fault(level: Level, message: str, command: str) -> Finding:
+    return Finding(level, message, f"Run: {command}", command)
 
 
-def _git(project: Project) -> Iterator[Finding]:
+def check_git(project: Project) -> Iterator[Finding]:
     repo = project.repo
     yield Finding("ok", f"{repo.git.text('version')}, repository {repo.root}")
     if not repo.resolve("HEAD", repo.here):
-        yield Finding("problem", "The current branch has no commits.", "Make a first commit.")
+        command = "git commit --allow-empty -m Start"
+        yield fault("problem", "The current branch has no commits.", command)
     if repo.identity_fallback:
         hint = "Set user.name and user.email with `git config`."
         yield Finding("warning", "Git does not know you, so commits are made as Ramet.", hint)
     for folder in half_made(project):
-        yield Finding("problem", f"{folder} is half made and breaks git.", "Run: ramet repair")
+        yield fault("problem", f"{folder} is half made and breaks git.", "ramet repair")
 
 
-def _settings(project: Project) -> Iterator[Finding]:
+def check_not_turned_bare(project: Project) -> Iterator[Finding]:
+    """A `git init` in a hook does this. A truly bare repository has no files beside it."""
+    repo = project.repo
+    top = repo.common_dir.parent
+    if repo.is_true("core.bare") and repo.common_dir.name == ".git":
+        tracked = repo.git.run("ls-files", "-z", ok=ANY_EXIT).fields
+        if any(os.path.isfile(top / path) for path in tracked):
+            own = repo.common_dir / "config.worktree"
+            file = own if "bare" in (files.read(own) or "") else repo.common_dir / "config"
+            yield fault(
+                "problem",
+                f"{top} is a checkout, but core.bare is set, so git does not work there.",
+                f"git config --file {shell_word(file)} core.bare false",
+            )
+
+
+def check_settings(project: Project) -> Iterator[Finding]:
     if untrusted := sorted(project.settings.untrusted):
-        yield Finding(
-            "warning", f"Not trusted in .ramet.toml: {some(untrusted)}.", "Run: ramet trust"
-        )
+        yield fault("warning", f"Not trusted in .ramet.toml: {some(untrusted)}.", "ramet trust")
     root = configured_root(project)
     free = shutil.disk_usage(next(it for it in (root, *root.parents) if it.exists())).free
     place = f"Worktrees go to {root}, with {format_size(free)} free."
-    yield Finding("ok", place) if free > _LOW_DISK else Finding("warning", place, "Run: ramet gc")
+    freeing = "ramet gc --merged && ramet pool drain"
+    yield Finding("ok", place) if free > _LOW_DISK else fault("warning", place, freeing)
 
 
-def _database(project: Project) -> Iterator[Finding]:
+def check_database(project: Project) -> Iterator[Finding]:
     if (verdict := project.store.query("PRAGMA quick_check")[0][0]) != "ok":
-        hint = f"Move ramet.db out of {project.state_dir}, then run: ramet repair"
-        yield Finding("problem", f"The database is damaged: {verdict}", hint)
+        file = shell_word(project.state_dir / "ramet.db")
+        command = f"mv {file} {file}.damaged && ramet repair"
+        yield fault("problem", f"The database is damaged: {verdict}", command)
+
+
+def check_refs(project: Project) -> Iterator[Finding]:
+    if broken := broken_refs(project):
+        message = (
+            f"Git has lost objects of {some(sorted(broken))}, which breaks git gc and git pull."
+        )
+        yield fault("problem", message, "ramet repair")
     listed = {snapshot.ref for snapshot in list_snapshots(project, restored=True)}
     pinned = set(project.repo.refs(REF_PREFIX))
     if pinned - listed:
-        yield Finding(
-            "warning", f"{count(len(pinned - listed), 'snapshot')} unlisted.", "Run: ramet repair"
+        yield fault(
+            "warning", f"{count(len(pinned - listed), 'snapshot')} unlisted.", "ramet repair"
         )
     if listed - pinned:
         message = f"{count(len(listed - pinned), 'snapshot')} lost the ref that protects it."
-        yield Finding("problem", message, "Restore what you need before git collects it.")
-    waiting = sum(spare.reusable for spare in spares.all_spares(project))
-    yield Finding("ok", f"{count(waiting, 'spare')}, {count(len(listed), 'snapshot')}.")
+        yield fault("problem", message, "ramet repair")
+    yield Finding("ok", f"{count(len(listed), 'snapshot')}.")
 
 
-def _worktrees(project: Project) -> Iterator[Finding]:
+def check_spares(project: Project) -> Iterator[Finding]:
+    everything = spares.all_spares(project)
+    yield Finding("ok", f"{count(sum(spare.reusable for spare in everything), 'spare')}.")
+    yield from (fault("problem", *spare.describe_stuck()) for spare in everything if spare.stuck)
+
+
+def check_worktrees(project: Project) -> Iterator[Finding]:
     worktrees = registry.list_worktrees(project)
     yield Finding(
         "ok", f"{count(len(worktrees), 'worktree')}; the limit is {project.settings.limit}."
     )
-    for worktree in registry.unfinished(project):
+    for worktree in registry.unfinished(project, workers_too=True):
         if not lease_lock(project, worktree).is_held():
             message = f"An interrupted operation on {worktree.path} could not be finished."
-            yield Finding(
-                "problem", message, "Fix the cause named above; every command retries it."
-            )
+            if worktree.path.is_dir() and foreign_folder(worktree.path, ["."], deep=True):
+                yield fault("problem", message, take_back_command(worktree.path))
+            else:
+                hint = "Fix the cause named above; every command retries it."
+                yield Finding("problem", message, hint)
     for worktree in worktrees:
         try:
-            yield from _worktree(project, worktree)
+            yield from _check_worktree(project, worktree)
         except RametError as error:
             yield Finding("problem", error.message, error.hint)
 
 
-def _worktree(project: Project, worktree: Worktree) -> Iterator[Finding]:
+def _check_worktree(project: Project, worktree: Worktree) -> Iterator[Finding]:
+    name = worktree.name
+    if worktree.prunable and worktree.path.exists():
+        yield fault(
+            "problem", f"'{name}' cannot be used: {worktree.prunable_reason}.", "ramet repair"
+        )
+        return
     registry.require_present(worktree)
     verify_identity(worktree)
     if admin_of(worktree.path) != worktree.git_dir:
-        yield Finding(
-            "problem", f"'{worktree.name}' has lost its link to git.", "Run: ramet repair"
-        )
+        yield fault("problem", f"'{name}' has lost its link to git.", "ramet repair")
     if worktree.target and not project.repo.branch_tip(worktree.target):
-        message = f"The target of '{worktree.name}', {worktree.target}, is gone."
-        yield Finding("warning", message, "Merge it with --into.")
+        message = f"The target of '{name}', {worktree.target}, is gone."
+        yield Finding(
+            "warning", message, f"Land it with: ramet merge {shell_word(name)} --into BRANCH"
+        )
+    if failed := failed_installs(project, worktree):
+        known = [it.label for it in ecosystems_of(worktree) if it.label in failed]
+        only = [word for label in known for word in ("--only", label)]
+        command = shlex.join(["ramet", "setup", worktree.id, *only])
+        yield fault("problem", f"The install of {some(failed)} failed in '{name}'.", command)

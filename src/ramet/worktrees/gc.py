@@ -16,6 +16,8 @@ from ramet.worktrees.remove import prune, remove_worktree
 from ramet.worktrees.snapshots import catalogue
 from ramet.worktrees.snapshots.catalogue import Snapshot, holds_unique_work
 
+_PATIENCE_SECONDS = 600
+
 
 class Collection:
     """What `gc` did or, in a dry run, would do."""
@@ -28,6 +30,8 @@ class Collection:
         self.kept: list[tuple[Worktree, str]] = []
         self.spares_deleted = 0
         self.freed_bytes = 0
+        self.logs_deleted: list[str] = []
+        """The ids of the runs whose logs have expired."""
         self.snapshots_deleted: list[Snapshot] = []
         self.snapshots_kept: list[Snapshot] = []
 
@@ -39,6 +43,7 @@ class Collection:
             "kept": [{**worktree.to_dict(), "reason": reason} for worktree, reason in self.kept],
             "spares_deleted": self.spares_deleted,
             "freed_bytes": self.freed_bytes,
+            "logs_deleted": self.logs_deleted,
             "snapshots_deleted": [snapshot.to_dict() for snapshot in self.snapshots_deleted],
             "snapshots": {
                 "count": len(self.snapshots_kept),
@@ -62,6 +67,9 @@ def collect(
     result = Collection(dry_run)
     result.pruned = prune(project, expire, dry_run=dry_run)
     gone = {worktree.uid for worktree in result.pruned}
+    # Measured first, since each removal also deletes what is due in the pool.
+    sizes = {spare.uid: files.disk_usage(spare.slot) for spare in spares.surplus(project)}
+    surplus = set(sizes)
     for worktree in registry.list_worktrees(project):
         if worktree.uid in gone:
             continue
@@ -71,20 +79,18 @@ def collect(
                 continue
             size = files.disk_usage(worktree.path)
             if not dry_run:
-                remove_worktree(project, worktree)
-            if all(it.uid != worktree.uid for it in spares.all_spares(project)):
-                result.freed_bytes += size
+                remove_worktree(project, worktree, recycle=False)
+            sizes[worktree.uid] = size
             result.removed.append(worktree)
         except (RametError, OSError) as error:
             result.kept.append((worktree, str(error).rstrip(".")))
-    surplus = spares.surplus(project)
-    if dry_run:
-        result.freed_bytes += sum(files.disk_usage(spare.slot) for spare in surplus)
-    else:
-        result.freed_bytes += spares.tidy(project)
-        surplus = [spare for spare in surplus if not spare.slot.exists()]
-    result.spares_deleted = len(surplus)
-    _expire_snapshots(project, result, time.time() - expire, unique_too=snapshots)
+    if not dry_run:
+        spares.tidy(project, patience=_PATIENCE_SECONDS)
+        remaining = {spare.uid for spare in spares.all_spares(project)}
+        sizes = {uid: size for uid, size in sizes.items() if uid not in remaining}
+    result.freed_bytes = sum(sizes.values())
+    result.spares_deleted = len(surplus & sizes.keys())
+    expire_snapshots(project, result, time.time() - expire, unique_too=snapshots)
     return result
 
 
@@ -102,9 +108,10 @@ def _reasons_to_keep(
         yield "it is live; --merged and --older-than remove worktrees"
     if who_is_working(project, worktree):
         yield "it is in use"
-    if older_than is not None and not abandoned and time.time() - worktree.created_at < older_than:
-        yield f"it is only {format_duration(time.time() - worktree.created_at)} old"
     status = worktree_status(project, worktree)
+    idle = max(0, time.time() - status.active_at)
+    if older_than is not None and not abandoned and idle < older_than:
+        yield f"it has been idle for only {format_duration(idle)}"
     if status.dirty:
         yield "it has uncommitted changes"
     if status.operation:
@@ -116,7 +123,7 @@ def _reasons_to_keep(
             yield "it has no commits of its own yet"
 
 
-def _expire_snapshots(
+def expire_snapshots(
     project: Project, result: Collection, oldest: float, *, unique_too: bool
 ) -> None:
     for snapshot in catalogue.list_snapshots(project, restored=True):

@@ -11,6 +11,7 @@ from ramet.setup.install.activate import activated
 from ramet.setup.install.run import SetupResult, install
 from ramet.text import some
 from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.install_state import install_lock, record_unfinished, unfinished_installs
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import require_present
 
@@ -29,7 +30,15 @@ def set_up(
 ) -> SetupResult:
     """Install with the worktree's own variables, or with `env`. The caller holds its lease."""
     env = env or worktree_environment(project, worktree)
-    return install(project, worktree.path, chosen, env, cancel)
+    with install_lock(project, worktree).held():
+        labels = {ecosystem.label for ecosystem in chosen}
+        if earlier := set(unfinished_installs(worktree)) - labels:
+            earlier &= {ecosystem.label for ecosystem in detect(worktree.path)}
+        # Recorded first, so that a killed install counts as failed.
+        record_unfinished(worktree, earlier | labels)
+        result = install(project, worktree.path, chosen, env, cancel)
+        record_unfinished(worktree, [*earlier, *result.failed])
+    return result
 
 
 def ready_environment(

@@ -7,7 +7,9 @@ import unicodedata
 import zlib
 from pathlib import Path
 
+from ramet.config.settings import Settings
 from ramet.errors import InvalidInput
+from ramet.files import read
 from ramet.project import Project
 from ramet.worktrees.model import short_sha
 
@@ -53,7 +55,23 @@ def configured_root(project: Project) -> Path:
     # A bare repository kept as `project/.bare` or `project/.git` goes by its project's name.
     anchor = root.parent if root.name in (".bare", ".git") else root
     template = os.path.expanduser(project.settings.root)
-    return (anchor / template.replace("{repo}", anchor.name)).resolve()
+    name = anchor.name
+    if project.settings.root == Settings().root and (outer := _superproject(project)):
+        # Beside a submodule are the working files of its superproject.
+        anchor, name = outer, f"{outer.name}-{name}"
+    return (anchor / template.replace("{repo}", name)).resolve()
+
+
+def _superproject(project: Project) -> Path | None:
+    """The outermost checkout that has this repository as a submodule."""
+    around = [it for it in project.repo.root.parents if (it / ".gitmodules").is_file()]
+    outer = None
+    inner = project.repo.root
+    for checkout in around:
+        declared = re.findall(r"(?m)^\s*path\s*=\s*(.*?)\s*$", read(checkout / ".gitmodules") or "")
+        if inner in (checkout / path.strip('"') for path in declared):
+            outer = inner = checkout
+    return outer
 
 
 def prepare_root(project: Project) -> Path:
@@ -82,6 +100,6 @@ def _make_root(project: Project, root: Path) -> None:
     own.mkdir(parents=True, exist_ok=True)
     if not (os.access(root, os.W_OK) and os.access(own, os.W_OK)):
         raise PermissionError(13, "Permission denied")
-    if root.is_relative_to(project.home):
-        # Keeps the user's `git add -A` from staging worktrees inside their checkout.
+    if any(os.path.exists(place / ".git") for place in (root, *root.parents)):
+        # Keeps `git add -A` from staging worktrees in this checkout, or in one around it.
         ((root if is_new else own) / ".gitignore").write_text("*\n")

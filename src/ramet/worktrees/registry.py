@@ -6,7 +6,7 @@ ready or holds the intent of an operation under way. A copy in the worktree's gi
 
 Git's registration is a folder in `<common git directory>/worktrees`. Git reads all of them whenever
 it lists, adds or fetches, and fails on a half-written one. So they are made and listed under the
-registry lock, and removed by one rename.
+registry lock, and appear and vanish by one rename.
 """
 
 import json
@@ -303,14 +303,80 @@ def checkouts(project: Project) -> list[Checkout]:
     return found
 
 
-def register(project: Project, worktree: Worktree, staging: Path, *start: str) -> None:
-    """Git names a registration after the tree's folder, so the tree starts under that name."""
+def register(project: Project, worktree: Worktree, staging: Path, branch: str | None) -> None:
+    """Tell git of an empty tree in `staging`, at its `head`: on this branch, or detached."""
+    assert worktree.head
+    # Git names a registration after the tree's folder, so the tree starts under that name.
+    tree = staging / worktree.git_dir.name
     with registry_lock(project):
-        project.repo.git.run(
-            "worktree", "add", "--quiet", "--no-checkout", *start[:-1],
-            "--", staging / worktree.git_dir.name, start[-1],
-            config={"worktree.useRelativePaths": "false"},
-        )  # fmt: skip
+        if project.repo.config.get("extensions.refstorage", "files") == "files":
+            if branch:
+                _require_not_checked_out(project, branch)
+            _write_registration(project, worktree.git_dir, tree, branch, worktree.head)
+        else:
+            project.repo.git.run(
+                "worktree", "add", "--quiet", "--no-checkout", *([] if branch else ["--detach"]),
+                "--", tree, branch or worktree.head, config={"worktree.useRelativePaths": "false"},
+            )  # fmt: skip
+    # git-crypt looks for its keys in each worktree's own git directory.
+    if (project.repo.common_dir / "git-crypt").is_dir():
+        (worktree.git_dir / "git-crypt").symlink_to("../../git-crypt")
+
+
+def _write_registration(
+    project: Project, git_dir: Path, tree: Path, branch: str | None, commit: str
+) -> None:
+    """What `git worktree add --no-checkout` writes, but put in place by one rename.
+
+    Git's own way shows a null HEAD for a moment, on which a parallel fetch or gc fails.
+    """
+    repo, draft = project.repo, _aside(project, git_dir)
+    files.delete(draft)
+    (draft / "logs").mkdir(parents=True)
+    head = f"ref: refs/heads/{branch}" if branch else commit
+    when = f"{int(time.time())} {time.strftime('%z')}"
+    (draft / "logs/HEAD").write_text(
+        f"{'0' * len(commit)} {commit} Ramet <ramet@localhost> {when}\n"
+    )
+    (draft / "HEAD").write_bytes(os.fsencode(f"{head}\n"))
+    (draft / "commondir").write_text("../..\n")
+    point_at_tree(draft, tree)
+    # Like git, hand on the main checkout's sparse patterns and its own settings.
+    patterns, config = repo.common_dir / "info/sparse-checkout", repo.common_dir / "config.worktree"
+    if repo.is_true("core.sparsecheckout") and patterns.exists():
+        (draft / "info").mkdir()
+        (draft / "info/sparse-checkout").write_bytes(patterns.read_bytes())
+    if repo.is_true("extensions.worktreeconfig") and config.exists():
+        (draft / config.name).write_bytes(config.read_bytes())
+        for key in ("core.bare", "core.worktree"):
+            repo.git.run("config", "--file", draft / config.name, "--unset-all", key, ok=(0, 5))
+    tree.mkdir(parents=True, exist_ok=True)
+    point_at_admin(tree, git_dir)
+    git_dir.parent.mkdir(exist_ok=True)
+    try:
+        draft.rename(git_dir)
+    except FileNotFoundError:  # `git worktree prune` deletes the folder while it is empty.
+        git_dir.parent.mkdir(exist_ok=True)
+        draft.rename(git_dir)
+
+
+def _require_not_checked_out(project: Project, branch: str) -> None:
+    """As for git, a branch that is being rebased or bisected counts as checked out."""
+    repo = project.repo
+    linked = [Path(entry) for entry in files.entries(admin_root(project))]
+    notes = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
+    spellings = (f"ref: refs/heads/{branch}", f"refs/heads/{branch}", branch)
+    for git_dir in [*linked, *([] if repo.is_true("core.bare") else [repo.common_dir])]:
+        if any(files.read(git_dir / note) in spellings for note in notes):
+            raise WorktreeConflict(
+                f"The branch '{branch}' is checked out at {tree_of(git_dir) or repo.root}.",
+                f"Work there, or branch from it: --base {shell_word(branch)}",
+            )
+
+
+def _aside(project: Project, git_dir: Path) -> Path:
+    """Where a registration is while git must not see it."""
+    return project.store.directory / f"unregistered-{git_dir.name}"
 
 
 def write_marker(worktree: Worktree) -> None:
@@ -343,7 +409,7 @@ def verify_identity(worktree: Worktree) -> None:
 
 
 def unregister(project: Project, git_dir: Path) -> None:
-    aside = project.state_dir / f"unregistered-{git_dir.name}"
+    aside = _aside(project, git_dir)
     if git_dir.exists():
         files.delete(aside)
         with registry_lock(project):

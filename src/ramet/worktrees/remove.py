@@ -12,6 +12,7 @@
 6. Leave the files to the pool, which saves any later edit before it reuses or deletes them.
 """
 
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,7 @@ from ramet.worktrees.in_use import lease
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Creating, Removing, SpareState, Worktree
 from ramet.worktrees.names import configured_root, own_folder
+from ramet.worktrees.ownership import take_back_command
 from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import Spare, Watch
 from ramet.worktrees.registry import checkouts, registry_lock, unregister, verify_identity
@@ -70,6 +72,7 @@ def remove_worktree(
     force: bool = False,
     discard: bool = False,
     keep_branch: bool = False,
+    recycle: bool = True,
 ) -> Removal:
     """Remove a worktree, and its own branch if that is merged.
 
@@ -92,7 +95,8 @@ def remove_worktree(
         tip = snapshot.header["tip"] if snapshot and not keep_branch else None
         if tip and not discard and _has_unmerged_work(project, worktree, tip):
             tip = None
-        dropped = remove_saved_worktree(project, worktree, found, inspected_at, tip)
+        pool = project if recycle else project.variant(spares=0)
+        dropped = remove_saved_worktree(pool, worktree, found, inspected_at, tip)
     project.emit(WorktreeChanged("remove", {**worktree.to_dict(), "force": force}))
     labels = {
         key: attributes[key] for key in ("worktree.branch", "worktree.locked", "worktree.force")
@@ -123,6 +127,11 @@ def _require_own_folder(project: Project, worktree: Worktree) -> None:
             f"Run: ramet repair {registry.shell_word(worktree.path)}",
         )
     policy.require_no_checkout_inside(project, worktree)
+    if not os.access(worktree.path, os.W_OK):  # Moving a folder writes to it.
+        raise WorktreeConflict(
+            f"You may not write to {worktree.path}, so it cannot be removed.",
+            f"Run: {take_back_command(worktree.path)}",
+        )
 
 
 def _stop_work(project: Project, worktree: Worktree, *, accept_changes: bool, force: bool) -> None:

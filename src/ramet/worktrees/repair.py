@@ -1,6 +1,6 @@
 """`ramet repair`: reconnecting moved folders, and rebuilding what a crash or `git prune` lost."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from ramet import files, telemetry
 from ramet.errors import RametError, WorktreeNotFound
 from ramet.events import WorktreeChanged
 from ramet.git.links import admin_of, tree_of
+from ramet.git.runner import ANY_EXIT, line_joined
 from ramet.project import Project
 from ramet.worktrees import registry
 from ramet.worktrees.in_use import lease_lock
@@ -22,14 +23,21 @@ from ramet.worktrees.registry import (
     register,
     registry_lock,
 )
-from ramet.worktrees.snapshots.catalogue import REF_PREFIX, import_snapshot, list_snapshots
+from ramet.worktrees.snapshots.catalogue import (
+    REF_PREFIX,
+    Snapshot,
+    delete_snapshot,
+    import_snapshot,
+    is_whole,
+    list_snapshots,
+)
 
 
 def repair(project: Project, paths: Sequence[Path | str] = ()) -> list[str]:
     """Returns what was done. `paths` are the new places of worktrees that were moved by hand."""
     root = configured_root(project)
     with telemetry.span("git.worktree.repair", {"worktree.root": str(root)}):
-        done = [*_mend_half_made(project), *_find_lost_records(project)]
+        done = [*_mend_half_made(project), *_mend_refs(project), *_find_lost_records(project)]
         given = [Path(path).resolve() for path in paths]
         nearby = [it for it in root.iterdir() if it.is_dir()] if root.is_dir() else []
         for path in given:
@@ -74,6 +82,51 @@ def _mend_half_made(project: Project) -> Iterator[str]:
                 aside = project.state_dir / f"half-made-{folder.name}-{folder.stat().st_mtime_ns}"
                 folder.rename(aside)
                 yield f"Moved the half-made entry {folder} to {aside}."
+
+
+def broken_refs(project: Project) -> dict[str, str]:
+    """Ramet's refs that lack an object, with their commits. They break `git gc` and `git pull`."""
+    refs = project.repo.refs("refs/ramet/")
+
+    def are_whole(commits: Iterable[str]) -> bool:
+        return project.repo.git.run(
+            "rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin",
+            "--not", "--branches", "--remotes", stdin=line_joined(commits), ok=ANY_EXIT,
+        ).ok  # fmt: skip
+
+    # If even no commit fails, the damage is in the user's own refs.
+    if not refs or are_whole(refs.values()) or not are_whole([]):
+        return {}
+    return {ref: commit for ref, commit in refs.items() if not are_whole([commit])}
+
+
+def _mend_refs(project: Project) -> Iterator[str]:
+    repo = project.repo
+    snapshots = {it.ref: it for it in list_snapshots(project, restored=True)}
+    broken = broken_refs(project)
+    pinned = repo.refs(REF_PREFIX)
+    for ref, snapshot in snapshots.items():
+        if ref not in pinned and is_whole(project, snapshot):
+            repo.set_ref(ref, snapshot.commit)
+            yield f"Protected the snapshot of '{snapshot.name}' again."
+        elif ref not in pinned or ref in broken:
+            yield from _keep_commits(project, snapshot)
+            delete_snapshot(project, snapshot)
+            yield f"Dropped the snapshot of '{snapshot.name}' ({snapshot.commit}): git has lost it."
+    for ref in sorted(broken.keys() - snapshots.keys()):
+        repo.delete_ref(ref)
+        yield f"Deleted {ref} ({broken[ref]}): git has lost what it pointed to."
+
+
+def _keep_commits(project: Project, snapshot: Snapshot) -> Iterator[str]:
+    """A damaged snapshot's commits may still be there, with no other ref to protect them."""
+    git = project.repo.git
+    for tip in {snapshot.head, snapshot.header["tip"]}:
+        own = tip and git.run("rev-list", "--objects", tip, "--not", "--branches", ok=ANY_EXIT)
+        if tip and own and own.ok and own.stdout:
+            branch = f"ramet-kept/{snapshot.id}/{tip[:7]}"
+            project.repo.set_ref(f"refs/heads/{branch}", tip)
+            yield f"Kept the commits of '{snapshot.name}' as the branch {branch}."
 
 
 def _find_lost_records(project: Project) -> Iterator[str]:
@@ -134,10 +187,10 @@ def _repair_own(project: Project, worktree: Worktree, path: Path) -> Iterator[st
 def _register_again(project: Project, worktree: Worktree) -> None:
     staging = own_folder(prepare_root(project)) / f"new-{worktree.uid}"
     branch = worktree.own_branch
-    start = (
-        [branch] if branch and project.repo.branch_tip(branch) else ["--detach", worktree.base_sha]
+    tip = project.repo.branch_tip(branch) if branch else None
+    register(
+        project, worktree._replace(head=tip or worktree.base_sha), staging, branch if tip else None
     )
-    register(project, worktree, staging, *start)
     point_at_tree(worktree.git_dir, worktree.path)
     files.delete(staging)
     anchored_git(worktree.path, worktree.git_dir).run("read-tree", "HEAD")

@@ -11,8 +11,9 @@ from ramet.project import Project
 from ramet.worktrees import registry
 from ramet.worktrees.changes.index import PLAIN_INDEX, Index, RememberedIndex
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
+from ramet.worktrees.install_state import failed_installs
 from ramet.worktrees.merged import is_merged, was_landed
-from ramet.worktrees.model import Worktree, anchored_git
+from ramet.worktrees.model import Worktree, anchored_git, timestamp
 
 _LARGEST_COUNTED_FILE = 1 << 20
 # The same work then gives the same commit, however often a dashboard looks at it.
@@ -34,13 +35,17 @@ class Status(NamedTuple):
     operation: str | None = None
     error: str | None = None
     """Why the worktree could not be read."""
+    failed_installs: Sequence[str] = ()
+    active_at: float = 0.0
+    """When it was last committed to or edited. Its age counts from then."""
 
     @property
     def dirty(self) -> bool:
         return bool(self.staged or self.modified or self.untracked)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"dirty": self.dirty, **self._asdict()}
+        active_at = timestamp(self.active_at) if self.active_at else None
+        return {"dirty": self.dirty, **self._asdict(), "active_at": active_at}
 
 
 def statuses(project: Project, worktrees: Sequence[Worktree]) -> list[Status]:
@@ -68,6 +73,8 @@ def worktree_status(project: Project, worktree: Worktree) -> Status:
         sorted([*found.modified, *found.deleted]),
         sorted(found.untracked),
         operation=found.operation,
+        failed_installs=failed_installs(project, worktree),
+        active_at=_last_activity(worktree, found),
     )
     if found.head is None:
         return status
@@ -110,6 +117,14 @@ def working_commit(project: Project, worktree: Worktree) -> str:
     """HEAD if the worktree is clean, or else a commit of its files that no ref points to."""
     registry.require_present(worktree)
     return _commit_of(project, worktree, take_inventory(worktree, project.settings.caches))
+
+
+def _last_activity(worktree: Worktree, found: Inventory) -> float:
+    # Not the index, which an editor's `git status` rewrites. A deletion shows in its folder.
+    traces = [worktree.git_dir / name for name in ("HEAD", "logs/HEAD", "reftable")]
+    folders = {path.rpartition("/")[0] for path in found.deleted}
+    traces += (worktree.path / it for it in (*found.uncommitted, *found.precious, *folders))
+    return max([worktree.created_at, *(it.st_mtime for it in map(files.lstat, traces) if it)])
 
 
 def _made_commits(project: Project, worktree: Worktree, head: str) -> bool:

@@ -21,6 +21,7 @@ from pathlib import Path
 from ramet import files
 from ramet.errors import GitError
 from ramet.git.links import admin_of
+from ramet.git.litter import is_litter
 from ramet.git.runner import Git, nul_joined
 from ramet.git.status import read_status, unfinished_operation
 from ramet.process.threads import Pending
@@ -278,6 +279,8 @@ def _classify(
         for path in plain:
             if not (os.path.islink(f"{root}/{path}") or os.path.isfile(f"{root}/{path}")):
                 continue  # A socket or pipe holds no data.
+            if is_litter(root, path):
+                continue
             if path not in ignored:
                 found.untracked.append(path)
             elif not path.endswith(_COMPILED):

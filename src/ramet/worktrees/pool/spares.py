@@ -8,6 +8,7 @@ of it: every worktree gets a new git directory, so no flag, ref, setting or oper
 3. `reserve` and `take` switch it to a new worktree's commit.
 4. A spare that has expired, is over the limit, or has been edited or entered since the safety check
    becomes `UNWANTED`. Its edits are saved as a snapshot, it becomes `TRASH`, and it is deleted.
+5. One that cannot be deleted is *stuck*. Only `tidy` tries again, and `doctor` names it.
 """
 
 import json
@@ -21,18 +22,28 @@ from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import RametError
+from ramet.git.litter import is_litter
 from ramet.process.threads import Pending
 from ramet.project import Project
-from ramet.text import some
+from ramet.text import printable, some
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES, PLAIN_INDEX, Index
 from ramet.worktrees.changes.inventory import Inventory
 from ramet.worktrees.in_use import process_in
 from ramet.worktrees.model import SpareState, Worktree
 from ramet.worktrees.names import own_folder, prepare_root
+from ramet.worktrees.ownership import foreign_folder, take_back_command
 from ramet.worktrees.pool.switch import Files, UnfitTree, fingerprint
+from ramet.worktrees.registry import from_record
+from ramet.worktrees.snapshots.catalogue import (
+    Snapshot,
+    delete_snapshot,
+    is_whole,
+    last_snapshot_of,
+)
 
 _PATIENCE_SECONDS = 60
+_STUCK = "stuck"
 
 Checks = dict[str, Pending[list[str]]]
 """The searches for edited files that are under way, by spare."""
@@ -54,8 +65,19 @@ class Spare(NamedTuple):
     def reusable(self) -> bool:
         return self.state in (SpareState.USED, SpareState.READY)
 
+    @property
+    def stuck(self) -> bool:
+        return (self.slot / _STUCK).exists()
+
+    def describe_stuck(self) -> tuple[str, str]:
+        """What is stuck and why, and the command that frees it."""
+        cause = files.read(self.slot / _STUCK)
+        command = f"{take_back_command(self.slot)} && ramet gc"
+        return f"Could not delete the removed tree {self.tree}: {cause}.", command
+
     def to_dict(self) -> dict[str, Any]:
-        state = {SpareState.READY: "ready", SpareState.USED: "cleaning"}.get(self.state, "deleting")
+        going = "stuck" if self.stuck else "deleting"
+        state = {SpareState.READY: "ready", SpareState.USED: "cleaning"}.get(self.state, going)
         return {
             "path": str(self.tree),
             "head": self.head,
@@ -229,6 +251,8 @@ def clean(project: Project, spare: Spare) -> Spare:
     if not (fresh and watch and usable) or process_in(spare.tree, open_files=True):
         return set_state(project, spare, SpareState.UNWANTED)
     with suppress(UnfitTree, RametError, OSError):
+        if foreign_folder(spare.tree, watch.caches, deep=True) or _lost_snapshot(project, spare):
+            raise UnfitTree("it cannot be emptied, or must be saved again")
         survey = tree.survey(fresh, watch.caches)
         if not baseline.edits(spare.tree, set(survey.touched) - {"", *watch.caches}, watch.since):
             # From here on the changes are our own, and not worth saving after a kill.
@@ -266,8 +290,18 @@ def create(project: Project, commit: str) -> None:
         _mark_ready(project, spare, commit, [])
 
 
+def _lost_snapshot(project: Project, spare: Spare) -> Snapshot | None:
+    """The removal's snapshot, if a `git prune` has damaged it since it was verified."""
+    snapshot = last_snapshot_of(project, spare.uid)
+    damaged = snapshot and snapshot.header["manifest"] and not is_whole(project, snapshot)
+    return snapshot if damaged else None
+
+
 def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
-    """Save what was written to the tree after it passed the safety check."""
+    """Save what was written to the tree after it passed the safety check.
+
+    If the snapshot of that check is lost, save all that was written since the checkout.
+    """
     from ramet.worktrees.snapshots.save import save_snapshot
 
     watch = Watch.load(spare.slot)
@@ -277,12 +311,16 @@ def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ())
     everything = (
         it for top in tops for it in files.walk(spare.tree, top, watch.caches.__contains__)
     )
-    touched = [path for path in everything if path not in watch.caches]
+    touched = [it for it in everything if it not in watch.caches and not is_litter(spare.tree, it)]
+    lost, fresh = _lost_snapshot(project, spare), baseline.load(spare.slot)
+    since = watch.since if not lost else fresh.stamp if fresh else 0
     found = Inventory(project.repo.resolve(spare.head) or project.repo.resolve("HEAD"))
     found.untracked = [
-        path for path in baseline.edits(spare.tree, touched, watch.since) if path not in ours
+        path for path in baseline.edits(spare.tree, touched, since) if path not in ours
     ]
-    if found.untracked:
+    if lost:
+        _save_again(project, spare, lost, found)
+    elif found.untracked:
         name, head = f"{spare.name}-late-edits", found.head or ""
         git_dir = spare.slot / "none"
         former = Worktree(
@@ -295,8 +333,23 @@ def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ())
         )
 
 
+def _save_again(project: Project, spare: Spare, lost: Snapshot, found: Inventory) -> None:
+    """Replace a lost snapshot from the tree's files. What was staged comes back unstaged."""
+    from ramet.worktrees.snapshots.save import save_snapshot
+
+    former = from_record(project, lost.header["worktree"])
+    former = former._replace(path=spare.tree, git_dir=spare.slot / "none", own_branch=None)
+    if found.head:
+        listed = project.repo.git.run("ls-tree", "-rz", "--name-only", found.head).fields
+        found.deleted = [path for path in listed if not os.path.lexists(spare.tree / path)]
+    found.branch = lost.header["branch"]
+    save_snapshot(project, former, found, lost.reason)
+    delete_snapshot(project, lost)
+    project.notify(f"Git pruned the snapshot of '{lost.name}', so its files were saved again.")
+
+
 def tidy_soon(project: Project) -> None:
-    due = _due(project)
+    due = [spare for spare in _due(project) if not spare.stuck]
     reusable = sum(spare.reusable for spare in all_spares(project))
     quick = [spare for spare in due if not _is_heavy(spare)]
     for spare in quick:
@@ -304,7 +357,8 @@ def tidy_soon(project: Project) -> None:
     if len(quick) < len(due) or reusable < min(project.settings.prefill, project.settings.spares):
         from ramet.process.detached import start_module
 
-        start_module("ramet.worktrees.pool.spares", str(project.home))
+        home = project.home if project.home != project.repo.common_dir else project.repo.entrance
+        start_module("ramet.worktrees.pool.spares", str(home))
 
 
 def tidy(project: Project, *, drain: bool = False, patience: float = 0) -> int:
@@ -369,10 +423,22 @@ def _clean_or_delete(
             size = files.disk_usage(spare.slot) if measure else 0
             files.delete(spare.slot)
         except (RametError, OSError) as error:
-            project.notify(f"Could not delete {spare.slot}, so it stays for now: {error}")
+            _report_undeleted(project, spare, error)
             return 0
         forget(project, spare)
         return size
+
+
+def _report_undeleted(project: Project, spare: Spare, error: RametError | OSError) -> None:
+    """Only a lack of permission needs the user. Anything else may pass, and is tried again."""
+    with suppress(OSError):
+        foreign = spare.tree.is_dir() and foreign_folder(spare.tree, ["."], deep=True)
+        if foreign or isinstance(error, PermissionError):
+            owned = f"{printable(os.path.normpath(foreign or '.'))} belongs to another user"
+            files.write_atomically(spare.slot / _STUCK, owned if foreign else str(error))
+            project.notify("{} To free it: {}".format(*spare.describe_stuck()))
+            return
+    project.notify(f"Could not delete {spare.slot}, so it stays for now: {error}")
 
 
 def _work_in_background(path: str) -> None:

@@ -19,6 +19,7 @@ from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.baseline import Baseline
 from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.changes.inventory import ignored_among
+from ramet.worktrees.ownership import foreign_folder
 
 # Below this size, starting workers costs more than they save.
 _PARALLEL_FROM_FILES = 2000
@@ -151,6 +152,8 @@ class Files:
 
         The caller has saved what is worth saving.
         """
+        if foreign := foreign_folder(self.root, [*survey.touched, *keep]):
+            raise UnfitTree(f"{foreign} belongs to another user")
         baseline.forget(self.folder)
         files.share(self.folder / baseline.INDEX, self.index_file)
         index, rewrite = survey.tracked, {}

@@ -5,10 +5,12 @@ it. The table only makes listing fast.
 """
 
 import json
+import sqlite3
 import time
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from ramet.errors import NotFound, RametError
+from ramet.git.runner import ANY_EXIT, line_joined
 from ramet.project import Project
 from ramet.text import nearest, printable
 from ramet.worktrees.merged import was_landed
@@ -40,6 +42,12 @@ class Header(TypedDict):
     file_count: int
     bytes: int
     changed_at: float
+    only_ignored: NotRequired[bool]
+    """Git ignores all of its files."""
+
+
+class SnapshotDamaged(RametError):
+    """Git deleted a part of a snapshot before its ref could protect it."""
 
 
 class Snapshot(NamedTuple):
@@ -87,18 +95,13 @@ class Snapshot(NamedTuple):
 
 def list_snapshots(project: Project, *, restored: bool = False) -> list[Snapshot]:
     """Newest first. Those already restored come only on request."""
-    return [
-        Snapshot(
-            row["id"],
-            row["name"],
-            row["commit_id"],
-            row["created_at"],
-            row["restored_at"] is not None,
-            json.loads(row["header"]),
-        )
-        for row in project.store.query("SELECT * FROM snapshots ORDER BY created_at DESC")
-        if restored or row["restored_at"] is None
-    ]
+    rows = project.store.query("SELECT * FROM snapshots ORDER BY created_at DESC")
+    return [_from_row(row) for row in rows if restored or row["restored_at"] is None]
+
+
+def _from_row(row: sqlite3.Row) -> Snapshot:
+    restored, header = row["restored_at"] is not None, json.loads(row["header"])
+    return Snapshot(row["id"], row["name"], row["commit_id"], row["created_at"], restored, header)
 
 
 def find_snapshot(project: Project, handle: str) -> Snapshot:
@@ -130,11 +133,54 @@ def import_snapshot(
     )
     durable = DURABLE if header["file_count"] else None
     project.repo.git.run("update-ref", snapshot.ref, commit, config=durable)
+    if not _make_safe(project, snapshot):
+        project.repo.delete_ref(snapshot.ref)
+        raise SnapshotDamaged(
+            f"Git pruned the snapshot of '{snapshot.name}' as it was made, so nothing was deleted.",
+            "Wait for `git gc` or `git prune` to end, then try again.",
+        )
     project.store.execute(
         "INSERT OR IGNORE INTO snapshots VALUES (?, ?, ?, ?, ?, NULL)",
         (snapshot.id, snapshot.name, commit, json.dumps(header), snapshot.created_at),
     )
     return snapshot
+
+
+def _make_safe(project: Project, snapshot: Snapshot) -> bool:
+    """Whether a snapshot that has just got its ref is whole, and no `git gc` can harm it.
+
+    A gc that started before the ref existed may yet delete its loose objects. It leaves a new pack
+    alone, and every later gc sees the ref.
+    """
+    if not is_collecting_garbage(project):
+        return not snapshot.header["manifest"] or is_whole(project, snapshot)
+    git = project.repo.git
+    packs = git.text("rev-parse", "--path-format=absolute", "--git-path", "objects/pack/pack")
+    others = project.repo.refs("refs/heads").values()
+    return git.run(
+        "pack-objects", "--quiet", "--revs", packs,
+        stdin=line_joined([snapshot.commit, "--not", *others]), ok=ANY_EXIT,
+    ).ok  # fmt: skip
+
+
+def is_collecting_garbage(project: Project) -> bool:
+    return (project.repo.common_dir / "gc.pid").exists()
+
+
+def is_whole(project: Project, snapshot: Snapshot) -> bool:
+    """Whether git has its commit, and every file that it saved."""
+    files = ["--objects", "--missing=allow-promisor"] if snapshot.header["manifest"] else []
+    check = ("rev-list", "--quiet", "--no-walk", *files, snapshot.commit, "--")
+    return project.repo.git.run(*check, ok=ANY_EXIT).ok
+
+
+def last_snapshot_of(project: Project, uid: str) -> Snapshot | None:
+    """The newest of the worktree with this uid."""
+    rows = project.store.query(
+        "SELECT * FROM snapshots WHERE instr(header, ?) ORDER BY created_at DESC LIMIT 1",
+        (f'"uid": "{uid}"',),
+    )
+    return _from_row(rows[0]) if rows else None
 
 
 def read_header(project: Project, commit: str) -> Header:
@@ -161,7 +207,12 @@ def delete_snapshot(project: Project, snapshot: Snapshot) -> None:
 
 def holds_unique_work(project: Project, snapshot: Snapshot) -> bool:
     """Whether it has files, or commits that no branch, tag or remote has and that never landed."""
-    if snapshot.header["file_count"] or snapshot.header["submodules"]:
+    header = snapshot.header
+    record = header["worktree"]
+    # What an item's steps left in ignored files is a by-product, if the item made commits.
+    made_commits = record["kind"] in ("worker", "run") and header["head"] != record["base_sha"]
+    is_output = made_commits and header.get("only_ignored", False)
+    if header["submodules"] or (header["file_count"] and not is_output):
         return True
     target = snapshot.header["worktree"]["target"]
     tips = [snapshot.head] if snapshot.head and was_landed(project, snapshot.head, target) else []

@@ -6,6 +6,8 @@
    `staged/`), and read it back, because git skips some paths with only a warning.
 4. Commit it. The parents keep alive every commit that only this worktree knew, and the last line
    of the message is the header.
+5. Give it a ref, and check it once more. Until then `git gc --prune=now` may delete any part of it,
+   in which case it is written again.
 """
 
 import json
@@ -27,9 +29,19 @@ from ramet.worktrees import registry, submodules
 from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, write_entries
 from ramet.worktrees.changes.inventory import Inventory, is_rebuildable
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.snapshots.catalogue import DURABLE, FORMAT, Header, Snapshot, import_snapshot
+from ramet.worktrees.ownership import take_back_command
+from ramet.worktrees.snapshots.catalogue import (
+    DURABLE,
+    FORMAT,
+    Header,
+    Snapshot,
+    SnapshotDamaged,
+    import_snapshot,
+    is_collecting_garbage,
+)
 
 MANIFEST = "manifest.json"
+_MOST_TRIES = 10
 
 # What a git directory holds when nothing is under way in it.
 _ROUTINE_ADMIN_FILES = frozenset(
@@ -48,8 +60,17 @@ def save_snapshot(
     project: Project, worktree: Worktree, found: Inventory, reason: str, *, name: str | None = None
 ) -> Snapshot:
     """Raises unless all is stored and verified."""
-    commit, header = write_snapshot(project, worktree, found, reason, name=name)
-    return import_snapshot(project, commit, header=header)
+    tries_left = _MOST_TRIES
+    while True:
+        tries_left -= 1
+        beside_gc = is_collecting_garbage(project)
+        try:
+            commit, header = write_snapshot(project, worktree, found, reason, name=name)
+            return import_snapshot(project, commit, header=header)
+        except RametError as error:
+            pruned = isinstance(error, SnapshotDamaged) or is_collecting_garbage(project)
+            if not (tries_left and (pruned or beside_gc)):
+                raise
 
 
 def write_snapshot(
@@ -65,7 +86,7 @@ def write_snapshot(
     if found.unreadable:
         raise RametError(
             f"Cannot read {some(found.unreadable)} in '{worktree.name}', so it cannot be saved.",
-            "Give yourself access to that, or delete it yourself.",
+            f"Delete that, or run: {take_back_command(worktree.path / found.unreadable[0])}",
         )
     git = project.repo.git
     has_admin = not files_only and worktree.git_dir.is_dir()
@@ -107,6 +128,7 @@ def write_snapshot(
         "file_count": len(found.leftovers),
         "bytes": size,
         "changed_at": _last_change(worktree, saved),
+        "only_ignored": not (found.uncommitted or found.operation),
     }
     message = f"Ramet snapshot of {name or worktree.name}\n\n{json.dumps(header)}\n"
     commit = git.with_env(**PRIVATE_IDENTITY).run(
@@ -120,6 +142,8 @@ def is_routine(git_dir: Path, name: str) -> bool:
     """Whether this entry of a worktree's git directory is there even when nothing is under way."""
     if name == "config.worktree":
         return not files.read(git_dir / name)
+    if name == "git-crypt":
+        return (git_dir / name).is_symlink()
     return name in _ROUTINE_ADMIN_FILES or name.startswith("ramet-")
 
 
