@@ -16,13 +16,15 @@ def run_workflow(
     options: RunOptions | None = None,
     *,
     merge: bool = False,
+    detach: bool = False,
     notify: Notify | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
     """Run a workflow file to its end, as `ramet run` does; `merge` is its `-y`.
 
     Raises RametError when the run is refused. A run that fails is returned, with its `status` and
-    `error`. `notify` receives the progress lines, and setting `cancel` stops the run.
+    `error`. `notify` receives the progress lines, and setting `cancel` stops the run. With `detach`
+    it returns as soon as the run is going in a process of its own, and `cancel` does not apply.
     """
     workflow = workflows.read_workflow(file, notify)
     project, options = open_project(repository, notify), options or RunOptions()
@@ -34,6 +36,8 @@ def run_workflow(
         | {name: value for name, value in options.params.items() if not isinstance(value, str)},
     )
     request = StartRequest(workflow, options, Path(file), accept=merge)
+    if detach:
+        return workflows.detach(project, workflows.start_run, request)
     return _unless_interrupted(workflows.start_run(project, request, cancel=cancel))
 
 
@@ -43,14 +47,19 @@ def resume_run(
     *,
     retry_failed: bool = False,
     max_cost: float | None = None,
+    wait_for_reset: bool = False,
     merge: bool = False,
+    detach: bool = False,
     notify: Notify | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
     """Go on with a run, by default the latest unfinished one, as `ramet resume` does."""
     changes = {} if max_cost is None else {"max_cost": max_cost}
+    changes |= {"wait_for_reset": True} if wait_for_reset else {}
     request = ResumeRequest(run_id, retry_failed, changes=changes, accept=merge)
     project = open_project(repository, notify)
+    if detach:
+        return workflows.detach(project, workflows.resume_run, request)
     return _unless_interrupted(workflows.resume_run(project, request, cancel=cancel))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import pytest
 
@@ -110,6 +111,17 @@ def test_a_rate_limit_is_waited_out(run, tree, name):
     result, _ = run(name, [{"status": 429, "times": 1}, COMMITS])
     assert result["ok"] and "rate limited" in result["messages"][0]
     assert tree.git("show", "HEAD:new.txt") == "hi"
+
+
+@BOTH
+def test_a_used_up_plan_gives_its_reset_time(run, name):
+    reset = int(time.time()) + 3 * 86400
+    unified = {"status": "rejected", "reset": reset, "representative-claim": "seven_day"}
+    rule = {"status": 429, "type": "usage_limit_reached", "fields": {"resets_at": reset}}
+    rule["headers"] = {f"anthropic-ratelimit-unified-{key}": it for key, it in unified.items()}
+    subscriber = {"ANTHROPIC_API_KEY": "", "CLAUDE_CODE_OAUTH_TOKEN": "made-up-token"}
+    result, _ = run(name, [rule], env=subscriber)
+    assert 0 <= result["resets_at"] - reset < 60 and not result["messages"], result
 
 
 @BOTH

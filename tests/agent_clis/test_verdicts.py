@@ -1,13 +1,15 @@
 """Success, failure and usage are read from what an agent prints."""
 
+from datetime import datetime
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ramet.agents.catalogue import BUILT_IN
+from ramet.agents.failures import classify, reset_time
 from ramet.agents.output import AgentOutput
 from ramet.agents.results import AgentUnavailable, Usage
-from ramet.agents.run import classify
 from support.agents import CLAUDE_DONE, calls, prints
 
 
@@ -134,7 +136,15 @@ def test_usage_adds_up_without_inventing_a_cost():
         ("Invalid API key · Please run /login", "unavailable"),
         ("API key not valid. Please pass a valid API key.", "unavailable"),
         ("status 429: insufficient_quota", "unavailable"),
-        ("You've hit your usage limit. Try again at 3 PM", "unavailable"),
+        ("You've hit your usage limit. Try again at 3 PM", "used_up"),
+        ("You've hit your 5-hour limit · resets 11:36am (UTC) (status 429)", "used_up"),
+        ("You're out of extra usage (status 429)", "used_up"),
+        ("You've hit your channel's monthly spend limit. (status 429)", "used_up"),
+        ("Your workspace is out of credits. Add credits to continue.", "used_up"),
+        ("You hit your spend cap set in your workspace.", "used_up"),
+        ("Your access token could not be refreshed. Please log out.", "unavailable"),
+        ("Selected model is at capacity. Please try a different model.", "rate_limited"),
+        ("You have reached your rate limit", "rate_limited"),
         ("Credit balance is too low", "unavailable"),
         ("app.py:429: 401 tests failed", "other"),
         ("Prompt is too long (status 400)", "other"),
@@ -142,6 +152,23 @@ def test_usage_adds_up_without_inventing_a_cost():
 )
 def test_classifying_errors(error, kind):
     assert classify(error) == kind
+
+
+@pytest.mark.parametrize(
+    ("words", "moment"),
+    [
+        ("Try again at 3:05 PM.", "2026-12-26 15:05:59"),
+        ("try again at 12:10 AM.", "2026-12-27 00:10:59"),
+        ("try again at Jan 2nd, 2027 9:00 AM.", "2027-01-02 09:00:59"),
+        ("resets Jan 3, 10am (Asia/Tokyo)", "2027-01-03 10:00:59+09:00"),
+        ("resets Feb 31, 10am", None),
+        ("resets 3pm (No/Where)", None),
+        ("try again later", None),
+    ],
+)
+def test_reading_when_a_plan_resets(words, moment):
+    expected = moment and datetime.fromisoformat(moment).timestamp()
+    assert reset_time(words, datetime(2026, 12, 26, 11).timestamp()) == expected
 
 
 def test_what_a_plain_command_said_about_its_task_does_not_stop_the_map(tree, program):

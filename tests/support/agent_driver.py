@@ -33,7 +33,7 @@ def main(name, options):
         )
         report = asdict(result)
     except AgentUnavailable as error:
-        report = {"ok": False, "unavailable": error.message}
+        report = {"ok": False, "unavailable": error.message, **error.details}
     print(json.dumps({**report, "activity": activity, "messages": messages}))
 
 

@@ -10,7 +10,8 @@ messages answers, with the turn that follows the tool results so far:
      {"turns": [{"tool": "Write", "input": {"file_path": "a", "content": "b"}}]}]
 
 `<1>` stands for a group of `when`. After the last turn the model says "Done". A rule such as
-`{"status": 429, "times": 2}` answers with that error instead; without `times`, for ever.
+`{"status": 429, "times": 2}` answers with that error instead; without `times`, for ever. It
+may add `headers`, and `fields` of the error.
 Claude Code quotes recent commit subjects in the user's messages, so `when` must not match those.
 """
 
@@ -281,7 +282,8 @@ class _Handler(BaseHTTPRequestHandler):
         if status := turn.get("status"):
             kind, message = _ERRORS.get(status, ("invalid_request_error", "Scripted failure"))
             error = {"type": turn.get("type", kind), "message": turn.get("message", message)}
-            return self._send(status, json.dumps({"type": "error", "error": error}))
+            body = json.dumps({"type": "error", "error": error | turn.get("fields", {})})
+            return self._send(status, body, headers=turn.get("headers"))
         whole, events = answer(turn, request, f"call_{os.urandom(6).hex()}")
         if not request.get("stream") and "alt=sse" not in self.path:
             return self._send(200, json.dumps(whole))
@@ -292,8 +294,10 @@ class _Handler(BaseHTTPRequestHandler):
         )
         return self._send(200, stream, "text/event-stream")
 
-    def _send(self, status, text, kind="application/json"):
+    def _send(self, status, text, kind="application/json", headers=None):
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, str(value))
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(text.encode())))
         self.end_headers()

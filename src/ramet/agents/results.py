@@ -94,6 +94,8 @@ class AgentResult:
     """The agent was stopped by `max_cost`, so the step is unfinished rather than wrong."""
     conversation: Conversation | None = None
     """None if the agent reported none, as a configured command never does."""
+    resets_at: float | None = None
+    """When a used-up plan resets, if the agent said so."""
 
 
 class AgentUnavailable(RametError):
@@ -101,3 +103,12 @@ class AgentUnavailable(RametError):
 
     usage = Usage()
     """What the step had used by then."""
+
+
+class PlanUsedUp(AgentUnavailable):
+    """The account has reached a limit that lasts for hours or days."""
+
+    @property
+    def resets_at(self) -> float | None:
+        """In seconds since the epoch, if the agent said so."""
+        return self.details.get("resets_at")

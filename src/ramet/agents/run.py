@@ -3,7 +3,7 @@
 1. Start its program, in the sandbox if asked, and read its output as it comes.
 2. Judge by its events as well as its exit code, since some agents exit with 0 after a failure.
 3. Classify a failure: wait and try again after a rate limit, and raise when the key or the account
-   is refused, because every other step would fail too.
+   is refused or the plan is used up, because every other step would fail too.
 
 A conversation is continued if the agent still has it. Otherwise a new one gets the whole prompt.
 """
@@ -16,14 +16,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from ramet.agents.backoff import Backoff, wait
 from ramet.agents.catalogue import Agent, find_agent
 from ramet.agents.clis.base import AgentCli, Request
+from ramet.agents.failures import Failure, classify, reset_time
 from ramet.agents.git_access import commit_paths
 from ramet.agents.output import AgentOutput, Mask, shorten
-from ramet.agents.results import AgentResult, AgentUnavailable, Conversation, Usage
+from ramet.agents.results import AgentResult, AgentUnavailable, Conversation, PlanUsedUp, Usage
 from ramet.agents.sandbox import SCRATCH_PREFIX, sandboxed
 from ramet.files import delete, is_real_directory
 from ramet.git.links import tree_of
@@ -33,25 +33,8 @@ from ramet.project import Project
 RATE_LIMITS = Backoff(attempts=7, initial_delay=5, max_delay=120, jitter=0.25)
 _ERROR_WIDTH = 2000
 _GO_ON = "Your last turn did not complete its task"
-Failure = Literal["unavailable", "rate_limited", "unknown_conversation", "other"]
 _REPEATED_PROMPT = 32_000
 """A longer prompt is not sent twice in one conversation, whose context it would fill."""
-# A bare number could be a line number or a count, so it must be introduced as a status.
-_STATUS = r"""(?:error|status|code|http)["':= (]{1,4}"""
-_UNAVAILABLE = re.compile(
-    rf"{_STATUS}40[12]\b|\b401 unauthori[sz]ed|authentication.?(?:error|failed)"
-    r"|\b(?:invalid|incorrect|missing|no)[ _](?:x-)?api[ _-]?key"
-    r"|api[ _]?key (?:is )?(?:not valid|missing)"
-    r"|not logged in|please run /login|token has expired|set an auth method|ProviderAuthError"
-    r"|missing environment variable: `\w*key|must specify the \w+_API_KEY"
-    r"|credit balance is too low|insufficient.quota|quota exceeded\. check your plan"
-    r"|usage limit reached|hit your (?:\w+ )?limit|exhausted your daily quota",
-    re.IGNORECASE,
-)
-_RATE_LIMITED = re.compile(
-    rf"{_STATUS}(?:429|503|529)\b|rate.?limit|too many requests|overloaded|resource.exhausted",
-    re.IGNORECASE,
-)
 
 
 def run_agent(
@@ -113,8 +96,10 @@ def run_agent(
             follow_up = going_on((conversation and follow_up) or prompt, "a rate limit")
             conversation = result.conversation
         result = replace(result, usage=usage)
-        if failure == "unavailable":
+        if failure in ("unavailable", "used_up"):
             error = AgentUnavailable(str(result.error), agent.cli.login_hint)
+            if failure == "used_up":
+                error = PlanUsedUp(str(result.error), resets_at=result.resets_at)
             error.usage = usage
             raise error
         if failure != "rate_limited" or (delay := next(delays, None)) is None:
@@ -220,7 +205,10 @@ class _AgentCall:
         unknown = cli.unknown_conversation
         if earlier and unknown and not cli.usage and re.search(unknown, cause, re.IGNORECASE):
             return result, "unknown_conversation"
-        return result, classify(cause)
+        failure = "used_up" if cli.used_up and cli.error else classify(cause)
+        if failure == "used_up":
+            result = replace(result, resets_at=cli.resets_at or reset_time(cause, time.time()))
+        return result, failure
 
     def _run(
         self, cli: AgentCli, output: AgentOutput, prompt: str, resume: str | None,
@@ -278,13 +266,6 @@ def _failure_cause(cli: AgentCli, output: AgentOutput, done: CommandResult) -> s
     else:
         return None
     return f"{how}: {output.last_words}" if output.last_words else how
-
-
-def classify(error: str) -> Failure:
-    """Unavailability is tested first: an account without credit also gets the status 429."""
-    if _UNAVAILABLE.search(error):
-        return "unavailable"
-    return "rate_limited" if _RATE_LIMITED.search(error) else "other"
 
 
 @contextmanager

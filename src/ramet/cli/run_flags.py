@@ -45,6 +45,8 @@ run_flags = _together(
     ),
     option("--agent", metavar="NAME", help="Use this agent for every claude: and agent: step."),
     option("--max-cost", type=float, metavar="USD", help="Pause once agents have spent this."),
+    option("--wait-for-reset", is_flag=True, help="At a used-up plan, wait and then go on."),
+    option("--detach", is_flag=True, help="Leave the run going in the background."),
     option("--sandbox", is_flag=True, help="Let steps write only in their own worktree."),
     setup_option,
     option("-v", "--verbose", count=True, help="Show all output of steps, also of items."),

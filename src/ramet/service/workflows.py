@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from ramet.process.detached import interrupt_once
 from ramet.project import Notify
 from ramet.workflow.adhoc import batch_workflow, exec_workflow, mapped_arguments, matching_files
+from ramet.workflow.engine.detach import detach
 from ramet.workflow.engine.driver import (
     ResumeRequest,
     StartRequest,
@@ -30,7 +32,9 @@ __all__ = [
     "as_pairs",
     "batch_workflow",
     "check_options",
+    "detach",
     "exec_workflow",
+    "interrupt_once",
     "mapped_arguments",
     "matching_files",
     "resolve_parameters",

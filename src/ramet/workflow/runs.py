@@ -21,7 +21,7 @@ RunStatus = Literal[
     "completed",
     "partial",  # It reached its end, but some items failed.
     "failed",
-    "paused",  # It reached its cost limit.
+    "paused",  # It reached its cost limit, or its agent's plan is used up.
     "interrupted",
     "cancelled",
 ]
@@ -85,6 +85,8 @@ class Run(NamedTuple):
     usage: Usage
     created_at: float
     finished_at: float | None
+    resets_at: float | None = None
+    """When the used-up plan resets that it is paused by or waits for, if the agent said so."""
 
     @property
     def worktree_name(self) -> str:

@@ -77,6 +77,9 @@ class AgentCli:
         self.finished = False
         """Whether the event that closes a turn has come."""
         self.over_budget = False
+        self.used_up = False
+        """Whether an event says that the account's plan is used up."""
+        self.resets_at: float | None = None
         self.blocked = False
         """Whether `error` quotes a denied tool call, and so says nothing about the provider."""
         self.hopeless = False

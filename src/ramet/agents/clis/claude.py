@@ -74,6 +74,12 @@ class Claude(AgentCli):
                     for block in list_at(event, "message", "content")
                     if not dig(block, "is_error")
                 )
+            case "rate_limit_event", _:
+                info = event.get("rate_limit_info")
+                # With extra usage it goes on past the limit, for money.
+                self.used_up = dig(info, "status") == "rejected" and not dig(info, "isUsingOverage")
+                reset = amount_at(info, "resetsAt")
+                self.resets_at = reset if self.used_up and reset and reset < 1e11 else None
             case "result", _:
                 self._read_result(event)
 
@@ -110,6 +116,7 @@ class Claude(AgentCli):
         own = _tokens(event.get("usage"), None).input_tokens
         self.usage_is_total = self.usage.input_tokens >= self.counted.input_tokens + own
         subtype = text_at(event, "subtype") or "success"
+        self.used_up |= event.get("api_error") == "usage_limit_reached"
         self.over_budget = subtype == "error_max_budget_usd"
         if event.get("is_error") or subtype != "success":
             causes = [text_at(event, "result"), *map(str, list_at(event, "errors"))]

@@ -1,10 +1,9 @@
 """`ramet run`, `exec`, `batch` and `resume`."""
 
 import os
-import signal
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import click
 from click import option
@@ -166,6 +165,7 @@ def resume_with(
     *,
     yes: bool,
     verbose: int = 0,
+    detach: bool = False,
     retry_failed: bool = False,
     force: bool = False,
     param: tuple[str, ...] = (),
@@ -179,7 +179,7 @@ def resume_with(
         if value is not None and value is not False and value != ()
     }
     request = ResumeRequest(reference, retry_failed, force, changes, param, accept=yes)
-    return _drive(call, verbose, resume_run, request)
+    return _drive(call, verbose, resume_run, request, detach)
 
 
 def _start(
@@ -189,6 +189,7 @@ def _start(
     yes: bool,
     verbose: int,
     dry_run: bool,
+    detach: bool,
     source: Path | None = None,
     items: list[str] | None = None,
     **flags: Any,
@@ -202,40 +203,32 @@ def _start(
         plan |= {"items": items} if items else {}
         call.result(plan, _describe(plan))
         return 0
-    return _drive(call, verbose, start_run, StartRequest(workflow, options, source, items, yes))
+    request = StartRequest(workflow, options, source, items, yes)
+    return _drive(call, verbose, start_run, request, detach)
 
 
-def _drive(call: Invocation, verbose: int, drive: "Callable[..., Run]", request: object) -> int:
+def _drive(
+    call: Invocation, verbose: int, drive: "Callable[..., Run]", request: object, detach: bool
+) -> int:
     from ramet.cli.progress import RunDisplay
+    from ramet.service import workflows
 
-    display = RunDisplay(call, bool(verbose))
-    project = call.project.heard_by(display.show)
-    _interrupt_once()
-    with display.showing():
-        run = drive(project, request, display)
+    workflows.interrupt_once()
+    if detach:
+        run = workflows.detach(call.project, drive, request)
+    else:
+        display = RunDisplay(call, bool(verbose))
+        with display.showing():
+            run = drive(call.project.heard_by(display.show), request, display)
+    if run.status == "running":
+        say(f"To follow it: ramet runs logs {run.id} -f\nTo stop it: ramet runs cancel {run.id}")
+        call.result(run.to_dict(), f"Run {run.id} goes on in the background.")
+        return 0
     ending = {"merged": f", merged into {run.target}", "empty": ", nothing to merge", None: ""}
     told = ending.get(run.ending, f", {run.ending}")
     status = run.status.replace("partial", f"ended with {count(run.items.failed, 'failed item')}")
     call.result(run.to_dict(), f"Run {run.id} {status}{told}.")
     return run.exit_code
-
-
-def _interrupt_once() -> None:
-    """SIGTERM and a closed terminal act like Ctrl-C. A second one must not cut the stop short."""
-    numbers = [
-        number
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN  # As by nohup.
-    ]
-
-    def interrupt(*_: object) -> NoReturn:
-        for number in numbers:
-            # Not SIG_IGN, which children would inherit.
-            signal.signal(number, lambda *_: None)
-        raise KeyboardInterrupt
-
-    for number in numbers:
-        signal.signal(number, interrupt)
 
 
 def _describe(plan: dict[str, Any]) -> str:

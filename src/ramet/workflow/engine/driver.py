@@ -6,6 +6,7 @@
 3. Write the run's record, or load it. A resume first waits for the git calls of the process that
    drove the run before, because they may still be writing.
 4. Make or find the worktree (`workspace`), run the phases, and merge, keep or discard (`finish`).
+   A used-up plan pauses the run, or has it wait and then repeat this step, as `resume` would.
 5. Record how it ended. A failure is raised only while the run has no worktree. After that it goes
    into the record, so that the run can be resumed.
 """
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple
 
 from ramet import telemetry
 from ramet.agents.catalogue import check_agent, find_agent
+from ramet.agents.results import PlanUsedUp
 from ramet.agents.sandbox import require_sandbox
 from ramet.errors import (
     InvalidInput,
@@ -37,6 +39,7 @@ from ramet.masking import Masker
 from ramet.process.environment import PROCESS_TAG
 from ramet.process.tracking import wait_for_tagged
 from ramet.project import Project
+from ramet.text import format_duration
 from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.finish import CUSTOM_MERGE_WARNING, conclude
 from ramet.workflow.engine.journal import (
@@ -55,21 +58,26 @@ from ramet.workflow.history import erase_run
 from ramet.workflow.items import item_label
 from ramet.workflow.questions import Questions
 from ramet.workflow.runs import (
+    Ending,
     Run,
     cancel_marker,
     dead_letters,
     find_run,
     list_runs,
+    run_conversation,
     run_items,
     run_lock,
 )
 from ramet.workflow.steps.environment import check_environment
 from ramet.workflow.summary import summary
+from ramet.worktrees.conversations import record_conversation
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.registry import require_present
 
 MOST_ITERATIONS = 10_000
 _CANCEL_POLL_SECONDS = 0.1
+# For a plan whose reset time has passed in vain, and for one whose agent names no time.
+_SHORTEST_WAIT_SECONDS, _BLIND_WAIT_SECONDS = 60, 15 * 60
 
 
 class StartRequest(NamedTuple):
@@ -162,15 +170,15 @@ def resume_run(
         cancel_marker(project, run.id).unlink(missing_ok=True)
         workflow = saved_workflow(project, run, journal, reload)
         journal.mask = first_mask(workflow)
-        lifted = {"max_cost": None} if run.status == "paused" else {}
+        lifted = {"max_cost": None} if run.status == "paused" and not notes.plan_used_up else {}
         options = saved_options(journal, workflow, lifted | (changes or {}), param_pairs)
         preflight(project, workflow, options)
-        notes.process = PROCESS_TAG
+        notes.process, notes.plan_used_up = PROCESS_TAG, False
         if changes and "setup" in changes:
             notes.ecosystems = None
         with project.store.transaction():
             journal.update(
-                status="running", error=None, hint=None, finished_at=None,
+                status="running", error=None, hint=None, finished_at=None, resets_at=None,
                 **saved_columns(workflow, options, notes),
             )  # fmt: skip
             journal.requeue(DEAD_LETTERS if retry_failed else ())
@@ -222,12 +230,7 @@ def _drive(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | No
         try:
             ctx.journal.update(RunStarted(run.name), name=run.name, notes=vars(notes))
             ctx.say(f"{'Resuming run' if run.worktree else 'Run'} {run.id}: {run.name}")
-            with _watching_for_cancel(ctx, cancel), ExitStack() as stack:
-                workspace = Workspace(ctx, run, stack)
-                run_phases(ctx, workspace)
-                if ctx.cancel.is_set():
-                    raise ctx.stopped()
-                ending = conclude(ctx, workspace, accept)
+            ending = _work(ctx, run, accept, cancel)
             result = {**_success(find_run(project, run.id)), "ending": ending}
         except KeyboardInterrupt:
             pass
@@ -240,12 +243,70 @@ def _drive(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | No
                 raise
         _record_end(ctx.journal, result)
         run = find_run(project, run.id)
+        _leave_conversation(ctx, run)
         span |= {f"ramet.items.{name}": n for name, n in run.items._asdict().items()}
         span |= {"ramet.run.status": run.status, "ramet.cost_usd": run.usage.cost_usd}
         span["error.type"] = run.status if run.error else None
     for line in summary(project, run):
         ctx.say(line)
     return run
+
+
+def _work(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | None) -> Ending:
+    while True:
+        try:
+            with _watching_for_cancel(ctx, cancel), ExitStack() as stack:
+                workspace = Workspace(ctx, run, stack)
+                run_phases(ctx, workspace)
+                if ctx.cancel.is_set():
+                    raise ctx.stopped()
+                return conclude(ctx, workspace, accept)
+        except PlanUsedUp as used_up:
+            ctx.journal.update(resets_at=used_up.resets_at)
+            if not ctx.options.wait_for_reset:
+                raise _paused(ctx, used_up) from None
+            ctx.cancel.clear()  # The scheduler set it, to stop the other items.
+            with _watching_for_cancel(ctx, cancel):
+                _wait_for_reset(ctx, used_up)
+            ctx.journal.update(resets_at=None)
+            run = find_run(ctx.project, ctx.id)
+
+
+def _paused(ctx: RunContext, used_up: PlanUsedUp) -> RunStopped:
+    ctx.notes.plan_used_up = True
+    ctx.journal.save_notes(ctx.notes)
+    when = f" It resets at {_moment(used_up.resets_at)}." if used_up.resets_at else ""
+    return RunStopped(
+        "paused",
+        f"The agent's plan is used up.{when} {used_up.message}",
+        f"To have it wait and go on by itself: ramet resume {ctx.id} --wait-for-reset --detach",
+    )
+
+
+def _wait_for_reset(ctx: RunContext, used_up: PlanUsedUp) -> None:
+    now = time.time()
+    until = max(used_up.resets_at or now + _BLIND_WAIT_SECONDS, now + _SHORTEST_WAIT_SECONDS)
+    ctx.say(f"{used_up.message}\nThe agent's plan is used up. Waiting until {_moment(until)}.")
+    # By the wall clock and in short waits, because timers stand still while a laptop sleeps.
+    while (left := until - time.time()) > 0:
+        if ctx.cancel.wait(min(left, 30)):
+            raise ctx.stopped()
+
+
+def _moment(seconds: float) -> str:
+    clock = time.strftime("%H:%M on %a %d %b", time.localtime(seconds))
+    return f"{clock}, in {format_duration(max(0, seconds - time.time()))}"
+
+
+def _leave_conversation(ctx: RunContext, run: Run) -> None:
+    """Let `ramet send` go on with the run's last agent, in the worktree that stays."""
+    conversation = run_conversation(ctx.project, run.id)
+    if conversation and (worktree := find_workspace(ctx.project, run)):
+        record_conversation(
+            ctx.project, worktree, conversation.agent, conversation.id, sandbox=ctx.sandbox,
+            state="failed" if run.status == "failed" else "stopped" if run.error else "done",
+            message=run.error,
+        )  # fmt: skip
 
 
 @contextmanager

@@ -53,6 +53,8 @@ class Notes:
     """The untracked files that setup made."""
     gate: str | None = None
     """The run's own gate, masked. A later `ramet merge` uses it too."""
+    plan_used_up: bool = False
+    """Whether that is why it is paused. Otherwise it has reached its cost limit."""
 
 
 class Journal:

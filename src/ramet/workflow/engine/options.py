@@ -28,6 +28,8 @@ class RunOptions:
     """The address of a Dask scheduler, or `local`."""
     send: tuple[str, ...] = ()
     """The secrets and local files that a cluster's workers may receive."""
+    wait_for_reset: bool = False
+    """At a used-up plan, wait until it resets instead of pausing."""
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "RunOptions":

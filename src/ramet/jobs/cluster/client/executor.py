@@ -25,6 +25,7 @@ from typing import Any
 from distributed import KilledWorker
 
 from ramet import files, telemetry
+from ramet.agents.results import PlanUsedUp
 from ramet.errors import RametError, from_os_error
 from ramet.events import Activity, Listener
 from ramet.git.repository import Repository
@@ -231,7 +232,7 @@ class RemoteAttempt:
 
     def _finish(self, result: Result, snapshot: str | None) -> bool:
         """Says whether the worker may forget its snapshot."""
-        if result.fatal:
+        if result.fatal and not isinstance(result.fatal, PlanUsedUp):
             result = result._replace(fatal=self._located(result.fatal.message, result.fatal.hint))
         try:
             self._result = self._verified(result, snapshot)

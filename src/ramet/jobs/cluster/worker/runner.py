@@ -18,6 +18,7 @@ from pathlib import Path
 
 from ramet import files, telemetry
 from ramet.agents.catalogue import check_agent
+from ramet.agents.results import PlanUsedUp
 from ramet.agents.sandbox import require_sandbox
 from ramet.config.loading import load_settings
 from ramet.errors import RametError, from_os_error
@@ -154,7 +155,7 @@ def _send_result(
     if wants := {result.head, snapshot.commit if snapshot else attempt.base} - {attempt.base}:
         write_bundle(runner.project.repo, bundle, wants, [attempt.base])
         channel.upload(bundle)
-    if result.fatal:
+    if result.fatal and not isinstance(result.fatal, PlanUsedUp):
         result = result._replace(fatal=RametError(result.fatal.message, result.fatal.hint))
     if channel.ask("finish", result, snapshot and snapshot.commit) and snapshot:
         delete_snapshot(runner.project, snapshot)
