@@ -9,6 +9,9 @@ import threading
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8" and not sys.flags.utf8_mode:
+        # In another encoding, Python cannot pass most names and prompts on to a program.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     gc.set_threshold(50_000)
     # A thread that scans files gives up the GIL at every call, and should get it back soon.
     sys.setswitchinterval(0.0005)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _SHORTEST_LINE = 8
@@ -16,8 +16,15 @@ class Masker:
 
     def __init__(self, secrets: Mapping[str, str] | None = None) -> None:
         self._secrets = {name: value for name, value in (secrets or {}).items() if value.strip()}
-        self._forms = {form for value in self._secrets.values() for form in _spellings(value)}
-        self._pattern = re.compile(_any_of(self._forms))
+        self._forms = {
+            name + kind: form
+            for name, value in self._secrets.items()
+            for kind, form in _spellings(value).items()
+        }
+        """By the label that stands for each in the store, such as `TOKEN` or `TOKEN:url`."""
+        # The space around a secret is stored with it, but stays visible.
+        self._masked = {form.strip() for form in self._forms.values()}
+        self._pattern = re.compile(_any_of(self._masked))
 
     def __bool__(self) -> bool:
         return bool(self._secrets)
@@ -30,8 +37,10 @@ class Masker:
         return _map_text(value, self) if self else value
 
     def seal(self, value: Any) -> Any:
-        """A JSON value that is safe to store: each secret gives way to its name."""
-        names = {secret: f"\0{name}\0" for name, secret in self._secrets.items()} | {"\0": "\0\0"}
+        """A JSON value that is safe to store: each spelling of a secret gives way to its label."""
+        # Of two labels for the same text, the first is used.
+        names = {form: f"\0{label}\0" for label, form in reversed(self._forms.items())}
+        names["\0"] = "\0\0"
         pattern = re.compile(_any_of(names))
         return _map_text(value, lambda text: pattern.sub(lambda it: names[it[0]], text))
 
@@ -39,12 +48,12 @@ class Masker:
         """Undo `seal`, with the secrets as they are now."""
 
         def secret(match: re.Match[str]) -> str:
-            return self._secrets.get(match[1], MASK) if match[1] else "\0"
+            return self._forms.get(match[1], MASK) if match[1] else "\0"
 
-        return _map_text(value, lambda text: re.sub("\0(\\w*)\0", secret, text))
+        return _map_text(value, lambda text: re.sub("\0([\\w:]*)\0", secret, text))
 
     def stream(self) -> "MaskedStream":
-        return MaskedStream(os.fsencode(form) for form in self._forms)
+        return MaskedStream(os.fsencode(form) for form in self._masked)
 
 
 class MaskedStream:
@@ -84,11 +93,20 @@ class MaskedStream:
         return earliest
 
 
-def _spellings(secret: str) -> set[str]:
-    whole = secret.strip()
-    lines = {line.strip() for line in whole.splitlines() if len(line.strip()) >= _SHORTEST_LINE}
-    as_json = {json.dumps(whole, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
-    return {whole, quote(os.fsencode(whole), safe=""), *as_json, *lines}
+def _spellings(secret: str) -> dict[str, str]:
+    """By the ending of their labels. Stored runs hold those, so they must not change."""
+    whole, as_bytes = secret.strip(), os.fsencode(secret.strip())
+    lines = enumerate(line.strip() for line in whole.splitlines())
+    return {
+        "": secret,
+        ":trimmed": whole,
+        ":url": quote(as_bytes, safe=""),
+        ":path": quote(as_bytes),
+        ":form": quote_plus(as_bytes),
+        ":json": json.dumps(whole, ensure_ascii=False)[1:-1],
+        ":ascii": json.dumps(whole)[1:-1],
+        **{f":line{number}": line for number, line in lines if len(line) >= _SHORTEST_LINE},
+    }
 
 
 def _any_of(texts: Iterable[str]) -> str:
@@ -98,6 +116,6 @@ def _any_of(texts: Iterable[str]) -> str:
 def _map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {_map_text(key, change): _map_text(it, change) for key, it in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_map_text(it, change) for it in value]
     return change(value) if isinstance(value, str) else value

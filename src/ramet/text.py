@@ -92,6 +92,25 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def for_terminal(text: str) -> str:
+    """Lines, tabs and colours stay. Other controls are escaped, so that output cannot move the
+    cursor, set the title or write to the clipboard."""
+    if text.replace("\n", "").isprintable():
+        return text
+
+    def harmless(found: re.Match[str]) -> str:
+        return found[0] if found[1] else "\n" if "\r" in found[0] else printable(found[0])
+
+    controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    return re.sub(rf"(\x1b\[[0-9;:]*m)|\r+\n?|{controls}", harmless, text)
+
+
+def with_colours_reset(text: str) -> str:
+    """A colour that the text leaves on, or "hidden", would apply to all that is printed later."""
+    last = text.rfind("\x1b[")
+    return text if last < 0 or text.startswith(("0m", "m"), last + 2) else f"{text}\x1b[0m"
+
+
 def without_colour(text: str) -> str:
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ramet.text import for_terminal, with_colours_reset
+
 if TYPE_CHECKING:
     from ramet.service.project import Project
 
@@ -39,13 +41,17 @@ class Invocation:
         if self.as_json:
             print_json(data)
         elif text:
-            sys.stdout.buffer.write(os.fsencode(text.removesuffix("\n") + "\n"))
+            text = text.removesuffix("\n")
+            # A program gets paths and patches exactly as they are.
+            if sys.stdout.isatty():
+                text = with_colours_reset(for_terminal(text))
+            sys.stdout.buffer.write(os.fsencode(text + "\n"))
             sys.stdout.flush()
 
 
 def say(message: str) -> None:
     """A message or progress line, on stderr."""
-    sys.stderr.write(f"{message}\n")
+    sys.stderr.write(f"{with_colours_reset(for_terminal(message))}\n")
 
 
 def print_json(data: object) -> None:

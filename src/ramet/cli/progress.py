@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ramet import events
-from ramet.cli.invocation import Invocation
+from ramet.cli.invocation import Invocation, say
 from ramet.service.runs import ItemCounts, Usage
 from ramet.service.workflows import Choice, Proposal, Questions
-from ramet.text import printable
+from ramet.text import for_terminal, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -157,9 +157,9 @@ class RunDisplay(Questions):
             if self._live:
                 from rich.text import Text
 
-                self._live.console.print(Text.from_ansi(text), soft_wrap=True)
+                self._live.console.print(Text.from_ansi(for_terminal(text)), soft_wrap=True)
             else:
-                sys.stderr.write(f"{text}\n")
+                say(text)
         except OSError:  # The terminal or the reader has gone; the run's log has it all.
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 

@@ -62,11 +62,13 @@ def run_command(
     on_output: OutputHandler | None = None,
     log: Path | None = None,
     keep: int = 1 << 16,
+    all_or_nothing: bool = False,
 ) -> CommandResult:
     """Run a command in its own session. Both streams go to `on_output` and are appended to `log`.
 
     A timeout, `cancel` or an exception stops it and its descendants. What a command that ends by
     itself leaves in the background lives on, until a tag in `env` is given to `stop_tagged`.
+    With `all_or_nothing`, a command that prints more than `keep` bytes is stopped too.
     """
     tag = f"command-{os.urandom(8).hex()}"
     started = time.monotonic()
@@ -100,7 +102,7 @@ def run_command(
             while child.poll() is None:
                 cancelled = cancel is not None and cancel.is_set()
                 timed_out = timeout is not None and time.monotonic() - started > timeout
-                if cancelled or timed_out:
+                if cancelled or timed_out or (truncated and all_or_nothing):
                     break
                 if (elapsed := time.monotonic() - started) > record_at:
                     record = records.update(record)

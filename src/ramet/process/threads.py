@@ -5,6 +5,12 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+from ramet import platform
+
+_FILES_FOR_RAMET = 64
+# A lease, logs, a command's pipes, and those of the git calls that run beside each other.
+_FILES_FOR_EACH = 16
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -31,6 +37,19 @@ class Pending(Generic[R]):
         if self._error:
             raise self._error
         return self._value
+
+
+def affordable(wanted: int, say: Callable[[str], object]) -> int:
+    """How many of `wanted` jobs can run at once, after raising the limit on open files for them."""
+    needed = _FILES_FOR_RAMET + _FILES_FOR_EACH * wanted
+    limit = platform.allow_open_files(needed)
+    possible = min(wanted, max(1, (limit - _FILES_FOR_RAMET) // _FILES_FOR_EACH))
+    if possible < wanted:
+        say(
+            f"Warning: running {possible} at a time instead of {wanted}, because only {limit} "
+            f"files may be open. {wanted} need: ulimit -n {needed}"
+        )
+    return possible
 
 
 def map_in_parallel(call: Callable[[T], R], items: Sequence[T]) -> list[R]:

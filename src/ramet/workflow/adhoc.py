@@ -11,6 +11,7 @@ from ramet.errors import InvalidInput, RametError
 from ramet.project import Project
 from ramet.text import printable
 from ramet.workflow.format.models import Workflow
+from ramet.workflow.format.typos import find_typos
 
 MOST_RETRIES = 99
 BATCH_PARALLEL = 5
@@ -19,7 +20,7 @@ BATCH_PARALLEL = 5
 def exec_workflow(command: str | Sequence[str], retries: int, timeout: float | None) -> Workflow:
     """`command` is a shell command or a prompt, or else a program and its arguments."""
     action = _action(command) if isinstance(command, str) else {"argv": list(command)}
-    return Workflow.model_validate({"name": "exec", "steps": [_step(action, retries, timeout)]})
+    return _workflow({"name": "exec", "steps": [_step(action, retries, timeout)]})
 
 
 def batch_workflow(command: str, retries: int, timeout: float | None) -> Workflow:
@@ -32,7 +33,7 @@ def batch_workflow(command: str, retries: int, timeout: float | None) -> Workflo
         "max_parallel": BATCH_PARALLEL,
         "agent_template": [_step({kind: text}, retries, timeout)],
     }
-    return Workflow.model_validate({"name": "batch", "mode": "mapreduce", "map": spec})
+    return _workflow({"name": "batch", "mode": "mapreduce", "map": spec})
 
 
 def matching_files(project: Project, pattern: str) -> list[str]:
@@ -76,6 +77,11 @@ def mapped_arguments(directory: Path, patterns: Sequence[str]) -> list[str]:
             raise InvalidInput(f"No file matches --map {printable(pattern)}.", "Check the pattern.")
         arguments += [stem.partition("-")[0] or stem for stem in stems]
     return arguments
+
+
+def _workflow(fields: dict[str, Any]) -> Workflow:
+    workflow = Workflow.model_validate(fields)
+    return workflow.model_copy(update={"warnings": [text for _, text in find_typos(workflow)]})
 
 
 def _action(command: str) -> dict[str, str]:

@@ -2,15 +2,18 @@
 
 import os
 import re
+import shlex
+import shutil
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ramet.errors import InvalidInput
-from ramet.text import decode, printable, read_text, some
+from ramet.text import decode, nearest, printable, read_text, some
 from ramet.workflow.format.models import MAX_PARALLEL, MapSpec
+from ramet.workflow.language import tables
 from ramet.workflow.language.expressions import holds
-from ramet.workflow.language.item_lists import parse_item_list
+from ramet.workflow.language.item_lists import ItemList, parse_item_list
 from ramet.workflow.language.selection import distinct_items, field_of, select, sort_items
 from ramet.workflow.language.values import as_json, as_text
 from ramet.workflow.language.variables import reference_at, substitute
@@ -23,6 +26,7 @@ MAX_ITEMS = 100_000
 INPUT_SECONDS = 300
 
 _DATA_FILE = re.compile(r"[^\s|;&<>()`]+\.(json|jsonl|ndjson|txt|list|lst|csv|tsv)", re.IGNORECASE)
+_ONE_WORD = re.compile(r"[^\s|;&<>()`$'\"=]+")
 _LABEL_FIELDS = ("name", "id", "path", "file", "title")
 
 
@@ -85,9 +89,19 @@ def read_items(source: str, frame: Frame, json_path: str = "") -> list[Any]:
     else:
         name = "the input command's output"
         text = _decoded(output_of(source, frame, "input", INPUT_SECONDS, MAX_INPUT_BYTES))
-    document, is_lines = parse_item_list(
-        text, printable(name), file.suffix.lower() if file else None
-    )
+    suffix, context = file.suffix.lower() if file else None, frame.context
+    try:
+        if suffix in tables.SUFFIXES:
+            table = tables.parse_table(text, printable(name), suffix)
+            context.project.notify(context.mask(table.note))
+            document, is_lines = ItemList(table.items, is_lines=False)
+        else:
+            document, is_lines = parse_item_list(text, printable(name), suffix)
+    except MemoryError:
+        raise InvalidInput(
+            f"There is not enough memory to read the items in {printable(name)}.",
+            f"Split it. A map takes up to {MAX_ITEMS:,} items.",
+        ) from None
     if not json_path.strip():
         return document if isinstance(document, list) else [document]
     found = select(document, json_path)
@@ -111,9 +125,29 @@ def _input_file(source: str, frame: Frame) -> Path | None:
         with path.open("rb") as file:
             return None if os.access(path, os.X_OK) and file.read(2) == b"#!" else path
     only_a_value = (whole := reference_at(source, 0)) and whole.source == source
-    if _DATA_FILE.fullmatch(source) or (only_a_value and _DATA_FILE.fullmatch(path.name)):
-        name = os.path.relpath(path, frame.cwd)
+    name = os.path.relpath(path, frame.cwd)
+    if _ONE_WORD.fullmatch(source) and re.search(r"[*?]", source):
+        raise InvalidInput(
+            f"The input {printable(source)} is a pattern, and the shell would run its first match.",
+            f"For an item per file, write: git ls-files -- {printable(shlex.quote(source))}",
+        )
+    if os.path.isdir(path) and not _is_command(source, frame):
+        raise InvalidInput(
+            f"The input {printable(source)} is a folder.",
+            f"For an item per file, write: git ls-files -- {printable(shlex.quote(name))}",
+        )
+    if (
+        _DATA_FILE.fullmatch(source)
+        or (only_a_value and _DATA_FILE.fullmatch(path.name))
+        or (
+            not _is_command(source, frame)
+            and (_ONE_WORD.fullmatch(source) or os.path.isfile(frame.context.project.home / name))
+        )
+    ):
         hint = "Commit it and start a new run, or make it in a setup step."
+        beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+        if guess := nearest(path.name, beside):
+            hint = f"Did you mean {printable(guess)}? If not: {hint}"
         if os.path.isfile(frame.context.project.home / name):
             hint = (
                 "It is in your checkout, but a run sees only what was committed when it began. "
@@ -122,6 +156,14 @@ def _input_file(source: str, frame: Frame) -> Path | None:
         shown = name if path.is_relative_to(frame.cwd) else str(path)
         raise InvalidInput(f"The input file {printable(shown)} does not exist.", hint)
     return None
+
+
+def _is_command(source: str, frame: Frame) -> bool:
+    """Whether it starts with a program, or with one of the shell's own words that can end well."""
+    word = next(iter(source.split()), "")
+    return word in (":", "exit", "set") or bool(
+        shutil.which(frame.cwd / word if "/" in word else word, path=frame.process_env.get("PATH"))
+    )
 
 
 def _decoded(output: bytes) -> str:

@@ -21,7 +21,7 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
         }
         told = ", ".join(f"{number} {what}" for what, number in parts.items() if number)
         lines.append(f"{count(counts.total, 'item')}: {told}.")
-    notable = [item for item in items if item.error or item.leftovers]
+    notable = [item for item in items if item.error or item.leftovers or item.snapshot]
     notable.sort(key=lambda item: not item.error)
     for item in notable[:most]:
         lines.append(f"  {item.label} ({item.id}): {describe_remains(item)}")
@@ -52,6 +52,8 @@ def describe_remains(item: Item) -> str:
         parts.append("Not landed: it made no commit.")
     if item.leftovers:
         parts.append(f"It left {some(item.leftovers)}.")
+    if item.snapshot and not parts:
+        parts.append("It left commits that are not in its result, or a git operation unfinished.")
     if item.snapshot:
         parts.append(f"To get its work: ramet restore {item.snapshot}")
     return " ".join(parts)

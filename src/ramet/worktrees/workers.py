@@ -38,7 +38,12 @@ from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import is_routine
 
 _EXCLUDES = "ramet-excludes"
-_TRACES = ("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "logs/HEAD", "ramet-sandbox")
+_TRACES = (
+    *("ORIG_HEAD", "FETCH_HEAD", "AUTO_MERGE", "COMMIT_EDITMSG", "MERGE_RR"),
+    *("logs/HEAD", "ramet-sandbox"),
+)
+# What rerere, fsmonitor and reftable keep in a git directory even when nothing is under way.
+_FROM_SETTINGS = ("MERGE_RR", "fsmonitor", "reftable")
 _SURVEY_SECONDS = 0.5
 
 
@@ -240,8 +245,7 @@ class Worker:
         if (
             fresh is None
             or found.branch != worktree.branch
-            or not all(is_routine(git_dir, it) and it != "locked" for it in os.listdir(git_dir))
-            or any(git_dir.glob("refs/*/*"))
+            or not _holds_only_traces(worktree)
             or admin_of(worktree.path) != git_dir
             or process_in(worktree.path)
         ):
@@ -257,8 +261,7 @@ class Worker:
             # After a kill from here on, the tree is saved once more for nothing, which is safe.
             tree.reset(fresh, survey, commit, keep)
             worktree.git.run("update-ref", "HEAD", commit, found.head or "")
-            for trace in _TRACES:
-                files.delete(git_dir / trace)
+            _delete_traces(worktree)
             fresh = tree.mark_fresh(commit, tree.surviving_caches(found.caches, commit), kept)
             self._tracked = {fresh.stamp: survey.tracked}
             self.worktree = worktree._replace(head=commit, base_sha=commit)
@@ -272,3 +275,22 @@ class Worker:
     def _provision_again(self, kept: Collection[str]) -> None:
         self._provision()
         self._note_provided(list(kept))
+
+
+def _holds_only_traces(worktree: Worktree) -> bool:
+    git_dir, names = worktree.git_dir, os.listdir(worktree.git_dir)
+    usual = all(is_routine(git_dir, it) or it.startswith(_FROM_SETTINGS) for it in names)
+    if not usual or "locked" in names or any(git_dir.glob("refs/*/*")):
+        return False
+    if "reftable" not in names:
+        return True
+    own = ("refs/bisect", "refs/worktree", "refs/rewritten", "*_HEAD", "*_REV", "*_AUTOSTASH")
+    return worktree.git.refs("--include-root-refs", *own).keys() <= {*_TRACES}
+
+
+def _delete_traces(worktree: Worktree) -> None:
+    for trace in _TRACES:
+        files.delete(worktree.git_dir / trace)
+    if (worktree.git_dir / "reftable").exists():
+        worktree.git.update_refs(["delete ORIG_HEAD", "delete AUTO_MERGE"])
+        worktree.git.run("reflog", "expire", "--expire=all", "HEAD")

@@ -1,5 +1,7 @@
 """`ramet runs`, and Prodigy's names for it: `sessions` and `dlq`."""
 
+import codecs
+import os
 import sys
 import time
 from pathlib import Path
@@ -10,7 +12,15 @@ import click
 from ramet.cli.invocation import PATH_KEY, Invocation, command, examples_epilog, path_option, say
 from ramet.cli.table import table
 from ramet.errors import InvalidInput, NotFound
-from ramet.text import count, format_duration, parse_duration, printable, some
+from ramet.text import (
+    count,
+    for_terminal,
+    format_duration,
+    parse_duration,
+    printable,
+    some,
+    with_colours_reset,
+)
 
 if TYPE_CHECKING:
     from ramet.service.runs import Item, StepRecord, Usage
@@ -103,11 +113,13 @@ def logs(call: Invocation, reference: str | None, part: str | None, follow: bool
         call.result([{"name": name, "path": str(path)} for name, path in files.items()])
         return
     out, heading, at_line_start = sys.stdout.buffer, None, True
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
     for name, chunk in service.stream_logs(call.project, run, part, follow):
         if name != heading:
-            out.write(b"\n" * (not at_line_start) + f"==> {name} <==\n".encode())
+            out.write(b"\n" * (not at_line_start) + f"==> {printable(name)} <==\n".encode())
         heading, at_line_start = name, chunk.endswith(b"\n")
-        out.write(chunk)
+        text = for_terminal(decoder.decode(chunk))
+        out.write(os.fsencode(with_colours_reset(text) if out.isatty() else text))
         out.flush()
 
 

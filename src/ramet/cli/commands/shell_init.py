@@ -23,6 +23,20 @@ function ramet
   end
 end
 """
+# Click's own script needs bash 4.4, and macOS has 3.2, which lacks `compopt` and `-o nosort`. Where
+# Ramet has nothing to offer, as for a path, `-o default` lets bash complete file names.
+_BASH_COMPLETION = """\
+_ramet_completion() {
+  local IFS=$'\\n' answers answer
+  answers=$(env COMP_WORDS="${COMP_WORDS[*]}" COMP_CWORD="$COMP_CWORD" \\
+    _RAMET_COMPLETE=bash_complete ramet)
+  COMPREPLY=()
+  while read -r answer; do
+    case $answer in plain,*) COMPREPLY+=("${answer#plain,}") ;; esac
+  done <<< "$answers"
+}
+complete -o default -F _ramet_completion ramet
+"""
 _ZSH_COMPLETION_SYSTEM = "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i; }\n"
 
 
@@ -40,6 +54,8 @@ def shell_init(call: Invocation, shell: str) -> None:
     completion = get_completion_class(shell)
     assert completion
     root = click.get_current_context().find_root().command
-    script = completion(root, {}, "ramet", "_RAMET_COMPLETE").source()
+    script = _BASH_COMPLETION
+    if shell != "bash":
+        script = completion(root, {}, "ramet", "_RAMET_COMPLETE").source()
     function = _FISH_FUNCTION if shell == "fish" else _POSIX_FUNCTION
     call.result(None, function + _ZSH_COMPLETION_SYSTEM * (shell == "zsh") + script)

@@ -9,6 +9,7 @@ from ramet.workflow.format.base import Findings
 from ramet.workflow.format.document import MAX_BYTES, Fault, parse_yaml
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.format.step import KINDS
+from ramet.workflow.format.typos import find_typos
 
 
 def load_workflow(path: Path | str) -> Workflow:
@@ -37,6 +38,7 @@ def parse_workflow(text: str, source_name: str = "workflow") -> Workflow:
     for step in workflow.walk():
         if step.kind == "analyze":
             findings.warnings.append((step.line, "'analyze' is not supported; it is skipped."))
+    findings.warnings += find_typos(workflow)
     warnings = [f"{source_name}:{line}: {text}" for line, text in sorted(set(findings.warnings))]
     return workflow.model_copy(update={"source": source_name, "warnings": warnings})
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ramet.errors import InvalidInput
 from ramet.text import nearest, printable
+from ramet.workflow.language.patterns import compile_pattern, matches
 from ramet.workflow.language.values import MISSING, PATH, Path, as_number, as_text, split_path
 from ramet.workflow.language.variables import Scope, reference_at, substitute
 
@@ -76,19 +77,11 @@ def _on_text(test: Callable[[str, str], object]) -> Callable[[Any, Any], bool]:
     return lambda a, b: None not in (a, b) and bool(test(as_text(a), as_text(b)))
 
 
-def _pattern(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        cause = f"Not a regular expression: '{printable(text)}' ({error})."
-        raise InvalidInput(cause, "Escape its special characters.") from None
-
-
 _BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "contains": _contains,
     "starts_with": _on_text(str.startswith),
     "ends_with": _on_text(str.endswith),
-    "matches": _on_text(lambda text, pattern: _pattern(pattern).search(text)),
+    "matches": _on_text(matches),
 }
 _UNARY: dict[str, Callable[[Any], Any]] = {
     "is_null": lambda value: value is None,
@@ -158,7 +151,7 @@ def _check(node: Any, depth: int) -> None:
     if node.data in ("call", "comparison") and "matches" in node.children[:2]:
         last = node.children[-1]
         if getattr(last, "type", "") == "STRING" and "${" not in last:
-            _pattern(_unquoted(last))
+            compile_pattern(_unquoted(last))
     for child in node.children:
         _check(child, depth + 1)
 

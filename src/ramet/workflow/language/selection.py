@@ -2,11 +2,12 @@
 
 import json
 import re
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ramet.errors import InvalidInput
 from ramet.text import printable
+from ramet.workflow.language.patterns import matches
 from ramet.workflow.language.values import MISSING, PATH, Path, as_number, descend, split_path
 
 _ORDER = re.compile(
@@ -26,13 +27,43 @@ def field_of(item: Any, path: Path) -> Any:
     return descend(item, path[1:]) if value is MISSING and path[:1] == ("item",) else value
 
 
+@cache
+def _json_paths() -> Any:
+    """The library's JSON paths, with a time limit on `=~`, `match` and `search`."""
+    from jsonpath import JSONPathEnvironment
+    from jsonpath.function_extensions import ExpressionType, FilterFunction
+
+    class Matching(FilterFunction):
+        arg_types = [ExpressionType.VALUE, ExpressionType.VALUE]  # noqa: RUF012
+        return_type = ExpressionType.LOGICAL
+
+        def __init__(self, whole: bool) -> None:
+            self._whole = whole
+
+        def __call__(self, text: object, pattern: object) -> bool:
+            if not isinstance(text, str) or not isinstance(pattern, str):
+                return False
+            return matches(text, pattern, whole=self._whole)
+
+    class Limited(JSONPathEnvironment):
+        def compare(self, left: Any, operator: str, right: Any) -> bool:
+            if operator == "=~" and isinstance(left, str) and hasattr(right, "fullmatch"):
+                flags = right.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL)
+                return matches(left, right.pattern, whole=True, flags=flags)
+            return super().compare(left, operator, right)
+
+    paths = Limited()
+    paths.function_extensions |= {"match": Matching(whole=True), "search": Matching(whole=False)}
+    return paths
+
+
 def check_json_path(text: str) -> Any:
     if not text.strip():
         return None
     import jsonpath
 
     try:
-        return jsonpath.compile(text.strip())
+        return _json_paths().compile(text.strip())
     except (jsonpath.JSONPathError, RecursionError, ValueError, re.error) as error:
         cause = getattr(error, "message", "it cannot be read")
         raise InvalidInput(

@@ -39,16 +39,17 @@ def run_script(
     timeout: float | None = None,
     keep: int = 0,
     copy: IO[bytes] | None = None,
+    all_or_nothing: bool = False,
 ) -> Outcome:
     """`keep` is how many bytes of each stream the outcome holds; `copy` gets masked stdout."""
     code = render_script(script, frame.scope)
     data = os.fsencode(code)
     # A command line has a size limit, and other users can read the secrets in it.
     if len(data) > MAX_ARGUMENT_BYTES or (frame.context.mask and code != script):
-        return run_program(
-            [SHELL, "-c", _SCRIPT_FROM_STDIN, "sh"], frame, timeout, keep, copy, data
-        )
-    return run_program([SHELL, "-c", "--", code, "sh"], frame, timeout, keep, copy)
+        argv, stdin = [SHELL, "-c", _SCRIPT_FROM_STDIN, "sh"], data
+    else:
+        argv, stdin = [SHELL, "-c", "--", code, "sh"], None
+    return run_program(argv, frame, timeout, keep, copy, stdin, all_or_nothing)
 
 
 def run_program(
@@ -58,6 +59,7 @@ def run_program(
     keep: int = 0,
     copy: IO[bytes] | None = None,
     stdin: bytes | None = None,
+    all_or_nothing: bool = False,
 ) -> Outcome:
     context, env = frame.context, frame.process_env
     sink = _Sink(frame, copy)
@@ -74,6 +76,7 @@ def run_program(
             done = run_command(
                 argv, cwd=frame.cwd, env=env, stdin=stdin, timeout=context.seconds_left(timeout),
                 cancel=context.cancel, on_output=sink.feed, keep=keep,
+                all_or_nothing=all_or_nothing,
             )  # fmt: skip
         except MissingProgram as missing:
             return Outcome(missing.message, exit_code=127)
@@ -97,12 +100,15 @@ def run_program(
 
 def output_of(script: str, frame: Frame, purpose: str, timeout: float, limit: int) -> bytes:
     """What a command prints for Ramet itself to read. It is neither shown nor logged."""
-    outcome = run_script(script, frame.unheard(), timeout, limit)
+    outcome = run_script(script, frame.unheard(), timeout, limit, all_or_nothing=True)
     named = frame.context.mask(f"The command for {purpose} ({printable(script.strip()[:80])})")
-    if not outcome.ok:
-        raise RametError(f"{named} failed: {outcome.error}", "Try it in the run's worktree.")
     if outcome.cut:
         raise RametError(f"{named} printed more than {format_size(limit)}.", "Make it print less.")
+    if outcome.timed_out:
+        hint = "It must end by itself. If it is only slow, let a setup step write it to a file."
+        raise RametError(f"{named} failed: {outcome.error}", hint)
+    if not outcome.ok:
+        raise RametError(f"{named} failed: {outcome.error}", "Try it in the run's worktree.")
     return os.fsencode(outcome.stdout)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ramet import telemetry
+from ramet.process.threads import affordable
 from ramet.workflow.format.step import Foreach
 from ramet.workflow.items import item_label, item_variables, read_items
 from ramet.workflow.steps.frame import Frame, Outcome
@@ -41,7 +42,8 @@ def run_loop(loop: Foreach, frame: Frame, run: RunSteps) -> Outcome:
         for index, item in enumerate(items):
             run_one(index, item)
     else:
-        with ThreadPoolExecutor(loop.parallel, "ramet-foreach") as pool:
+        at_once = affordable(min(loop.parallel, len(items) or 1), frame.context.project.notify)
+        with ThreadPoolExecutor(at_once, "ramet-foreach") as pool:
             try:
                 list(pool.map(run_one, range(len(items)), items))
             except BaseException as error:
