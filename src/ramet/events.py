@@ -133,6 +133,62 @@ class GateEnded(Event, kind="gate.end"):
     """Why it did not pass."""
 
 
+class GateWaiting(Event, kind="gate.wait"):
+    subject: str
+    slots: int
+
+    @property
+    def line(self) -> str:
+        return f"Waiting for a turn at the gate: this machine runs {self.slots} at a time."
+
+
+class GateReused(Event, kind="gate.reuse"):
+    """The gate does not run, because a check has seen the same tree pass."""
+
+    commit: str
+    subject: str
+    age: str
+
+    @property
+    def line(self) -> str:
+        return f"The gate passed on {self.subject} in a check {self.age} ago, and is not run again."
+
+
+class LandingStarted(Event, kind="landing.start"):
+    """A worktree was asked to land. Gate events follow, and then its `LandingEnded`."""
+
+    name: str
+    target: str | None
+
+
+class LandingEnded(Event, kind="landing.end"):
+    name: str
+    outcome: dict[str, Any]
+    """As `ramet merge --json` gives it."""
+
+    def masked(self, mask: Callable[[str], str]) -> Self:
+        fields = self.outcome.items()
+        return self.but(outcome={k: mask(v) if isinstance(v, str) else v for k, v in fields})
+
+
+class CheckChanged(Event, kind="check.change"):
+    name: str
+    state: str
+
+
+class SharedStateChanged(Event, kind="progress.shared_state"):
+    """Something changed git's shared config, its hooks or the stash."""
+
+    during: str
+    text: str
+    harmless: bool
+    """Whether it was put back, and says nothing against the work."""
+
+    @property
+    def line(self) -> str:
+        return f"Warning: during {self.during}, {self.text}"
+
+
 # The work of a phase or of one item, wherever it runs.
 
 

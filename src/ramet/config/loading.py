@@ -32,29 +32,42 @@ def user_data_dir() -> Path:
 
 
 def load_settings(checkout: Path, state_dir: Path, notify: Callable[[str], None]) -> Settings:
-    repository = read_settings_file(checkout / REPOSITORY_FILE, notify)
+    return layer_settings(read_settings_file(checkout / REPOSITORY_FILE, notify), state_dir, notify)
+
+
+def layer_settings(
+    repository: dict[str, Any], state_dir: Path, notify: Callable[[str], None]
+) -> Settings:
+    """`repository` holds the values of `.ramet.toml`."""
     for key, loose in (("allow_force", True), ("sandbox", False)):
         if repository.get(key) == loose:
             del repository[key]
             notify(f"Ignoring '{key}' in {REPOSITORY_FILE}: a repository cannot loosen policy.")
     commands = trust.commands_in(repository)
     withheld = set() if trust.is_trusted(state_dir, commands) else set(commands)
-    variables = _read_variables()
+    variables, lingering = _read_variables(), trust.lingering_checks(state_dir, commands)
     values = {
         **read_settings_file(user_config_path(), notify),
+        **lingering,
         **{key: value for key, value in repository.items() if key not in withheld},
         **variables,
     }
-    return Settings(**values, untrusted=frozenset(withheld - variables.keys()))
+    return Settings(
+        **values,
+        untrusted=frozenset(withheld - variables.keys()),
+        lingering=frozenset(lingering.keys() - variables.keys()),
+    )
 
 
 def read_settings_file(path: Path, notify: Callable[[str], None]) -> dict[str, Any]:
-    if not path.is_file():
-        return {}
+    return parse_settings(read_text(path, _SIZE_LIMIT), str(path), notify) if path.is_file() else {}
+
+
+def parse_settings(text: str, path: str, notify: Callable[[str], None]) -> dict[str, Any]:
     import tomllib
 
     try:
-        table = tomllib.loads(read_text(path, _SIZE_LIMIT))
+        table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InvalidInput(f"{path} is not valid TOML: {error}.", "Correct the file.") from None
     if isinstance(table.get("hooks"), dict):

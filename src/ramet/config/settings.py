@@ -39,6 +39,13 @@ class Settings(NamedTuple):
 
     gate: str | None = None
     gate_timeout: float = 3600.0
+    gate_caches: tuple[str, ...] = ()
+    """Ignored folders that survive from one gate to the next."""
+    gate_slots: int = 2
+    check_ttl: float = 4 * 3600.0
+    auto_check: bool = False
+    """Check a worktree whenever its agent's turn ends."""
+    protect: tuple[str, ...] = ()
     on_conflict: OnConflict = "keep"
     post_create: str | None = None
     pre_merge: str | None = None
@@ -51,6 +58,8 @@ class Settings(NamedTuple):
 
     untrusted: frozenset[str] = frozenset()
     """Settings of `.ramet.toml` that were withheld because they run commands."""
+    lingering: frozenset[str] = frozenset()
+    """Trusted checks that `.ramet.toml` no longer has. They hold until the next `ramet trust`."""
 
     def command(self, name: CommandSetting) -> str | None:
         """The gate or a hook. Raises when the repository sets one that is not trusted."""

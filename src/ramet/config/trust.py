@@ -27,6 +27,18 @@ def is_trusted(state_dir: Path, commands: Mapping[str, Any]) -> bool:
         return False
 
 
+def lingering_checks(state_dir: Path, commands: Mapping[str, Any]) -> dict[str, Any]:
+    """The trusted gate and `pre_merge`, if the file has lost them.
+
+    Landed work or a switch of branches can take them out of it, which must not switch them off.
+    """
+    try:
+        trusted = json.loads((state_dir / _FILE).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return {key: trusted[key] for key in ("gate", "pre_merge") if key in trusted.keys() - commands}
+
+
 def grant(state_dir: Path, commands: Mapping[str, Any]) -> None:
     draft = state_dir / f"{_FILE}.{os.getpid()}"
     draft.write_bytes(_pin(commands))

@@ -22,6 +22,15 @@ def _texts(value: object) -> tuple[str, ...]:
     return tuple(map(_text, value))
 
 
+def _folders(value: object) -> tuple[str, ...]:
+    folders = tuple(text.removeprefix("./").strip("/") for text in _texts(value))
+    for folder in folders:
+        parts = folder.split("/")
+        if {"", ".", ".."} & set(parts) or any("**" in it and it != "**" for it in parts):
+            raise InvalidInput(f"{folder!r} is not a folder in the tree.", "Write it like 'build'.")
+    return folders
+
+
 def _whole_number(value: object) -> int:
     text = str(value).strip()
     if not (text.isascii() and text.isdigit() and len(text) < 10):
@@ -105,6 +114,11 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "include": _texts,
     "gate": _command,
     "gate_timeout": _duration,
+    "gate_caches": _folders,
+    "gate_slots": _whole_number,
+    "check_ttl": _duration,
+    "auto_check": _switch,
+    "protect": _texts,
     "on_conflict": _on_conflict,
     "post_create": _command,
     "pre_merge": _command,

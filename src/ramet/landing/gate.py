@@ -1,16 +1,18 @@
 """The gate: a command, such as the tests, that must pass on a commit before it lands.
 
-1. Check the commit out, all of it, in a worktree of the gate's own. That is reused from commit to
-   commit, so that dependencies and builds stay warm.
-2. Install what the commit needs, and undo what that did to tracked files.
-3. Run the command. It also fails if it edits tracked files, because what passed would then not be
+1. If a check has seen the same tree pass (`passes.py`), that is the verdict.
+2. Wait for one of the machine's slots (`slots.py`).
+3. Make a worktree hold the commit and nothing stale (`gate_tree.py`). Install what the commit
+   needs, and undo what that did to tracked files.
+4. Run the command. It also fails if it edits tracked files, because what passed would then not be
    what lands.
-4. Stop whatever it left running, and keep its output if it failed.
+5. Stop whatever it left running, look at the shared git state, and keep the output of a failure.
 """
 
 import codecs
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,17 +21,20 @@ from typing import NamedTuple, Self
 from ramet import telemetry
 from ramet.agents.sandbox import sandboxed
 from ramet.config.settings import SetupMode
-from ramet.errors import InvalidInput
-from ramet.events import GateEnded, GateOutput, GateStarted
+from ramet.errors import InvalidInput, RametError
+from ramet.events import GateEnded, GateOutput, GateReused, GateStarted
 from ramet.files import new_log_file
 from ramet.git.runner import Git
+from ramet.landing import passes
+from ramet.landing.gate_tree import GateTree, bring_output, shelve_output
 from ramet.landing.model import Cancelled, Outcome
+from ramet.landing.slots import INSIDE_GATE, gate_slot
 from ramet.masking import Masker
 from ramet.process.command import OutputHandler, run_command
 from ramet.project import Project
-from ramet.setup.detect.choose import choose, chosen_again
-from ramet.setup.detect.scan import detect
+from ramet.setup.detect.scan import Ecosystem, detect
 from ramet.setup.install.activate import activated
+from ramet.setup.shared.watch import SharedWatch
 from ramet.text import format_duration, printable, some, without_colour
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.install import set_up
@@ -43,6 +48,10 @@ class Verdict(NamedTuple):
     reason: str | None = None
     """Why it failed."""
     log: Path | None = None
+    uninstalled: tuple[str, ...] = ()
+    """The ecosystems whose dependencies the gate was told to do without."""
+    reused: bool = False
+    """Whether it is the recorded pass of an earlier check."""
 
     @property
     def passed(self) -> bool:
@@ -57,13 +66,17 @@ class Verdict(NamedTuple):
         return Outcome(name, "rejected", f"{message}: {self.reason}.", hint, log=self.log)
 
     def blocking(self, name: str, target: str) -> Outcome:
-        """The outcome of a candidate when the target fails the gate by itself."""
+        """The outcome of a candidate when the gate also fails on the target by itself."""
+        cause = f"{target} already fails the gate: {self.reason}"
+        hint = f"Fix {target} or the gate first. Work that makes the gate pass can land by itself."
+        if self.uninstalled:
+            cause = (
+                f"the gate fails with and without it: {self.reason}. The gate ran without the "
+                f"dependencies of {some(self.uninstalled)}, which were not chosen for set-up"
+            )
+            hint = "If the gate needs them, land it again with --setup all."
         return Outcome(
-            name,
-            "blocked",
-            f"{name} did not land, because {target} already fails the gate: {self.reason}.",
-            f"Fix {target} or the gate first. Work that makes the gate pass can land by itself.",
-            log=self.log,
+            name, "blocked", f"{name} did not land, because {cause}.", hint, log=self.log
         )
 
 
@@ -73,10 +86,11 @@ def configured_gate(project: Project, given: str | None = None) -> str | None:
 
 
 class Gate:
-    """Keeps its worktree, with all that was installed and built in it, until it is closed.
+    """Keeps its worktree, with the dependencies in it, until it is closed.
 
     `ecosystems` are the labels of those to install. Without them `setup` chooses, or else the
-    config; where that would mean asking, all are installed.
+    config; where that would mean asking, all are installed. With `record`, its passes are stored
+    for later landings, and with `reuse` it accepts such a pass.
     """
 
     def __init__(
@@ -91,18 +105,25 @@ class Gate:
         cancel: threading.Event | None = None,
         sandbox: bool = False,
         mask: Masker | None = None,
+        log_dir: Path | None = None,
+        record: bool = False,
+        reuse: bool = True,
     ) -> None:
         if not command.strip():
             raise InvalidInput("The gate's command is empty.", "Give one, such as 'make test'.")
         self.command = command
         self.runs = 0
+        self.unattended = False
+        """When set, a pass does not count if the gate changed the shared git state."""
+        self._log_dir, self._record, self._reuse = log_dir, record, reuse
         self._project, self._env, self._run = project, env, run
         self._setup, self._ecosystems = setup or project.settings.setup, ecosystems
         self._cancel, self._mask = cancel or threading.Event(), mask or Masker()
         self._sandbox = sandbox or project.settings.sandbox
         self._verdicts: dict[str, Verdict] = {}
+        self._detected: list[Ecosystem] = []
         self._unwanted_logs: list[Path] = []
-        self._worker: Worker | None = None
+        self._tree = GateTree(project, run, self._choose, self._install_for_hook)
         self._mutex = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -113,9 +134,7 @@ class Gate:
 
     def close(self) -> None:
         with self._mutex:
-            worker, self._worker = self._worker, None
-            if worker:
-                worker.close()
+            self._tree.close()
             while self._unwanted_logs:  # Kept until now for followers in other processes.
                 self._unwanted_logs.pop().unlink(missing_ok=True)
 
@@ -123,11 +142,38 @@ class Gate:
         """Judge a commit, which `subject` describes to the user. No commit is judged twice."""
         with self._mutex:
             if commit not in self._verdicts:
-                self._verdicts[commit] = self._announce_and_judge(commit, subject or commit[:10])
+                self._verdicts[commit] = self._reuse_or_judge(commit, subject or commit[:10])
             return self._verdicts[commit]
+
+    def pass_key(self, commit: str) -> str:
+        """The key under which a pass of that commit's tree is recorded."""
+        project, settings = self._project, self._project.settings
+        # The identity only lets a gate commit. Whoever has none still gets the same verdict.
+        env = dict((self._env or {}).items() - project.repo.identity_fallback.items())
+        return passes.pass_key(
+            project.repo.git.tree_of(commit), self.command, env, self._sandbox,
+            settings.post_create, settings.submodules, settings.gate_caches,
+        )  # fmt: skip
+
+    def _reuse_or_judge(self, commit: str, subject: str) -> Verdict:
+        if verdict := self._recorded_pass(commit, subject):
+            return verdict
+        with gate_slot(self._project, subject, self._cancel):
+            return self._announce_and_judge(commit, subject)
+
+    def _recorded_pass(self, commit: str, subject: str) -> Verdict | None:
+        project = self._project
+        if not self._reuse or not passes.any_recorded(project):
+            return None
+        found = passes.find_pass(project, self.pass_key(commit))
+        if not found or found.installed != self._wanted(found.detected):
+            return None
+        project.emit(GateReused(commit, subject, format_duration(time.time() - found.passed_at)))
+        return Verdict(reused=True)
 
     def _announce_and_judge(self, commit: str, subject: str) -> Verdict:
         log, verdict = new_log(self._project, "gate", commit), Verdict("it was stopped")
+        log = self._log_dir / log.name if self._log_dir else log
         self._project.emit(GateStarted(commit, subject, str(log)))
         try:
             with telemetry.span("gate", {"gate.commit": commit}) as attributes:
@@ -140,49 +186,62 @@ class Gate:
             self._project.emit(GateEnded(commit, verdict.reason))
 
     def _judge(self, commit: str, log: Path) -> Verdict:
-        if self._worker:
-            self._worker.switch(commit)
-        else:
-            self._worker = Worker(
-                self._project,
-                "gate",
-                commit,
-                run=self._run,
-                detach=True,
-                disposable=True,
-                install=self._install_for_hook if self._project.settings.post_create else None,
-            )
-        worker = self._worker
+        project = self._project
+        worker, chosen = self._tree.enter(commit)
+        worktree, watch = worker.worktree, SharedWatch(project)
         self.runs += 1
-        _check_out_all(worker.worktree)
-        env = with_variables(worker.environment(), self._env)
+        env = with_variables(worker.environment(), self._env) | {INSIDE_GATE: "1"}
+        programs = passes.programs_of(self.command, chosen)
+        machine = passes.machine_digest(project, programs) if self._record else ""
+        bring_output(project, worktree)
         try:
-            reason, output = self._prepare(worker.worktree, env) or self._execute(
+            reason, output = self._install(worktree, chosen, env) or self._execute(
                 worker, env, commit, log
             )
         finally:
-            stop_processes(worker.worktree)
+            stop_processes(worktree)
+            harm = [change for change in watch.check("the gate") if not change.harmless]
+            shelve_output(project, worktree, self._detected)
         if self._cancel.is_set():
             raise Cancelled
-        if reason is None:
-            return Verdict()
-        # The live log holds the start of a long output, but its end says why the gate failed.
-        log.write_bytes(os.fsencode(self._mask(output)))
-        return Verdict(reason, log)
+        detected, installed = [it.label for it in self._detected], [it.label for it in chosen]
+        if reason is not None:
+            if self._record or passes.any_recorded(project):
+                passes.forget_pass(project, self.pass_key(commit))
+            # The live log holds the start of a long output, but its end says why the gate failed.
+            log.write_bytes(os.fsencode(self._mask(output)))
+            left_out = (it for it in self._detected if it.recipe.steps and it not in chosen)
+            return Verdict(reason, log, tuple(it.label for it in left_out))
+        if harm and self.unattended:
+            raise RametError(
+                f"It does not land unattended: during the gate, {harm[0].text}",
+                "Check that, and then land it with `ramet merge`.",
+            )
+        if self._record:
+            passed = passes.Pass(time.time(), detected, installed, programs, machine)
+            passes.record_pass(project, self.pass_key(commit), passed)
+        return Verdict()
 
-    def _install_for_hook(self, worktree: Worktree) -> None:
-        """`post_create` may need the dependencies. A failure shows again before the command."""
-        _check_out_all(worktree)
-        own = worktree_environment(self._project, worktree)
-        self._prepare(worktree, with_variables(own, self._env))
-
-    def _prepare(self, worktree: Worktree, env: dict[str, str]) -> tuple[str, str] | None:
-        """Install what this commit needs; on failure, give the reason and the output."""
+    def _wanted(self, detected: list[str]) -> list[str]:
+        """Which of the ecosystems with these labels to install."""
         if self._ecosystems is not None:
-            chosen = chosen_again(worktree.path, self._ecosystems)
-        else:
-            mode = self._setup if self._setup in ("auto", "none") else "all"
-            chosen = choose(detect(worktree.path), mode)
+            return [label for label in detected if label in self._ecosystems]
+        return detected[: {"none": 0, "auto": 1}.get(self._setup or "all")]
+
+    def _choose(self, tree: Path) -> list[Ecosystem]:
+        self._detected = detect(tree)
+        wanted = self._wanted([it.label for it in self._detected])
+        return [it for it in self._detected if it.label in wanted]
+
+    def _install_for_hook(self, worktree: Worktree, chosen: list[Ecosystem]) -> None:
+        """`post_create` may need the dependencies. A failure shows again before the command."""
+        own = worktree_environment(self._project, worktree)
+        self._install(worktree, chosen, with_variables(own, self._env))
+
+    def _install(
+        self, worktree: Worktree, chosen: list[Ecosystem], env: dict[str, str]
+    ) -> tuple[str, str] | None:
+        """On failure, give the reason and the output."""
         result = set_up(self._project, worktree, chosen, self._cancel, env=env)
         if result.ok:
             return None
@@ -236,13 +295,6 @@ class Gate:
             report(masked.flush())
 
 
-def _check_out_all(worktree: Worktree) -> None:
-    """Drop the sparse patterns that a worktree inherits: the gate must see all that lands."""
-    if (patterns := worktree.git_dir / "info/sparse-checkout").exists():
-        patterns.write_text("/*\n")
-        worktree.git.run("read-tree", "-m", "-u", "HEAD")
-
-
 def _undo_edits(git: Git, commit: str) -> set[str]:
     """Undo what an installer or a hook did to tracked files.
 
@@ -273,13 +325,15 @@ def new_log(project: Project, kind: str, commit: str) -> Path:
 
 def gate_excerpt(outcome: Outcome) -> list[str]:
     """The end of the gate's output. A conflict's log is an agent's transcript, so not shown."""
-    if not outcome.log or outcome.status == "conflict":
-        return []
-    lines = without_colour(_tail(outcome.log)).splitlines()
+    return excerpt(outcome.log) if outcome.log and outcome.status != "conflict" else []
+
+
+def excerpt(log: Path, most: int = 15) -> list[str]:
+    lines = without_colour(_tail(log, most)).splitlines()
     return [f"  | {printable(line.expandtabs())}" for line in lines]
 
 
-def _tail(log: Path, lines: int = 15) -> str:
+def _tail(log: Path, lines: int) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - 4096))

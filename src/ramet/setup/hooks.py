@@ -27,6 +27,7 @@ def run_hook(project: Project, name: HookName, tree: Path, env: Mapping[str, str
     from ramet.process.command import run_command
     from ramet.setup.install.activate import activated
     from ramet.setup.logs import describe_failure, new_log, plain_lines
+    from ramet.setup.shared.watch import watched
 
     unfinished = {"stdout": b"", "stderr": b""}
 
@@ -42,14 +43,15 @@ def run_hook(project: Project, name: HookName, tree: Path, env: Mapping[str, str
     settings = project.settings
     timeout = settings.gate_timeout if name == "pre_merge" else settings.setup_timeout
     log = new_log(project, tree, name)
-    result = run_command(
-        ["sh", "-c", command],
-        cwd=tree,
-        env={**activated(tree, env), "RAMET_HOOK": name},
-        timeout=timeout or None,
-        on_output=relay,
-        log=log,
-    )
+    with watched(project, f"the {name} hook", tree):
+        result = run_command(
+            ["sh", "-c", command],
+            cwd=tree,
+            env={**activated(tree, env), "RAMET_HOOK": name},
+            timeout=timeout or None,
+            on_output=relay,
+            log=log,
+        )
     show(b"\n".join(unfinished.values()))
     if not result.ok:
         last = "".join(f": {line.rstrip('.')}" for line in plain_lines(result.output)[-1:])

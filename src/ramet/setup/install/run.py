@@ -16,6 +16,7 @@ from ramet.project import Project
 from ramet.setup.detect.scan import Ecosystem
 from ramet.setup.install.installer import Installer
 from ramet.setup.install.tidy import changed_paths, tidy_up
+from ramet.setup.shared.watch import undoing_changes
 from ramet.text import printable, some
 
 _MOST_AT_ONCE = 4
@@ -61,7 +62,8 @@ def install(
             stop_tagged(tag)  # The installs of a Ramet that was killed may still be writing.
             before = changed_paths(tree)
             try:
-                batch.run(pending)
+                with undoing_changes(project, tree):
+                    batch.run(pending)
             finally:
                 changed = tidy_up(tree, [it.ecosystem for it in pending], before)
                 for installer in batch.finished:

@@ -25,7 +25,8 @@ def ignored_paths(tree: Path, directory: str) -> set[str]:
     options = ("--others", "--ignored", "--exclude-standard", "--directory")
     listed = Git.at_root(tree).run("ls-files", "-z", *options, "--", directory).fields
     paths = (path.rstrip("/") for path in listed)
-    return {path for path in paths if _generated_directory(f"{path}/") is None}
+    # A `prepare` script may well write to `build`, which the gate's tree does not keep.
+    return {it for it in paths if _generated_directory(f"{it.removesuffix('build')}/") is None}
 
 
 def tidy_up(tree: Path, ecosystems: list[Ecosystem], before: set[str]) -> list[str]:

@@ -1,0 +1,1 @@
+"""What all worktrees share with the user's checkout: git's config, its hooks and the stash."""
