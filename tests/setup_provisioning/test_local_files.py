@@ -1,4 +1,6 @@
 import os
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -6,8 +8,11 @@ from ramet.errors import InvalidInput
 from ramet.project import Project
 from ramet.setup import local_files
 from ramet.setup.local_files import copy_local_files, find_local_files
+from ramet.worktrees.create import NewRequest, create_worktree
+from ramet.worktrees.remove import remove_worktree
 from support.projects import linked
 from support.repos import Checkout
+from support.trees import contents
 
 
 @pytest.fixture(autouse=True)
@@ -182,3 +187,68 @@ def test_nothing_is_written_through_a_link_in_the_worktree(repo, project, tmp_pa
 def test_a_bare_repository_has_no_local_files(repo, tmp_path):
     repo.git("clone", "-q", "--bare", ".", tmp_path / "bare")
     assert find_local_files(Project(tmp_path / "bare")) == []
+
+
+def test_the_defaults_cover_the_settings_of_tools_and_agents(repo, project):
+    wanted = (
+        ".claude/commands/go.md .claude/settings.local.json .envrc .tool-versions CLAUDE.local.md"
+        " api/.npmrc mise.local.toml"
+    )
+    repo.commit({".gitignore": "*\n"})
+    touch(repo, f"{wanted} .claude/worktrees/x/file .claude/tasks.lock my.npmrc")
+
+    assert provision(project, linked(repo)) == wanted.split()
+
+
+def test_a_linked_file_is_shared_and_outlives_the_worktree(repo, project):
+    touch(repo, ".env a.local")
+    project = project.variant(link=("a.local",))
+    worktree = create_worktree(project, NewRequest("a"))
+    (worktree.path / "a.local").write_text("shared")
+
+    assert not (worktree.path / ".env").is_symlink()
+    remove_worktree(project, worktree)
+    assert repo.read("a.local") == "shared"
+
+
+@pytest.mark.parametrize("pattern", ["dev.local", "dev.local*"])
+def test_a_live_database_arrives_with_all_its_commits(repo, project, pattern):
+    repo.commit({".gitignore": "dev.local*\n"})
+    tree = linked(repo)
+    with closing(sqlite3.connect(repo.path / "dev.local")) as live:
+        live.executescript("pragma journal_mode=wal; create table t(x); insert into t values (1);")
+        live.execute("insert into t values (2)")
+        assert provision(project.variant(include=(pattern,)), tree) == ["dev.local"]
+
+    with closing(sqlite3.connect(tree.path / "dev.local")) as copy:
+        assert copy.execute("select x from t").fetchall() == [(1,)]
+
+
+def test_a_named_directory_equals_the_original_in_a_recycled_tree(repo, project):
+    repo.commit({".gitignore": "node_modules/\n", ".worktreeinclude": "node_modules/\n"})
+    touch(repo, "node_modules/dep/index.js node_modules/old/index.js")
+    first = create_worktree(project, NewRequest("a"))
+    inode = first.path.stat().st_ino
+    remove_worktree(project, first)
+    (repo.path / "node_modules/old/index.js").unlink()
+    (repo.path / "node_modules/old").rename(repo.path / "node_modules/empty")
+    repo.write({"node_modules/dep/index.js": "newer", "node_modules/dep/added.js": ""})
+
+    tree = create_worktree(project, NewRequest("b")).path
+    assert tree.stat().st_ino == inode
+    assert contents(tree / "node_modules") == contents(repo.path / "node_modules")
+
+
+def test_what_cannot_arrive_is_named_with_the_reason(repo, project, messages):
+    touch(repo, "dist/file notes.txt")
+    Checkout.init(repo.path / "secrets/clone")
+    (repo.path / "secrets/link").symlink_to("../dist")
+    os.mkfifo(repo.path / "secrets/pipe")
+
+    assert provision(project.variant(include=("secrets/", "notes.txt")), linked(repo)) == []
+    assert [it.removeprefix("Not copied, since ") for it in messages] == [
+        "git does not ignore it: notes.txt",
+        "it is a repository of its own: secrets/clone/",
+        "it links to a part of your checkout that no pattern names: secrets/link",
+        "it is a pipe or a socket: secrets/pipe",
+    ]

@@ -36,6 +36,8 @@ class Settings(NamedTuple):
     submodules: bool = True
     include: tuple[str, ...] | None = None
     """Stands in for `.worktreeinclude`."""
+    also_include: tuple[str, ...] = ()
+    link: tuple[str, ...] = ()
 
     gate: str | None = None
     gate_timeout: float = 3600.0

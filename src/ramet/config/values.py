@@ -112,6 +112,8 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "setup_timeout": _duration,
     "submodules": _switch,
     "include": _texts,
+    "also_include": _texts,
+    "link": _texts,
     "gate": _command,
     "gate_timeout": _duration,
     "gate_caches": _folders,

@@ -1,7 +1,8 @@
 """Upkeep: `restore`, `lock`, `mv`, `adopt`, `repair`, `gc`, `pool` and branches."""
 
 from ramet.project import Project
-from ramet.worktrees.gc import Collection, collect
+from ramet.worktrees import gc
+from ramet.worktrees.gc import Collection
 from ramet.worktrees.manage import (
     adopt_worktree,
     delete_branch,
@@ -32,6 +33,30 @@ __all__ = [
     "restore_worktree",
     "unlock_worktree",
 ]
+
+
+def collect(
+    project: Project,
+    *,
+    expire: float | None = None,
+    merged: bool = False,
+    older_than: float | None = None,
+    snapshots: bool = False,
+    dry_run: bool = False,
+) -> Collection:
+    """`gc`: the worktrees, spares and snapshots, and then the logs of runs."""
+    from ramet.service.expiry import expire_runs
+
+    result = gc.collect(
+        project,
+        expire=expire,
+        merged=merged,
+        older_than=older_than,
+        snapshots=snapshots,
+        dry_run=dry_run,
+    )
+    expire_runs(project, result, project.settings.ttl if expire is None else expire)
+    return result
 
 
 def drain_pool(project: Project) -> int:

@@ -1,22 +1,25 @@
 """`init`, `trust` and `doctor`: the repository as a whole."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from ramet.config.loading import REPOSITORY_FILE, read_settings_file
-from ramet.config.starter import WORKFLOW_FILE, write_starter_files
+from ramet.config.starter import WORKFLOW_FILE, as_toml, write_starter_files
 from ramet.config.trust import commands_in, grant
 from ramet.errors import RametError
 from ramet.project import Project
+from ramet.setup.proposal import Proposal, propose
 from ramet.worktrees import doctor
 from ramet.worktrees.doctor import Finding
 
-__all__ = ["WORKFLOW_FILE", "write_starter_files"]
+__all__ = ["WORKFLOW_FILE"]
 
 CHECKS: tuple[Callable[[Project], Iterator[Finding]], ...] = (
     doctor.check_git,
     doctor.check_not_turned_bare,
     doctor.check_settings,
+    doctor.check_file_system,
     doctor.check_database,
     doctor.check_refs,
     doctor.check_spares,
@@ -31,6 +34,30 @@ def examine(project: Project) -> Iterator[Finding]:
             yield from check(project)
         except RametError as error:
             yield Finding("problem", error.message, error.hint)
+
+
+class Initialised(NamedTuple):
+    written: dict[Path, bool]
+    """Each starter file, and whether it is new."""
+    proposal: Proposal
+    toml: str
+    """The proposed settings. They are in `.ramet.toml` only if that is new."""
+    needs_trust: bool
+
+
+def init(project: Project) -> Initialised:
+    """Write the starter files with what the project's own files suggest. Nothing is run."""
+    if project.home == project.repo.common_dir:
+        raise RametError(
+            "A bare repository has no place for .ramet.toml.", "Run this in one of its checkouts."
+        )
+    proposal = propose(project)
+    if (project.home / REPOSITORY_FILE).exists():
+        for key in read_settings_file(project.home / REPOSITORY_FILE, lambda _: None):
+            proposal.settings.pop(key, None)
+    toml = as_toml(proposal.settings, proposal.sources)
+    written = write_starter_files(project.home, toml)
+    return Initialised(written, proposal, toml, bool(commands_in(proposal.settings)))
 
 
 def trust(project: Project, *, revoke: bool = False) -> dict[str, Any]:

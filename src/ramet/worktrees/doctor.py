@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from ramet import files
+from ramet import files, platform
 from ramet.errors import RametError
 from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT
@@ -83,6 +83,12 @@ def check_settings(project: Project) -> Iterator[Finding]:
     place = f"Worktrees go to {root}, with {format_size(free)} free."
     freeing = "ramet gc --merged && ramet pool drain"
     yield Finding("ok", place) if free > _LOW_DISK else fault("warning", place, freeing)
+
+
+def check_file_system(project: Project) -> Iterator[Finding]:
+    if kind := platform.unfit_file_system(project.repo.common_dir):
+        message = f"The repository is on {kind}, where SQLite and file locks are not reliable."
+        yield Finding("problem", message, "Clone it to a local disk, and use Ramet there.")
 
 
 def check_database(project: Project) -> Iterator[Finding]:

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ramet.cli.arguments import complete_worktree
 from ramet.cli.invocation import Invocation, command, examples_epilog, path_option, say
 from ramet.cli.table import table
+from ramet.files import disk_usage
 from ramet.text import count, format_duration, format_size, parse_duration
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def _duration(_: click.Context, __: click.Parameter, value: str | None) -> float
 
 
 older_than_option = click.option(
-    "--older-than", metavar="AGE", callback=_duration, help="Remove clean worktrees of this age."
+    "--older-than", metavar="AGE", callback=_duration, help="Remove clean worktrees idle this long."
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would happen.")
 
@@ -100,9 +101,9 @@ def _summary(result: "Collection") -> Iterator[str]:
         yield f"{delete} {count(result.spares_deleted, 'spare')}."
     if result.snapshots_deleted:
         yield f"{delete} {count(len(result.snapshots_deleted), 'snapshot')}."
+    if result.logs_deleted:
+        yield f"{delete} the logs of {count(len(result.logs_deleted), 'run')}."
     yield f"{free} {format_size(result.freed_bytes)}."
-    if result.removed and not result.dry_run:
-        yield "Removed trees may wait as spares; `ramet pool drain` frees those too."
     if held := result.to_dict()["snapshots"]["count"]:
         totals = result.to_dict()["snapshots"]
         files = f"{count(totals['files'], 'uncommitted file')} ({format_size(totals['bytes'])})"
@@ -127,7 +128,7 @@ def fill(call: Invocation, number: int) -> None:
 
 @command("status", "ramet pool status", group=pool)
 def status(call: Invocation) -> None:
-    """List the spares."""
+    """List the spares and their sizes."""
     _show_spares(call)
 
 
@@ -143,11 +144,19 @@ def drain(call: Invocation) -> None:
 def _show_spares(call: Invocation) -> None:
     from ramet.service.manage import all_spares
 
-    records = [spare.to_dict() for spare in all_spares(call.project)]
+    records: list[dict[str, Any]] = [
+        it.to_dict() | {"bytes": disk_usage(it.slot)} for it in all_spares(call.project)
+    ]
     rows = [
-        (it["state"], it["head"][:7], format_duration(time.time() - it["created_at"]), it["path"])
+        (
+            it["state"],
+            it["head"][:7],
+            format_duration(time.time() - it["created_at"]),
+            format_size(it["bytes"]),
+            it["path"],
+        )
         for it in records
     ]
     if not rows and not call.as_json:
         say("There are no spares. A removed worktree becomes one, or run: ramet pool fill")
-    call.result(records, table(("STATE", "COMMIT", "AGE", "PATH"), rows) if rows else None)
+    call.result(records, table(("STATE", "COMMIT", "AGE", "SIZE", "PATH"), rows) if rows else None)

@@ -3,19 +3,43 @@
 import click
 
 from ramet.cli.invocation import Invocation, command, say
-from ramet.text import printable
+from ramet.text import printable, some
 
 
-@command("init", "ramet init && ramet run ramet.yml")
+@command("init", "ramet init && ramet trust", "ramet run ramet.yml")
 def init(call: Invocation) -> None:
-    """Write a starter workflow and a commented .ramet.toml."""
-    from ramet.service.repository import WORKFLOW_FILE, write_starter_files
+    """Write .ramet.toml for this project, and a starter workflow.
 
-    written = write_starter_files(call.project.home)
+    It proposes a gate and the local files, and reads the settings of worktrunk, workmux, Conductor
+    and Cursor. No command runs before `ramet trust`.
+    """
+    from ramet.service import repository
+
+    written, proposal, toml, needs_trust = repository.init(call.project)
     for path, is_new in written.items():
         say(f"Wrote {path}." if is_new else f"Kept {path}, which is there already.")
-    say(f"Try it with: ramet run {WORKFLOW_FILE}")
-    call.result({"created": [str(path) for path, is_new in written.items() if is_new]})
+    if toml:
+        is_new = written[call.project.home / ".ramet.toml"]
+        say("The settings are:" if is_new else "You could add these to .ramet.toml:")
+        for line in filter(None, toml.split("\n")):
+            say(f"  {printable(line)}")
+    if "gate" not in proposal.sources and written[call.project.home / ".ramet.toml"]:
+        say("No test command was found. Set `gate` in .ramet.toml, so that only green work lands.")
+    if proposal.local_files:
+        say(f"Each worktree gets these local files: {some(proposal.local_files, 20)}")
+    for file, key, reason in proposal.unmapped:
+        say(printable(f"Not taken from {file}: {key} ({reason})."))
+    if needs_trust:
+        say("Read the commands, then allow them with: ramet trust")
+    say(f"Try it with: ramet run {repository.WORKFLOW_FILE}")
+    call.result(
+        {
+            "created": [str(path) for path, is_new in written.items() if is_new],
+            "proposed": proposal.settings,
+            "local_files": proposal.local_files,
+            "unmapped": [it._asdict() for it in proposal.unmapped],
+        }
+    )
 
 
 @command("trust", "ramet trust", "ramet trust --revoke")

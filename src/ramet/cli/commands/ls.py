@@ -1,6 +1,7 @@
 """`ramet ls`, `status` and `diff`."""
 
 import os
+import shlex
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ import click
 from ramet.cli.arguments import name_or_current
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.table import table
-from ramet.text import format_duration, printable
+from ramet.text import format_duration, format_size, printable, some
 
 if TYPE_CHECKING:
     from ramet.service.project import Worktree
@@ -21,13 +22,15 @@ _COLOURS = {
     "dirty": "yellow",
     "missing": "red",
     "conflict": "red",
+    "install-failed": "red",
+    "dirty,install-failed": "red",
     "merged": "cyan",
 }
 
 
 @command("ls", "ramet ls", "ramet ls --all --json")
 @click.option("-a", "--all", "everything", is_flag=True, help="Also trees that Ramet did not make.")
-@click.option("-d", "--detailed", is_flag=True, help="Also show task, target and path.")
+@click.option("-d", "--detailed", is_flag=True, help="Also show size, task, target and path.")
 def ls(call: Invocation, everything: bool, detailed: bool) -> None:
     """List the worktrees and what each holds."""
     from ramet.service.project import list_worktrees
@@ -35,16 +38,24 @@ def ls(call: Invocation, everything: bool, detailed: bool) -> None:
 
     worktrees = list_worktrees(call.project, all=everything)
     pairs = list(zip(worktrees, statuses(call.project, worktrees), strict=True))
-    rows = [_row(worktree, found, detailed) for worktree, found in pairs]
+    sizes = {it.path: _size(it) for it in worktrees if detailed}
+    rows = [_row(worktree, found, sizes.get(worktree.path)) for worktree, found in pairs]
     if not rows and not call.as_json:
         say("No worktrees yet. Create one with: ramet new NAME")
     call.result(
-        [{**worktree.to_dict(), **found.to_dict()} for worktree, found in pairs],
+        [{**it.to_dict(), **found.to_dict(), "bytes": sizes.get(it.path)} for it, found in pairs],
         table(list(rows[0]), [list(row.values()) for row in rows], _COLOURS) if rows else None,
     )
 
 
-def _row(worktree: "Worktree", found: "Status", detailed: bool) -> dict[str, str]:
+def _size(worktree: "Worktree") -> int:
+    from ramet.files import disk_usage
+
+    return disk_usage(worktree.path)
+
+
+def _row(worktree: "Worktree", found: "Status", size: int | None) -> dict[str, str]:
+    """A size is given for the detailed form."""
     standing = "conflict" if found.conflicts else "merged" if found.merged else "-"
     managed = worktree.kind != "foreign"
     row = {
@@ -56,11 +67,14 @@ def _row(worktree: "Worktree", found: "Status", detailed: bool) -> dict[str, str
         "LINES": f"+{found.insertions} -{found.deletions}",
         "MERGE": "unmerged" if standing == "-" and found.ahead else standing,
         "LOCK": "locked" if worktree.locked else "-",
-        "AGE": format_duration(time.time() - worktree.created_at) if managed else "-",
+        "AGE": format_duration(time.time() - max(found.active_at, worktree.created_at))
+        if managed
+        else "-",
         "RUN": worktree.run or "-",
     }
-    if detailed:
+    if size is not None:
         row |= {
+            "SIZE": format_size(size),
             "TASK": worktree.task or "-",
             "TARGET": worktree.target or "-",
             "PATH": str(worktree.path),
@@ -71,7 +85,11 @@ def _row(worktree: "Worktree", found: "Status", detailed: bool) -> dict[str, str
 def _state(worktree: "Worktree", found: "Status") -> str:
     if found.error:
         return "missing" if worktree.prunable else "unreadable"
-    return found.operation or ("dirty" if found.dirty else "clean")
+    states = [
+        found.operation or "dirty" * found.dirty,
+        "install-failed" * bool(found.failed_installs),
+    ]
+    return ",".join(filter(None, states)) or "clean"
 
 
 @command("status", "ramet status fix-login")
@@ -84,7 +102,7 @@ def status(call: Invocation, name: str) -> None:
     worktree = find_worktree(call.project, name, foreign=True)
     found = worktree_status(call.project, worktree)
     own = variables(call.project, worktree)
-    facts = _row(worktree, found, detailed=True)
+    facts = _row(worktree, found, size := _size(worktree))
     facts |= {
         "LOCK": worktree.lock_reason or facts["LOCK"],
         "PORT": own.get("RAMET_PORT", "-"),
@@ -92,10 +110,15 @@ def status(call: Invocation, name: str) -> None:
     lines = [
         f"{key.capitalize():<8}{printable(value)}" for key, value in facts.items() if value != "-"
     ]
+    if found.failed_installs:
+        again = f"To try again: ramet setup {printable(shlex.quote(worktree.name))}"
+        lines += ["", f"The install of {some(found.failed_installs)} failed. {again}"]
     for title in ("staged", "modified", "untracked", "conflicts"):
         if paths := getattr(found, title):
             lines += ["", f"{title.capitalize()}:", *(f"  {printable(path)}" for path in paths)]
-    call.result({**worktree.to_dict(), **found.to_dict(), "variables": own}, "\n".join(lines))
+    call.result(
+        {**worktree.to_dict(), **found.to_dict(), "variables": own, "bytes": size}, "\n".join(lines)
+    )
 
 
 @command("diff", "ramet diff fix-login --stat")

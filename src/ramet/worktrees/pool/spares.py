@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ramet import files
+from ramet.config.settings import DAY
 from ramet.errors import RametError
 from ramet.git.litter import is_litter
 from ramet.process.threads import Pending
@@ -355,10 +356,26 @@ def tidy_soon(project: Project) -> None:
     for spare in quick:
         _clean_or_delete(project, spare)
     if len(quick) < len(due) or reusable < min(project.settings.prefill, project.settings.spares):
-        from ramet.process.detached import start_module
+        _start_in_background(project, "ramet.worktrees.pool.spares")
+    _expire_once_a_day(project)
 
-        home = project.home if project.home != project.repo.common_dir else project.repo.entrance
-        start_module("ramet.worktrees.pool.spares", str(home))
+
+def _expire_once_a_day(project: Project) -> None:
+    """Whoever makes or removes a tree also sees to it that old logs and snapshots go."""
+    mark = project.store.directory / "expired-at"
+    last = files.lstat(mark)
+    if not last or time.time() - last.st_mtime > DAY:
+        with suppress(OSError):
+            mark.touch()
+            if last:
+                _start_in_background(project, "ramet.service.expiry")
+
+
+def _start_in_background(project: Project, module: str) -> None:
+    from ramet.process.detached import start_module
+
+    is_bare = project.home == project.repo.common_dir
+    start_module(module, str(project.repo.entrance if is_bare else project.home))
 
 
 def tidy(project: Project, *, drain: bool = False, patience: float = 0) -> int:

@@ -1,0 +1,48 @@
+"""Letting go of what has expired, so that nothing but unique work is kept for ever.
+
+`gc` does it on request. Without that, a background process does it at most once a day.
+"""
+
+import sys
+import time
+from contextlib import suppress
+
+from ramet import files
+from ramet.config.settings import DAY
+from ramet.errors import RametError
+from ramet.project import Project
+from ramet.workflow.history import forget_runs
+from ramet.workflow.runs import list_runs, log_directory, run_lock
+from ramet.worktrees import gc
+from ramet.worktrees.gc import Collection
+
+_RUNS_KEPT_SECONDS = 90 * DAY
+
+
+def expire_runs(project: Project, result: Collection, age: float) -> None:
+    """Delete the logs of runs that ended this long ago, and much later their records."""
+    oldest = time.time() - age
+    for run in list_runs(project):
+        logs = log_directory(project, run.id)
+        if (run.finished_at or run.created_at) > oldest or not logs.exists():
+            continue
+        with run_lock(project, run.id).held(timeout=0) as idle:
+            # The logs of a run that still has its worktree explain what is in it.
+            if idle and not (run.worktree and run.worktree.exists()):
+                result.logs_deleted.append(run.id)
+                result.freed_bytes += files.disk_usage(logs)
+                if not result.dry_run:
+                    files.delete(logs)
+    if not result.dry_run:
+        forget_runs(project, older_than=max(age, _RUNS_KEPT_SECONDS))
+
+
+def expire_all(project: Project) -> None:
+    result, ttl = Collection(dry_run=False), project.settings.ttl
+    expire_runs(project, result, ttl)
+    gc.expire_snapshots(project, result, time.time() - ttl, unique_too=False)
+
+
+if __name__ == "__main__":
+    with suppress(RametError, OSError):
+        expire_all(Project(sys.argv[1]))
