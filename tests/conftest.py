@@ -1,5 +1,6 @@
 """Every test runs in its own scratch folder, with a sealed HOME and no inherited settings."""
 
+import errno
 import os
 import re
 import signal
@@ -10,7 +11,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ramet.project import Project
-from support import warm
+from support import macos, warm
+from support.macos.skips import why_not_here
 from support.repos import SOURCE_ROOT, Checkout
 
 settings.register_profile(
@@ -92,6 +94,7 @@ def sealed_session(tmp_path_factory, pytestconfig):
         monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{Path.home()}/.rustup"))
         programs = [Path(sys.executable).parent, SOURCE_ROOT / ".tools/bin"]
         monkeypatch.setenv("PATH", os.pathsep.join([*map(str, programs), os.environ["PATH"]]))
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{SOURCE_ROOT}/tests/support/bin")
         _seal(monkeypatch, tmp_path_factory.mktemp("session"))
         if not pytestconfig.getoption("--cold"):
             monkeypatch.setattr(Checkout, "warm", warm.Server())
@@ -129,6 +132,16 @@ def project(repo, messages):
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except OSError as error:
+        if sys.platform == "darwin" and error.errno == errno.EILSEQ:
+            pytest.skip("APFS refuses file names that are not UTF-8")
+        raise
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
     strict = item.config.getoption("--require-programs")
@@ -143,6 +156,8 @@ def _is_in_slow_path(path):
 
 
 def pytest_configure(config):
+    if config.getoption("--as-macos"):
+        macos.simulate_from_now_on()
     config.addinivalue_line("markers", "slow: left out by --quick")
     if gone := [str(path) for path in _SLOW_PATHS if not path.exists()]:
         raise pytest.UsageError(f"_SLOW_PATHS in tests/conftest.py names what is gone: {gone}")
@@ -157,6 +172,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if _is_in_slow_path(item.path):
             item.add_marker("slow")
+        if reason := why_not_here(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason=reason))
     if config.getoption("--quick"):
         config.hook.pytest_deselected(items=[it for it in items if it.get_closest_marker("slow")])
         items[:] = [it for it in items if not it.get_closest_marker("slow")]
@@ -169,6 +186,7 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail where a missing program or missing history would skip",
     )
+    parser.addoption("--as-macos", action="store_true", help="use .ci/test-as-macos for this")
     parser.addoption("--cold", action="store_true", help="start a new Python for every command")
     parser.addoption(
         "--sweep-points", type=int, help="try this many of each scenario's distinct points"

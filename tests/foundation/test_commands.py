@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from ramet import platform
 from ramet.process.command import MissingProgram, run_command
 from ramet.process.environment import inherited_environment, with_tag
 from ramet.process.tracking import stop_tagged, tagged
@@ -21,7 +22,7 @@ def test_cancelling_stops_children_that_left_the_group_or_cleared_their_environm
         on_output=lambda stream, chunk: cancel.set(),
     )
     assert (result.cancelled, result.ok, tagged(tag)) == (True, False, set())
-    assert wait_until(lambda: not os.path.exists(f"/proc/{int(result.stdout)}/cwd"))
+    assert wait_until(lambda: not platform.process(int(result.stdout)))
 
 
 def test_a_background_child_neither_blocks_its_command_nor_dies_with_it(tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,11 @@ import pytest
 RAMET = [sys.executable, "-m", "ramet"]
 SOURCE_ROOT = Path(__file__).parents[2]
 SHARED = SOURCE_ROOT.parent / "shared"
+# These are often a stand-in with nothing behind it: a proxy of rustup, the shim of a version
+# manager, or a stub of macOS.
+_VERSION_ARGUMENTS = {"go": "version", "java": "-version"} | dict.fromkeys(
+    ("cargo", "cmake", "make", "node", "npm", "poetry", "ruby", "rustc", "swift"), "--version"
+)
 
 
 class Checkout:
@@ -101,8 +107,15 @@ class Checkout:
 def require(*programs):
     """Skip the test unless these programs are installed. CI turns this skip into a failure."""
     for program in programs:
-        if not shutil.which(program):
+        path = shutil.which(program)
+        if not path or (program in _VERSION_ARGUMENTS and not _runs(path)):
             pytest.skip(f"missing program: {program}")
+
+
+@cache
+def _runs(path):
+    argument = _VERSION_ARGUMENTS[Path(path).name]
+    return subprocess.run([path, argument], input=b"", capture_output=True).returncode == 0
 
 
 def wait_until(condition, seconds=60):

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ramet.process.command import run_command
 from ramet.project import Project
 from ramet.worktrees.create import NewRequest, create_worktree
-from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.in_use import lease, who_is_working
 from ramet.worktrees.pool import spares
 
@@ -23,10 +24,13 @@ def project(repo):
 def test_a_process_is_named_unless_ramet_started_it_for_the_tree(project):
     worktree = create_worktree(project, NewRequest("one"))
     env = worktree_environment(project, worktree)
-    with subprocess.Popen(["cat"], cwd=worktree.path, stdin=subprocess.PIPE, env=env):
+    run_command(["sh", "-c", "sleep 120 &"], cwd=worktree.path, env=env)
+    try:
         assert who_is_working(project, worktree) is None
         with subprocess.Popen(["cat"], cwd=worktree.path, stdin=subprocess.PIPE) as cat:
             assert who_is_working(project, worktree) == ("process", f"cat (pid {cat.pid})", cat.pid)
+    finally:
+        assert stop_processes(worktree) == 1
 
 
 def test_a_lease_counts_for_all_but_its_holder(project):
