@@ -22,6 +22,7 @@ ITEMS = [{"file_name": "a.py", "note": "one, two"}, {"file_name": "é.py", "note
         '\ufeffFile Name,NOTE\r\n\r\na.py, "one, two" \r\n,\r\né.py,007\r\n',
         "file_name;note;;\na.py;one, two;;\né.py;007;;\n".encode("cp1252"),
         "file_name\tnote\r\na.py\tone, two\r\né.py\t007\r\n".encode("utf-16"),
+        '```csv\nfile_name,note\n,-\na.py,"one, two"\né.py,007\nTotal,7\n```\n',
         "sep=|\nfile_name|note\na.py|one, two\né.py|007\n",
         'Files to fix,\n\n# by hand\nfile_name,note\na.py,"one, two"\nfile_name,note\né.py,007\n',
     ],
@@ -30,7 +31,7 @@ def test_a_sheet_gives_the_same_items_however_it_was_saved(bench, messages, cont
     bench.write({"Items.CSV": content})
     spec = MapSpec.model_validate({"input": "Items.CSV", "agent_template": ["a"]})
     assert load_items(spec, bench.context) == ITEMS
-    assert messages == ["Items.CSV has 2 rows, with the fields file_name, note."]
+    assert messages[0].startswith("Items.CSV has 2 rows, with the fields file_name, note.")
 
 
 @pytest.mark.parametrize(
@@ -41,6 +42,7 @@ def test_a_sheet_gives_the_same_items_however_it_was_saved(bench, messages, cont
         ("a.py\nb.py\n", ["a.py", "b.py"]),
         ("task\nfix a; then b\nfix c\n", [{"task": "fix a; then b"}, {"task": "fix c"}]),
         ("file,note\na.py\n", [{"file": "a.py", "note": ""}]),
+        ("Where,,Size\nfile,dir,n\na.py,b,1\n", [{"file": "a.py", "dir": "b", "n": "1"}]),
         (",file\n0,a.py\n", [{"column_1": "0", "file": "a.py"}]),
         ('file\tnote\na.py\t"unclosed\n', [{"file": "a.py", "note": '"unclosed'}]),
     ],

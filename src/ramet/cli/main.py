@@ -125,6 +125,9 @@ def main() -> int:
         code = 1
     except OSError as error:
         code = _report(from_os_error(error), arguments)
+    except MemoryError:
+        hint = "Close other programs, raise `ulimit -v`, or give it less input at once."
+        code = _report(RametError("Ramet ran out of memory.", hint), arguments)
     return int(code or 0)
 
 

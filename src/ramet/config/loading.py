@@ -1,6 +1,7 @@
 """Settings from variables, then `.ramet.toml`, then the user's config."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from ramet.config import trust
 from ramet.config.settings import Settings
 from ramet.config.values import PARSERS
 from ramet.errors import InvalidInput
-from ramet.text import nearest, read_text
+from ramet.text import nearest, printable, read_text
 
 REPOSITORY_FILE = ".ramet.toml"
 _SIZE_LIMIT = 1 << 20
@@ -68,8 +69,13 @@ def parse_settings(text: str, path: str, notify: Callable[[str], None]) -> dict[
 
     try:
         table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InvalidInput(f"{path} is not valid TOML: {error}.", "Correct the file.") from None
+    except (ValueError, RecursionError) as error:
+        hint = "Correct the file."
+        if at := re.search(r"at line ([0-9]+)", str(error)):
+            # Escaped, so that a no-break space from a web page shows.
+            line = text.split("\n")[int(at[1]) - 1]
+            hint = f"Correct this line: {printable(line[:100])}"
+        raise InvalidInput(f"{path} is not valid TOML: {error}.", hint) from None
     if isinstance(table.get("hooks"), dict):
         table.update(table.pop("hooks"))
     values = {}

@@ -88,6 +88,8 @@ def unfinished_operation(git_dir: Path) -> str | None:
     """Such as "rebase". This starts git only in a reftable repository."""
     refs: Collection[str] = ()
     if (git_dir / "reftable").is_dir():  # There these two are refs, and no files.
+        from ramet.git.runner import Git
+
         refs = Git.in_git_dir(git_dir).refs(
             "--include-root-refs", "CHERRY_PICK_HEAD", "REVERT_HEAD"
         )

@@ -103,6 +103,7 @@ def exec_command(
     prefixed = words[0].startswith(("shell:", "claude:", "agent:"))
     is_text = prefixed or (len(words) == 1 and not click.get_current_context().meta[_DASHES])
     workflow = exec_workflow(" ".join(words) if is_text else words, retry, timeout)
+    _warn(workflow)
     if not flags["dry_run"] and (below := call.project.repo.here.prefix()):
         say(f"The command runs at the top of the worktree, not in {printable(below)}")
     return _start(call, workflow, **flags)
@@ -136,6 +137,7 @@ def batch(
             "Quote the pattern and the command, so that the shell leaves them alone: '*.py'",
         )
     workflow = batch_workflow(text, retry, timeout)
+    _warn(workflow)
     return _start(call, workflow, items=matching_files(Project(call.path), pattern), **flags)
 
 
@@ -229,6 +231,11 @@ def _drive(
     status = run.status.replace("partial", f"ended with {count(run.items.failed, 'failed item')}")
     call.result(run.to_dict(), f"Run {run.id} {status}{told}.")
     return run.exit_code
+
+
+def _warn(workflow: "Workflow") -> None:
+    for warning in workflow.warnings:
+        say(f"Warning: {warning}")
 
 
 def _describe(plan: dict[str, Any]) -> str:

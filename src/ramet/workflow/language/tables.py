@@ -2,7 +2,7 @@
 
 1. The separator is the one that Excel's `sep=` line names, or else the one that gives the most rows
    the same number of cells. A spreadsheet writes `;` or a tab under the name .csv too.
-2. Empty rows go, and so do the title and comments above the header.
+2. Empty rows go, and so do a title above the header, units below it and a total at the end.
 3. Names are written in lower case with `_` between words, so that `${item.file_name}` finds
    "File Name" however it was typed. Cells stay text, which keeps `007` and `1.10` as they are.
 """
@@ -25,6 +25,8 @@ _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 18
 # A number, a path, a file's name or an address: what a first row holds when there is no header.
 _LOOKS_LIKE_DATA = re.compile(r"[-+]?[0-9][0-9.,:/-]*|\S*[/\\.@]\S*\w")
+_UNIT = re.compile(r"-*|\(.*\)|\[.*\]")
+_TOTAL = re.compile(r"((grand )?totals?|sum):?[-+0-9., %]*", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -57,6 +59,7 @@ def parse_table(text: str, name: str, suffix: str) -> Table:
         # Programs that write TSV mostly quote nothing, so there a quote is part of its cell.
         lines = enumerate(text.split("\n"), 1)
         rows = [_Row(n, [*map(str.strip, it.split("\t"))]) for n, it in lines if it.strip()]
+    rows = [row for row in rows if not (row.filled == 1 and row.cells[0].startswith("```"))]
     if not rows:
         return Table([], f"{name} has no rows.")
     start = _header_position(rows)
@@ -70,10 +73,15 @@ def parse_table(text: str, name: str, suffix: str) -> Table:
             f"{name}, line {header.line}: {some([*filter(None, header.cells)], 3)} is no header.",
             "Add a first row that names the columns, such as: file,note",
         )
+    left_out = [row for row in body[:1] if all(map(_UNIT.fullmatch, row.cells))]
+    if len(header.cells) > 1:
+        left_out += [it for it in body[1:][-1:] if _TOTAL.fullmatch(" ".join(it.cells).strip())]
+    body = [row for row in body if row not in left_out and row.cells != header.cells]
     fields = _fields(header, body, name)
-    items = [_item(row, fields, name) for row in body if row.cells != header.cells]
-    named_as = some(list(fields.values()), 12)
-    return Table(items, f"{name} has {count(len(items), 'row')}, with the fields {named_as}.")
+    note = f"{name} has {count(len(body), 'row')}, with the fields {some([*fields.values()], 12)}."
+    for row in sorted([*rows[:start], *left_out])[:5]:
+        note += f" Line {row.line} is no item."
+    return Table([_item(row, fields, name) for row in body], note)
 
 
 def _rows(text: str, separator: str, name: str, *, strict: bool) -> Iterator[_Row]:
@@ -120,8 +128,14 @@ def _header_position(rows: list[_Row]) -> int:
         # A header may leave columns unnamed, as a data frame does with its index.
         has_gaps = len(row.cells) >= usual and (row.filled * 2 > usual or not row.cells[0])
         if row.filled >= usual or (has_gaps and row.filled >= min(usual - 1, 2)):
-            return position
+            return position + _groups_columns(row, sample[position + 1 : position + 3])
     return 0
+
+
+def _groups_columns(row: _Row, below: list[_Row]) -> bool:
+    """Whether it is the upper row of a header of two, where one name spans several columns."""
+    has_data = [any(map(_LOOKS_LIKE_DATA.fullmatch, it.cells)) for it in below]
+    return has_data == [False, True] and row.filled < below[0].filled
 
 
 def _is_data(header: _Row, body: list[_Row]) -> bool:
