@@ -189,6 +189,19 @@ class SharedStateChanged(Event, kind="progress.shared_state"):
         return f"Warning: during {self.during}, {self.text}"
 
 
+class AgentChanged(Event, kind="agent.state"):
+    """A started agent has a new state. A kill of its keeper, or a reboot, sends none."""
+
+    worktree: str
+    """Its id."""
+    name: str
+    """The worktree's."""
+    agent: str
+    state: str
+    text: str
+    """The start of its question, answer or error, as one printable line."""
+
+
 # The work of a phase or of one item, wherever it runs.
 
 

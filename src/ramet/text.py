@@ -92,6 +92,12 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def one_line(text: str, width: int) -> str:
+    """The start of a text, on one printable line."""
+    line = printable(" ".join(without_colour(text.strip()[: width * 4]).split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
 def for_terminal(text: str) -> str:
     """Lines, tabs and colours stay. Other controls are escaped, so that output cannot move the
     cursor, set the title or write to the clipboard."""

@@ -225,7 +225,7 @@ class _AgentCall:
             # In the git directory, so that it is deleted with the worktree even after a kill.
             temporary = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=self.git_dir)
             scratch = Path(stack.enter_context(temporary))
-            stack.enter_context(_without_leftovers(tree, cli.leftovers))
+            stack.enter_context(without_leftovers(tree, cli.leftovers))
             paths: list[Path] = []
             if cli.confines_itself and not self.sandbox:
                 paths = stack.enter_context(commit_paths(self.project, self.git_dir, self.branch))
@@ -269,7 +269,7 @@ def _failure_cause(cli: AgentCli, output: AgentOutput, done: CommandResult) -> s
 
 
 @contextmanager
-def _without_leftovers(tree: Path, patterns: tuple[str, ...]) -> Iterator[None]:
+def without_leftovers(tree: Path, patterns: tuple[str, ...]) -> Iterator[None]:
     """Remove the cache directories that the agent adds, which would be committed as its work."""
 
     def present() -> set[Path]:

@@ -40,7 +40,7 @@ def layer_settings(
     repository: dict[str, Any], state_dir: Path, notify: Callable[[str], None]
 ) -> Settings:
     """`repository` holds the values of `.ramet.toml`."""
-    for key, loose in (("allow_force", True), ("sandbox", False)):
+    for key, loose in (("allow_force", True), ("mcp_agents", True), ("sandbox", False)):
         if repository.get(key) == loose:
             del repository[key]
             notify(f"Ignoring '{key}' in {REPOSITORY_FILE}: a repository cannot loosen policy.")

@@ -8,7 +8,7 @@ from ramet.errors import InvalidInput, WorktreeForbidden
 
 SetupMode = Literal["prompt", "auto", "all", "none"]
 OnConflict = Literal["keep", "retry", "agent"]
-CommandSetting = Literal["gate", "post_create", "pre_merge", "pre_remove"]
+CommandSetting = Literal["gate", "post_create", "pre_merge", "pre_remove", "notify"]
 
 DAY = 86400.0
 
@@ -57,6 +57,9 @@ class Settings(NamedTuple):
     agents: Mapping[str, tuple[str, ...]] = MappingProxyType({})
     """Further agents: a name and its argument list."""
     sandbox: bool = False
+    notify: str | None = None
+    mcp_agents: bool = False
+    """Whether MCP clients may start agents and talk to them."""
 
     untrusted: frozenset[str] = frozenset()
     """Settings of `.ramet.toml` that were withheld because they run commands."""

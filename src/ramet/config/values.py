@@ -128,4 +128,6 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "agent": _text,
     "agents": _agents,
     "sandbox": _switch,
+    "notify": _command,
+    "mcp_agents": _switch,
 }

@@ -1,13 +1,17 @@
 """A worktree's conversation with an agent: its id, its state, and the prompts that wait for it.
 
-The agent's keeper (`agents/keeper.py`) writes the state, and holds a lock for as long as the agent
+The agent's keeper (`agents/live/`) writes the state, and holds a lock for as long as the agent
 runs. A kill or a reboot frees that lock, so a state that was left behind reads as `stopped`.
 """
 
+import os
 import sqlite3
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from ramet.errors import RametError
 from ramet.project import Project
 from ramet.store.locks import FileLock
 from ramet.worktrees.model import Worktree, timestamp
@@ -15,6 +19,9 @@ from ramet.worktrees.model import Worktree, timestamp
 State = Literal["starting", "working", "waiting", "done", "failed", "stopped"]
 
 MID_TURN = ("starting", "working", "waiting")
+NEEDS_USER = ("waiting", "done", "failed")
+FOLDER = "agents"
+_STOP_SECONDS = 30
 _SELECT = (
     "SELECT *, (SELECT count(*) FROM queued_prompts q WHERE q.worktree = c.worktree) AS queued"
     " FROM conversations c"
@@ -38,6 +45,7 @@ class AgentStatus(NamedTuple):
     queued: int
     """How many prompts it has yet to get."""
     socket: str | None
+    """Of its tmux server."""
 
     @property
     def mid_turn(self) -> bool:
@@ -88,7 +96,7 @@ def _status(project: Project, row: sqlite3.Row) -> AgentStatus:
     state, message = row["state"], row["message"]
     if not running and state in MID_TURN:
         state, message = "stopped", "It was cut off in the middle of a turn."
-    elif not running and state == "done" and not row["headless"]:
+    elif not running and state == "done" and row["socket"]:
         state = "stopped"
     elif running and row["queued"] and state in ("done", "failed"):
         state, message = "working", None
@@ -112,7 +120,7 @@ def record_conversation(
     """Make this the conversation that `ramet send` and `ramet attach` go on with."""
     project.store.execute(
         "INSERT INTO conversations VALUES (:uid, :agent, :id, :headless, :sandbox, :state, :since,"
-        " :message, NULL) ON CONFLICT (worktree) DO UPDATE SET agent = :agent, id = :id,"
+        " :message, NULL, NULL) ON CONFLICT (worktree) DO UPDATE SET agent = :agent, id = :id,"
         " headless = :headless, sandbox = :sandbox, state = :state, since = :since,"
         " message = :message",
         {
@@ -140,8 +148,74 @@ def set_id(project: Project, uid: str, conversation: str | None) -> None:
     project.store.execute("UPDATE conversations SET id = ? WHERE worktree = ?", (conversation, uid))
 
 
-def set_socket(project: Project, uid: str, socket: str | None) -> None:
-    project.store.execute("UPDATE conversations SET socket = ? WHERE worktree = ?", (socket, uid))
+def set_keeper(project: Project, uid: str, identity: str | None, socket: str | None) -> None:
+    project.store.execute(
+        "UPDATE conversations SET keeper = ?, socket = ? WHERE worktree = ?",
+        (identity, socket, uid),
+    )
+
+
+def keeper_of(project: Project, uid: str) -> str | None:
+    """The identity of a keeper that runs or was killed."""
+    rows = project.store.query("SELECT keeper FROM conversations WHERE worktree = ?", (uid,))
+    return rows[0][0] if rows else None
+
+
+def signal_keeper(project: Project, uid: str, number: int) -> None:
+    from ramet import platform
+
+    if (identity := keeper_of(project, uid)) and (process := platform.find(identity)):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(process.pid, number)
+
+
+def stop_agent(project: Project, worktree: Worktree) -> None:
+    """End its program and all that this started, even if its keeper was killed."""
+    import signal
+
+    from ramet.process.tracking import stop_tagged
+
+    uid = worktree.uid
+    if not exists(project, uid):
+        return
+    with launch_lock(project, uid).held():
+        signal_keeper(project, uid, signal.SIGTERM)
+    deadline = time.monotonic() + _STOP_SECONDS
+    while keeper_lock(project, uid).is_held():
+        if time.monotonic() > deadline:
+            raise RametError(
+                f"The agent in '{worktree.name}' has not stopped yet.",
+                "It may still be saving a checkpoint. Try again.",
+            )
+        time.sleep(0.02)
+    with launch_lock(project, uid).held():
+        if not keeper_lock(project, uid).is_held():
+            stop_tagged(process_tag(uid))
+
+
+def process_tag(uid: str) -> str:
+    """Marks the agent's program and all that it starts."""
+    return f"agent-{uid}"
+
+
+def folder(project: Project, uid: str) -> Path:
+    """For the keeper's log, and the last screen."""
+    return project.state_dir / FOLDER / uid
+
+
+def exists(project: Project, uid: str) -> bool:
+    return bool(project.store.query("SELECT 1 FROM conversations WHERE worktree = ?", (uid,)))
+
+
+def without_worktree(project: Project) -> set[str]:
+    rows = project.store.query(
+        "SELECT worktree FROM conversations WHERE worktree NOT IN (SELECT uid FROM worktrees)"
+    )
+    return {row[0] for row in rows}
+
+
+def forget(project: Project, uid: str) -> None:
+    project.store.execute("DELETE FROM conversations WHERE worktree = ?", (uid,))
 
 
 def hand_over(project: Project, former_uid: str, worktree: Worktree) -> None:

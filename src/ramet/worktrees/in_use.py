@@ -3,12 +3,13 @@
 | Kind | Who it is |
 |---|---|
 | owner | The agent process for which a worktree of kind `agent` was made, while it lives |
+| agent | An agent that `ramet start` or `send` set going, while its program runs |
 | lease | A Ramet command or run that holds the worktree's lease, a lock that a kill releases |
 | process | A process whose working directory is in the tree, unless Ramet started it for the tree |
 
-What follows is up to the caller. `gc` keeps the worktree for all three, and `merge` for a lease or
-a process. `rm` and `move` refuse only for a lease. A spare or worker with a process in it is not
-reused.
+What follows is up to the caller. `gc` keeps the worktree for all four, and `merge` for a lease or
+a process. `rm` and `move` refuse for an agent or a lease. `merge` refuses in the middle of an
+agent's turn. A spare or worker with a process in it is not reused.
 """
 
 import zlib
@@ -22,13 +23,15 @@ from ramet.errors import WorktreeConflict
 from ramet.process.tracking import occupants, tagged
 from ramet.project import Project
 from ramet.store.locks import FileLock
+from ramet.worktrees import conversations
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.registry import shell_word
 
 _LEASE_PATIENCE = 2.0
 
 
 class Occupant(NamedTuple):
-    kind: Literal["owner", "lease", "process"]
+    kind: Literal["owner", "agent", "lease", "process"]
     name: str
     """As a message would name it: "run 12ab", or "vim (pid 4711)"."""
     pid: int | None = None
@@ -40,10 +43,32 @@ def who_is_working(
     """A lease that the calling thread holds does not count."""
     if not ignore_owner and (owner := live_owner(worktree)):
         return owner
+    if (agent := conversations.agent_of(project, worktree)) and agent.running:
+        return Occupant("agent", f"the agent {agent.name}")
     lock = lease_lock(project, worktree)
     if lock.is_held() and not lock.is_mine():
         return _lease_holder(worktree)
     return process_in(worktree.path, ignore_tag=worktree.process_tag)
+
+
+def require_no_agent(project: Project, worktree: Worktree) -> None:
+    """Call with the lease, which keeps one from being started."""
+    if (agent := conversations.agent_of(project, worktree)) and agent.running:
+        raise WorktreeConflict(
+            f"The agent {agent.name} is running in '{worktree.name}'.",
+            f"End it first: ramet stop {shell_word(worktree.name)}",
+        )
+
+
+def require_turn_over(project: Project, worktree: Worktree) -> None:
+    """Call with the lease, which keeps `send` from beginning another turn."""
+    if (agent := conversations.agent_of(project, worktree)) and agent.mid_turn:
+        name = shell_word(worktree.name)
+        first = "attach" if agent.state == "waiting" else "wait"
+        raise WorktreeConflict(
+            f"The agent in '{worktree.name}' is in the middle of a turn ({agent.state}).",
+            f"Let it finish with `ramet {first} {name}`, or end it with `ramet stop {name}`.",
+        )
 
 
 def process_in(

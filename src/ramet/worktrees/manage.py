@@ -25,7 +25,7 @@ from ramet.worktrees.create import (
     new_identity,
     require_free_branch,
 )
-from ramet.worktrees.in_use import lease
+from ramet.worktrees.in_use import lease, require_no_agent
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Moving, Worktree
 from ramet.worktrees.names import check_name
@@ -80,6 +80,7 @@ def move_worktree(project: Project, worktree: Worktree, path: Path | str) -> Wor
     if destination.is_dir():
         destination /= worktree.id
     with lease(project, worktree):
+        require_no_agent(project, worktree)
         worktree = registry.refreshed(project, worktree)
         policy.require_unlocked(worktree)
         registry.require_present(worktree)

@@ -37,7 +37,7 @@ from ramet.worktrees.changes.inventory import (
     uncommitted,
     with_odd_modes,
 )
-from ramet.worktrees.in_use import lease
+from ramet.worktrees.in_use import lease, require_no_agent
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Creating, Removing, SpareState, Worktree
 from ramet.worktrees.names import configured_root, own_folder
@@ -88,6 +88,7 @@ def remove_worktree(
     with telemetry.span("git.worktree.remove", attributes), lease(project, worktree):
         worktree = registry.refreshed(project, worktree)
         policy.require_unlocked(worktree)
+        require_no_agent(project, worktree)
         _require_own_folder(project, worktree)
         _stop_work(project, worktree, accept_changes=force or discard, force=force)
         inspected_at = baseline.stamp(worktree.path) if worktree.path.is_dir() else 0

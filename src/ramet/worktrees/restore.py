@@ -8,7 +8,7 @@ from ramet import files, telemetry
 from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
-from ramet.worktrees import registry, submodules
+from ramet.worktrees import conversations, registry, submodules
 from ramet.worktrees.create import Start, add_worktree, plan_worktree, provision, report_creation
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.policy import is_protected
@@ -47,6 +47,7 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
             before_checkout=restore_git_directory if shapes_checkout else None,
             after_checkout=restore_content,
         )
+        conversations.hand_over(project, header["worktree"]["uid"], worktree)
         mark_restored(project, snapshot)
         if not worktree.no_checkout:
             local_files = find_local_files(project)

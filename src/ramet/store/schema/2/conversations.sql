@@ -8,7 +8,8 @@ CREATE TABLE conversations (
     state TEXT NOT NULL,
     since REAL NOT NULL,
     message TEXT,  -- its question, last answer or error
-    socket TEXT  -- of the tmux server that it last ran in
+    keeper TEXT,  -- the identity of its keeper process, until that ends in good order
+    socket TEXT  -- of that keeper's tmux server
 );
 
 CREATE TABLE queued_prompts (

@@ -1,0 +1,30 @@
+"""The process that looks after a started agent: `python -m ... REPOSITORY UID MODE`."""
+
+import sys
+from typing import TYPE_CHECKING, cast
+
+from ramet.project import Project
+from ramet.worktrees import registry
+from ramet.worktrees.conversations import State
+from ramet.worktrees.model import Worktree
+
+if TYPE_CHECKING:
+    from ramet.agents.live.keeper import Mode
+
+
+def after_turn(project: Project, worktree: Worktree, state: State) -> None:
+    """Runs in the keeper after each turn's checkpoint. Slow work must go to another process."""
+
+
+def main(repository: str, uid: str, mode: str) -> None:
+    from ramet.agents.live.keeper import Keeper
+
+    project = Project(repository)
+    worktree = next(it for it in registry.list_worktrees(project) if it.uid == uid)
+    keeper = Keeper(project, worktree, cast("Mode", mode), after_turn)
+    if keeper.take_over():
+        keeper.run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
