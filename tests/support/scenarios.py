@@ -99,6 +99,42 @@ def mv(repo):
     assert state(repo.ramet("path", "a")) == before
 
 
+def gc_idle(repo):
+    repo.commit({".gitignore": ".env\n"})
+    tree = _with_commit(repo, "a", {"work.txt": "work\n"})
+    tree.write({".env": "SECRET=1\n"})
+    before = state(tree.path)
+    yield "gc", "--older-than", "0"
+    _assert_comes_back(repo, tree, before, "rm")
+
+
+def repair_refs(repo):
+    tree = _with_commit(repo, "a", {"work.txt": "work\n"})
+    work = tree.head
+    tree.write({"new.txt": "new\n"})
+    repo.ramet("discard", "a")
+    lost = repo.git("for-each-ref", "--format=%(objectname)", "refs/ramet/snapshots")
+    repo.git("update-ref", "-d", f"refs/ramet/snapshots/{lost[:10]}")
+    (repo.path / ".git/objects" / lost[:2] / lost[2:]).unlink()
+    yield ("repair",)
+    repo.ramet("repair")
+    collect_garbage(repo)
+    assert repo.git("branch", "--contains", work)
+
+
+def new_with_stale_local_files(repo):
+    repo.commit({".gitignore": "node_modules/\n", ".worktreeinclude": "node_modules/\n"})
+    repo.write({"node_modules/dep.js": "old\n"})
+    repo.ramet("new", "earlier")
+    repo.ramet("rm", "earlier")
+    repo.write({"node_modules/dep.js": "new\n"})
+    yield "new", "a"
+    if "a" in _names(repo):
+        repo.ramet("rm", "a")
+    _assert_creatable(repo)
+    assert repo.read("node_modules/dep.js") == "new\n"
+
+
 def _merging(repo, names, *options):
     _with_users_edits(repo)
     for name in names:
@@ -156,5 +192,18 @@ def map_run(repo):
 
 SCENARIOS = {
     scenario.__name__: scenario
-    for scenario in (new, new_from_spare, rm, discard, restore, mv, merge, gated_squash, map_run)
+    for scenario in (
+        new,
+        new_from_spare,
+        rm,
+        discard,
+        restore,
+        mv,
+        merge,
+        gated_squash,
+        map_run,
+        gc_idle,
+        repair_refs,
+        new_with_stale_local_files,
+    )
 }

@@ -10,6 +10,7 @@ from contextlib import suppress
 from ramet import files
 from ramet.config.settings import DAY
 from ramet.errors import RametError
+from ramet.landing.gate_tree import drop_output, output_shelf
 from ramet.project import Project
 from ramet.workflow.history import forget_runs
 from ramet.workflow.runs import list_runs, log_directory, run_lock
@@ -37,9 +38,18 @@ def expire_runs(project: Project, result: Collection, age: float) -> None:
         forget_runs(project, older_than=max(age, _RUNS_KEPT_SECONDS))
 
 
+def expire_gate_output(project: Project, result: Collection) -> None:
+    """What gates keep for the next gate lasts as long as a spare."""
+    shelf = files.lstat(output_shelf(project))
+    if shelf and time.time() - shelf.st_mtime > project.settings.spare_ttl:
+        size = files.disk_usage(output_shelf(project))
+        result.freed_bytes += size if result.dry_run else drop_output(project)
+
+
 def expire_all(project: Project) -> None:
     result, ttl = Collection(dry_run=False), project.settings.ttl
     expire_runs(project, result, ttl)
+    expire_gate_output(project, result)
     gc.expire_snapshots(project, result, time.time() - ttl, unique_too=False)
 
 

@@ -45,7 +45,7 @@ def collect(
     dry_run: bool = False,
 ) -> Collection:
     """`gc`: the worktrees, spares and snapshots, and then the logs of runs."""
-    from ramet.service.expiry import expire_runs
+    from ramet.service.expiry import expire_gate_output, expire_runs
 
     result = gc.collect(
         project,
@@ -56,9 +56,12 @@ def collect(
         dry_run=dry_run,
     )
     expire_runs(project, result, project.settings.ttl if expire is None else expire)
+    expire_gate_output(project, result)
     return result
 
 
 def drain_pool(project: Project) -> int:
-    """Delete every spare, waiting for those that are being cleaned. Returns the bytes freed."""
-    return spares.tidy(project, drain=True, patience=600)
+    """Delete every spare and the output kept for gates. Returns the bytes freed."""
+    from ramet.landing.gate_tree import drop_output
+
+    return spares.tidy(project, drain=True, patience=600) + drop_output(project)

@@ -18,6 +18,7 @@ __all__ = ["WORKFLOW_FILE"]
 CHECKS: tuple[Callable[[Project], Iterator[Finding]], ...] = (
     doctor.check_git,
     doctor.check_not_turned_bare,
+    doctor.check_shared_state,
     doctor.check_settings,
     doctor.check_file_system,
     doctor.check_database,
@@ -62,6 +63,6 @@ def init(project: Project) -> Initialised:
 
 def trust(project: Project, *, revoke: bool = False) -> dict[str, Any]:
     """Pin, or unpin, the commands that `.ramet.toml` holds now, and return them."""
-    commands = commands_in(read_settings_file(project.home / REPOSITORY_FILE, project.notify))
+    commands = commands_in(project.repository_settings())
     grant(project.store.directory, {} if revoke else commands)
     return commands

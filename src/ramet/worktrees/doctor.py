@@ -14,6 +14,7 @@ from ramet.errors import RametError
 from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
+from ramet.setup.shared.watch import find_damage
 from ramet.text import count, format_size, some
 from ramet.worktrees import registry
 from ramet.worktrees.in_use import lease_lock
@@ -73,6 +74,12 @@ def check_not_turned_bare(project: Project) -> Iterator[Finding]:
                 f"{top} is a checkout, but core.bare is set, so git does not work there.",
                 f"git config --file {shell_word(file)} core.bare false",
             )
+
+
+def check_shared_state(project: Project) -> Iterator[Finding]:
+    for message, hint in find_damage(project, configured_root(project)):
+        command = hint.removeprefix("Run: ") if hint.startswith("Run: ") else None
+        yield Finding("problem", message, hint, command)
 
 
 def check_settings(project: Project) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ change that is about to be undone.
 
 import json
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -157,10 +158,7 @@ class Damage(NamedTuple):
 def find_damage(project: Project, root: Path) -> Iterator[Damage]:
     """What is wrong with the shared state now. `root` is the folder of Ramet's worktrees."""
     repo, common = project.repo, project.repo.common_dir
-    mend = f"Run: git --git-dir={common} config"
-    if repo.is_true("core.bare") and common.name == ".git" and (common / "index").exists():
-        message = f"core.bare is set, so git no longer sees your checkout {common.parent}."
-        yield Damage(message, f"{mend} core.bare false")
+    mend = f"Run: git --git-dir={shlex.quote(str(common))} config"
     for key in ("core.worktree", "core.hooksPath"):
         if mentions([repo.config.get(key.lower(), "")], [root]):
             yield Damage(f"{key} leads into one of Ramet's worktrees.", f"{mend} --unset {key}")

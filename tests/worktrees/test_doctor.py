@@ -1,0 +1,117 @@
+"""Each fault is reported with a command, and that command mends it."""
+
+import os
+import subprocess
+
+import pytest
+
+from ramet.project import Project
+from ramet.service.repository import examine
+from ramet.worktrees.remove import remove_worktree
+from support.repos import RAMET, Checkout, require
+
+
+def problems(repo):
+    return [it for it in examine(Project(repo.path)) if it.level == "problem"]
+
+
+def mend(repo, words):
+    (problem,) = problems(repo)
+    assert words in problem.message
+    subprocess.run(["sh", "-c", problem.command], cwd=repo.path, check=True)
+    assert problems(repo) == []
+
+
+def lose(repo, name):
+    oid = repo.git("rev-parse", name)
+    (repo.path / ".git/objects" / oid[:2] / oid[2:]).unlink()
+
+
+def test_a_repository_turned_bare(repo):
+    repo.git("config", "core.bare", "true")
+    mend(repo, "core.bare")
+    assert repo.git("status", "--porcelain") == ""
+
+
+def test_a_repository_made_bare_on_purpose_is_fine(repo):
+    repo.git("config", "core.bare", "true")
+    (repo.path / "README.md").unlink()
+    assert problems(repo) == []
+
+
+@pytest.mark.parametrize("part", ["", ":files/unsaved"])
+def test_a_snapshot_that_git_pruned(repo, project, new, part):
+    worktree, tree = new()
+    work = tree.commit({"work": "committed"})
+    tree.write({"unsaved": "text"})
+    snapshot = remove_worktree(project, worktree, discard=True).snapshot
+    lose(repo, snapshot.commit + part)
+    mend(repo, snapshot.ref)
+    repo.git("gc", "--quiet", "--prune=now")
+    assert "ramet-kept/" in repo.git("branch", "--contains", work)
+
+
+def test_a_dangling_ref_of_a_run(repo):
+    repo.git(
+        "update-ref", "refs/ramet/runs/x/tip", repo.git("commit-tree", "-m", "x", "HEAD^{tree}")
+    )
+    lose(repo, "refs/ramet/runs/x/tip")
+    mend(repo, "refs/ramet/runs/x/tip")
+    repo.git("gc", "--quiet")
+
+
+def test_a_snapshot_without_its_ref(repo, project, new):
+    snapshot = remove_worktree(project, new()[0]).snapshot
+    repo.git("update-ref", "-d", snapshot.ref)
+    mend(repo, "lost the ref")
+    assert repo.git("rev-parse", snapshot.ref) == snapshot.commit
+
+
+def test_a_hooks_path_into_a_worktree(repo, new):
+    repo.git("config", "core.hooksPath", new()[0].path / "hooks")
+    mend(repo, "core.hooksPath")
+
+
+def test_a_failed_install_shows_until_it_works(repo, tmp_path, monkeypatch):
+    tools = Checkout(tmp_path / "tools")
+    tools.write({"go": "#!/bin/sh\nexit 1\n"})
+    (tools.path / "go").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools.path}:{os.environ['PATH']}")
+    repo.commit({"go.mod": "module x\n"})
+    repo.ramet("new", "my tree", "--setup", "all")
+    assert "install-failed" in repo.ramet("ls").stdout
+    assert "ramet setup 'my tree'" in repo.ramet("status", "my tree").stdout
+
+    tools.write({"go": "#!/bin/sh\n"})
+    mend(repo, "The install of Go failed")
+    assert repo.ramet_json("ls")[0]["failed_installs"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["node_modules", "node_modules/dep/.cache", "output"])
+def test_a_tree_with_another_users_folder_is_stuck_and_never_handed_out(
+    repo, tmp_path, monkeypatch, folder
+):
+    require("setpriv")
+    if os.geteuid():
+        pytest.skip("only root can give a folder away")
+
+    def without_powers(*args):
+        command = ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all", *RAMET, *args]
+        return subprocess.run(command, cwd=repo.path, capture_output=True, text=True, check=True)
+
+    repo.commit({".gitignore": "node_modules/\noutput/\n"})
+    tree = Checkout(repo.ramet("new", "a").stdout.strip())
+    tree.write({f"{folder}/file": ""})
+    os.chown(tree.path / folder, 65534, 65534)
+    assert "sudo chown" in without_powers("rm", "a").stderr
+    second = without_powers("new", "b")
+    assert not os.path.exists(f"{second.stdout.strip()}/{folder}")
+    assert "Could not delete" not in second.stderr
+
+    # The test is root already.
+    Checkout(tmp_path / "tools").write({"sudo": '#!/bin/sh\nexec "$@"\n'})
+    (tmp_path / "tools/sudo").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/tools:{os.environ['PATH']}")
+    mend(repo, f"{folder} belongs to another user")
+    assert repo.ramet_json("pool", "status") == []
