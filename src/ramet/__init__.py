@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ramet.api import resume_run as resume_run
+    from ramet.api import run_plan as run_plan
     from ramet.api import run_workflow as run_workflow
     from ramet.errors import GitError as GitError
     from ramet.errors import InvalidInput as InvalidInput
@@ -59,7 +60,7 @@ _NAMES_BY_MODULE = {
     "service.setup": ("SetupResult",),
     "service.status": ("Status",),
     "version": ("__version__",),
-    "api": ("resume_run", "run_workflow"),
+    "api": ("resume_run", "run_plan", "run_workflow"),
     "service.workflows": ("RunOptions",),
     "service.runs": ("Run",),
 }

@@ -1,10 +1,11 @@
-"""Running workflows from Python."""
+"""Running workflows and plans from Python."""
 
 import threading
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
-from ramet.service import workflows
+from ramet.service import plans, workflows
 from ramet.service.project import Notify, open_project
 from ramet.service.runs import Run
 from ramet.service.workflows import ResumeRequest, RunOptions, StartRequest
@@ -38,6 +39,27 @@ def run_workflow(
     request = StartRequest(workflow, options, Path(file), accept=merge)
     if detach:
         return workflows.detach(project, workflows.start_run, request)
+    return _unless_interrupted(workflows.start_run(project, request, cancel=cancel))
+
+
+def run_plan(
+    file: Path | str,
+    repository: Path | str = ".",
+    options: RunOptions | None = None,
+    *,
+    group: Literal["task", "story", "phase"] = "task",
+    tag: str | None = None,
+    merge: bool = False,
+    notify: Notify | None = None,
+    cancel: threading.Event | None = None,
+) -> Run:
+    """Have agents do a plan's open tasks, as `ramet plan` does. It ends as `run_workflow` does."""
+    prepared = plans.prepare_plan(Path(file), group, tag)
+    project = open_project(repository, notify)
+    for warning in prepared.warnings:
+        project.notify(f"Warning: {warning}")
+    workflow = plans.plan_workflow(prepared, retries=0, timeout=None)
+    request = StartRequest(workflow, options or RunOptions(), accept=merge, plan=prepared)
     return _unless_interrupted(workflows.start_run(project, request, cancel=cancel))
 
 

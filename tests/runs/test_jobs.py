@@ -17,7 +17,7 @@ class Scripts:
     """The work, the recorder and the policy in one. Each job is a shell script."""
 
     ecosystems = provided = ()
-    failed_status = "failed"
+    failed_status, uncommitted_status = "failed", "uncommitted"
 
     def __init__(self, *scripts):
         self.value, self.statuses = scripts.__getitem__, {}

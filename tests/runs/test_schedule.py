@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ramet.errors import InvalidInput
 from ramet.jobs.model import Job
-from ramet.jobs.scheduler import Schedule
+from ramet.jobs.schedule import Schedule
 
 FILES = st.frozensets(st.sampled_from("abcd"), min_size=1)
 

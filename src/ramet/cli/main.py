@@ -16,6 +16,7 @@ SECTIONS = {
         "run": "run",
         "exec": "run",
         "batch": "run",
+        "plan": "plan",
         "resume": "run",
         "runs": "runs",
         "schema": "schema",

@@ -4,16 +4,17 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ramet import events
 from ramet.cli.invocation import Invocation, say
-from ramet.service.runs import ItemCounts, Usage
+from ramet.cli.table import table
+from ramet.service.runs import ItemCounts, Rival, Usage
 from ramet.service.workflows import Choice, Proposal, Questions
-from ramet.text import for_terminal, printable
+from ramet.text import count, for_terminal, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -112,6 +113,20 @@ class RunDisplay(Questions):
         with self._paused():
             chosen = ask_what_to_install(self._call, tree)
         return chosen if self._call.interactive else None
+
+    def pick(self, label: str, attempts: Sequence[Rival]) -> str | None:
+        if not self._call.interactive:
+            return None
+        names = {str(it.rival): it.name for it in attempts if it.status == "passed"}
+        offered, best = ", ".join(sorted(names, key=int)), attempts[0].rival
+        with self._paused():
+            header = ("ATTEMPT", "AGENT", "GATE", "SCORE", "SIZE", "TIME", "COST", "")
+            sys.stderr.write(f"{table(header, list(map(_compared, attempts)))}\n")
+            while True:
+                sys.stderr.write(f"Which one for {label}? {offered} (Enter takes {best}): ")
+                sys.stderr.flush()
+                if (answer := sys.stdin.readline().strip()) in ("", *names):
+                    return names.get(answer)
 
     def decide(self, proposal: Proposal) -> Choice:
         if not self._call.interactive:
@@ -212,6 +227,17 @@ class RunDisplay(Questions):
         finished = self._items.done - done_before
         pace = (now - began) / finished if finished > 0 else 0
         return pace * (self._items.total - self._items.done) or None
+
+
+def _compared(attempt: Rival) -> list[str]:
+    cost, passed = attempt.usage.cost_usd, attempt.status == "passed"
+    return [
+        str(attempt.rival), attempt.agent or "-", attempt.gate or "-",
+        "-" if attempt.score is None else f"{attempt.score:g}",
+        f"{count(attempt.files, 'file')} +{attempt.added} -{attempt.removed}",
+        _clock(attempt.seconds), "-" if cost is None else f"${cost:.2f}",
+        (attempt.reason or "") if passed else attempt.status,
+    ]  # fmt: skip
 
 
 def _last_drawn(line: str) -> str:

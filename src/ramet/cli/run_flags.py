@@ -1,4 +1,4 @@
-"""The flags that `run`, `exec`, `batch` and `resume` share."""
+"""The flags that `run`, `exec`, `batch`, `plan` and `resume` share."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -43,7 +43,11 @@ run_flags = _together(
         type=click.Choice(["keep", "retry", "agent"]),
         help="Set a conflicting item aside, run it again, or have the agent resolve it.",
     ),
-    option("--agent", metavar="NAME", help="Use this agent for every claude: and agent: step."),
+    option("--repairs", type=int, metavar="N", help="Let the agent mend a refusal, up to N times."),
+    option("--agent", metavar="NAME", help="Use this agent for all prompts. A,B take turns."),
+    option("--attempts", type=int, metavar="N", help="Try each job N times, and land the best."),
+    option("--score", metavar="CMD", help="Prefer the attempt for which this prints the most."),
+    option("--judge", metavar="AGENT", help="Have this agent choose among the best attempts."),
     option("--max-cost", type=float, metavar="USD", help="Pause once agents have spent this."),
     option("--wait-for-reset", is_flag=True, help="At a used-up plan, wait and then go on."),
     option("--detach", is_flag=True, help="Leave the run going in the background."),

@@ -8,6 +8,7 @@
 """
 
 import os
+import threading
 from collections import deque
 from collections.abc import Iterable
 
@@ -22,6 +23,7 @@ from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.queue import land
 from ramet.landing.resolve import Resolver
+from ramet.landing.trial import Trial, try_landing
 from ramet.setup.submodules import init_submodules
 from ramet.text import some
 from ramet.worktrees.changes.inventory import Inventory, uncommitted
@@ -35,8 +37,15 @@ _UNPIN_AT_ONCE = 50
 
 class Collector:
     def __init__(
-        self, owner: Owner, gate: Gate | None, on_conflict: OnConflict, resolver: Resolver | None
-    ) -> None:
+        self, owner: Owner, gate: Gate | None, on_conflict: OnConflict, resolver: Resolver | None,
+        *, protect: tuple[str, ...] = (), at_end: bool = False, follow: bool = False,
+    ) -> None:  # fmt: skip
+        """With `at_end`, jobs land together once none runs. With `follow`, what the run's target
+        gains meanwhile is taken in first, so that jobs are judged and repaired against it.
+        """
+        self._protect, self.at_end, self._follows = protect, at_end, follow
+        self._followed: str | None = None
+        self._moving = threading.Lock()
         self._owner, self._project, self._worktree = owner, owner.project, owner.worktree
         self._gate, self.on_conflict, self._resolver = gate, on_conflict, resolver
         self._ref = f"{owner.refs}landed"
@@ -47,22 +56,52 @@ class Collector:
     @property
     def is_slow(self) -> bool:
         """Whether a landing may wait for a gate or an agent."""
-        return self._gate is not None or self.on_conflict == "agent"
+        return self._gate is not None or self.on_conflict == "agent" or self.at_end
+
+    @property
+    def has_gate(self) -> bool:
+        return self._gate is not None
 
     def open(self) -> None:
         self.tip = self._worktree.git.head()
         self._project.repo.set_ref(self._ref, self.tip, expected="", why="start the map")
 
     def pin(self, attempt: Attempt, commit: str) -> None:
-        self._project.repo.set_ref(self._pin(attempt.job, attempt.number), commit)
+        self._project.repo.set_ref(f"{self._owner.refs}{attempt.key}", commit)
 
     def unpin_later(self, job: Job) -> None:
         self._spent_pins.append(self._pin(job.number, job.attempts))
 
+    def follow_target(self) -> None:
+        """If the target does not fit with what was collected, the run's own merge reports that."""
+        repo, target = self._project.repo, self._owner.target
+        if not (self._follows and target):
+            return
+        with self._moving:
+            tip, seen = repo.branch_tip(target), self._followed
+            self._followed = tip
+            if tip and tip != seen and not repo.is_ancestor(tip, self.tip):
+                gate = None if repo.is_ancestor(self.tip, tip) else self._gate
+                candidate = Candidate(target, tip, target)
+                land(self._project, [candidate], self._ref, gate=gate, cancel=self._owner.cancel)
+                self.tip = repo.resolve(self._ref) or self.tip
+
+    def try_out(self, name: str, job: Job) -> Trial:
+        """What `land` would make of the job's commits."""
+        return try_landing(self._project, self._candidate(job, name), self._ref, self._gate)
+
     def land(self, jobs: list[Job]) -> list[Outcome]:
+        self.follow_target()
+        with self._moving:
+            return self._land(jobs)
+
+    def _candidate(self, job: Job, name: str) -> Candidate:
+        return Candidate(name, str(job.head), base=job.base, protect=self._protect)
+
+    def _land(self, jobs: list[Job]) -> list[Outcome]:
         outcomes = land(
             self._project,
-            [Candidate(job.label, str(job.head), base=job.base) for job in jobs],
+            [self._candidate(job, job.label) for job in jobs],
             self._ref,
             gate=self._gate,
             on_conflict=self.on_conflict,
@@ -77,12 +116,12 @@ class Collector:
             self._delete([self._spent_pins.popleft() for _ in range(_UNPIN_AT_ONCE)])
         return outcomes
 
-    def set_aside(self, job: Job, reason: str) -> str:
+    def set_aside(self, job: Job, reason: str, name: str | None = None) -> str:
         """Keep the commits of a job that cannot land. Returns the snapshot's id."""
         if job.snapshot:  # The snapshot of its leftover files holds its commits too.
             return job.snapshot
         like_a_worker = self._worktree._replace(kind="worker", base_sha=str(job.base))
-        name = self._owner.snapshot_name(job.number)
+        name = name or self._owner.snapshot_name(job.number)
         commit, header = write_snapshot(
             self._project, like_a_worker, Inventory(job.head), reason, name=name, files_only=True
         )
@@ -104,7 +143,8 @@ class Collector:
             for job in jobs
             if job.status in UNFINISHED and job.base
         }
-        self._delete(refs.keys() - needed)
+        # The pin of a rival is its job's pin with a number added.
+        self._delete(it for it in refs if needed.isdisjoint((it, it.rpartition("-")[0])))
         return moved
 
     def _pin(self, number: int, attempt: int) -> str:

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
-from ramet.agents.results import Conversation
+from ramet.agents.results import Conversation, Usage
 from ramet.errors import RametError
 from ramet.events import Listener
 from ramet.project import Project
@@ -46,6 +46,25 @@ def job_id(number: int) -> str:
     return f"item_{number}"
 
 
+class Author(NamedTuple):
+    """Who wrote a job's commits, and so is asked to repair them."""
+
+    agent: str | None = None
+    conversation: dict[str, Any] | None = None
+    prompt: str = ""
+
+
+class Repair(NamedTuple):
+    """Commits that the queue has refused, and why."""
+
+    head: str
+    cause: str
+    output: str = ""
+    """The part of the gate's output that matters."""
+    conflicts: Sequence[str] = ()
+    """The files that conflict in the commit from which the repair starts."""
+
+
 class Job(NamedTuple):
     """The fields from `base` on describe its latest attempt."""
 
@@ -53,12 +72,17 @@ class Job(NamedTuple):
     label: str = ""
     status: JobStatus = "pending"
     needs: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+    """It waits for these too, but runs whatever becomes of them."""
     attempts: int = 0
+    repairs: int = 0
     base: str | None = None
     head: str | None = None
     snapshot: str | None = None
     leftovers: Sequence[str] = ()
     error: str | None = None
+    author: Author | None = None
+    repair: Repair | None = None
 
 
 class Attempt(NamedTuple):
@@ -70,6 +94,69 @@ class Attempt(NamedTuple):
     """The name under which `ramet restore` knows what it leaves."""
     value: Any
     """The input of the work, such as a map's item."""
+    rival: int = 0
+    """From 1, if it is one of several that run under the same number, of which the best lands."""
+    author: Author = Author()
+    """The agent whose turn it is; for a repair, also its conversation and prompt."""
+    repair: Repair | None = None
+    """If set, `base` is the refused work merged with the new tip."""
+
+    @property
+    def key(self) -> str:
+        """Its name in refs and files."""
+        return f"{job_id(self.job)}-{self.number}" + (f"-{self.rival}" if self.rival else "")
+
+
+RivalStatus = Literal[
+    "pending",
+    "finished",  # It has yet to be compared with the others.
+    "passed",
+    "failed",  # Its steps did.
+    "empty",
+    "duplicate",
+    "protected",
+    "conflict",
+    "rejected",  # By the gate.
+    "blocked",  # It fails the gate, and so does the tip without it.
+]
+
+
+class Rival(NamedTuple):
+    """The record of one of a job's attempts under `--attempts`."""
+
+    job: int
+    number: int
+    rival: int
+    name: str
+    agent: str | None = None
+    status: RivalStatus = "pending"
+    chosen: bool = False
+    reason: str | None = None
+    """Why it was chosen, or why not."""
+    gate: Literal["passed", "failed"] | None = None
+    score: float | None = None
+    files: int = 0
+    added: int = 0
+    removed: int = 0
+    seconds: float = 0
+    usage: Usage = Usage()
+    head: str | None = None
+    snapshot: str | None = None
+    leftovers: Sequence[str] = ()
+    output: str = ""
+    author: Author | None = None
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Rival":
+        author = Author(*record["author"]) if record["author"] else None
+        return cls(**record)._replace(usage=Usage.from_dict(record["usage"]), author=author)
+
+    def to_record(self) -> dict[str, Any]:
+        return self._asdict() | {"usage": self.usage.to_dict(), "author": list(self.author or ())}
+
+    def to_dict(self) -> dict[str, Any]:
+        shown = {k: v for k, v in self._asdict().items() if k not in ("job", "output", "author")}
+        return shown | {"item": job_id(self.job), "usage": self.usage.to_dict()}
 
 
 class Verdict(NamedTuple):
@@ -82,6 +169,8 @@ class Verdict(NamedTuple):
     """The name of the failed step's log file."""
     conversation: Conversation | None = None
     """Of the last agent that worked on it."""
+    prompt: str = ""
+    """What that agent was asked."""
 
 
 class Result(NamedTuple):
@@ -98,6 +187,7 @@ class Result(NamedTuple):
     """No other job can succeed either, so the run must stop."""
     conversation: Conversation | None = None
     """Of the last agent that worked on it. It is on the machine where the attempt ran."""
+    prompt: str = ""
 
 
 class Owner(NamedTuple):
@@ -184,12 +274,17 @@ class Executor(Protocol):
 
 
 class Recorder(Protocol):
-    """Stores and shows what becomes of jobs. Attempts' threads call `update` and `listening`."""
+    """Stores and shows what becomes of jobs. Attempts' threads call it too."""
 
     def value(self, job: int) -> Any: ...
 
     def update(self, job: int, status: JobStatus, **fields: Any) -> None:
         """Store the status, with fields of `Job`, `output`, `started_at` and `finished_at`."""
+
+    def rivals(self, job: Job) -> list[Rival]:
+        """Those that are stored for the job's current attempt number."""
+
+    def save_rivals(self, rivals: Sequence[Rival]) -> None: ...
 
     def listening(self, job: Job) -> AbstractContextManager[Listener]: ...
 
@@ -203,6 +298,8 @@ class Policy(Protocol):
     """What failures and costs mean for a run."""
 
     failed_status: JobStatus
+    uncommitted_status: JobStatus
+    """Of a job that leaves files but makes no commit."""
 
     def may_start(self) -> bool: ...
 

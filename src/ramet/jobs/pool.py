@@ -19,6 +19,7 @@ from ramet.errors import RametError, from_os_error
 from ramet.events import Listener
 from ramet.jobs.model import Attempt, Control, Owner, Place, Result, Verdict, Work, job_id
 from ramet.jobs.resume import Resumption
+from ramet.process.threads import affordable
 from ramet.project import Project
 from ramet.worktrees.install import ready_environment
 from ramet.worktrees.model import Worktree
@@ -93,7 +94,7 @@ class WorkerPool:
         snapshot, leftovers = (saved.id, saved.files) if saved else (None, [])
         return Result(
             verdict.status, worker.head(), snapshot, leftovers, verdict.output, verdict.error,
-            fatal, verdict.conversation,
+            fatal, verdict.conversation, verdict.prompt,
         )  # fmt: skip
 
     def _take(self, commit: str, fetch: Fetch | None) -> Worker:
@@ -135,7 +136,7 @@ class LocalExecutor:
     """Runs attempts on this machine, where an interrupted one can go on from its bookmark."""
 
     def __init__(self, owner: Owner, work: Work, slots: int) -> None:
-        self._owner, self._work, self.slots = owner, work, slots
+        self._owner, self._work, self.slots = owner, work, affordable(slots, owner.say)
         self._pool = WorkerPool(
             owner.project, work, run=owner.id, name=owner.worktree.name,
             source=owner.worktree.path,

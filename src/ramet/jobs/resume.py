@@ -16,7 +16,7 @@ from typing import Any
 
 from ramet.errors import NotFound
 from ramet.files import lstat
-from ramet.jobs.model import Attempt, Owner, Progress, Result, Work, job_id
+from ramet.jobs.model import Attempt, Owner, Progress, Result, Work
 from ramet.worktrees import registry
 from ramet.worktrees.changes.index import Entry
 from ramet.worktrees.model import Worktree
@@ -38,7 +38,7 @@ class Resumption:
     """
 
     def __init__(self, owner: Owner, work: Work, attempt: Attempt) -> None:
-        self.bookmark = owner.directory / f"bookmarks/{job_id(attempt.job)}-{attempt.number}"
+        self.bookmark = owner.directory / f"bookmarks/{attempt.key}"
         self.commit = attempt.base
         """The commit at which the worker must stand."""
         self._project = owner.project

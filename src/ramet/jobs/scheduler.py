@@ -8,25 +8,32 @@
 4. The queue lands all jobs that are ready as one batch, so that a gate runs once for them all.
 5. Only after the queue has answered is the job stored as `landed`. Those that need it may start.
 
+With a `Contest`, step 2 runs several rivals, and the one that it chooses goes on to step 3. With
+repairs, a job that the queue refuses returns to step 1, and its attempt starts from its own work.
+
 The stored status is therefore never ahead of the facts, and the queue never merges a commit
 twice. So a resumed run starts what is `pending` or `running`, and queues what is `landing` again.
 """
 
 import time
 from collections import Counter, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from graphlib import CycleError, TopologicalSorter
+from functools import partial
 from typing import Any
 
 from ramet import telemetry
-from ramet.errors import InvalidInput, RametError
+from ramet.agents.results import Usage
+from ramet.errors import RametError
+from ramet.events import Event, Listener, Spent
+from ramet.jobs.choose import Contest
 from ramet.jobs.collect import Collector
 from ramet.jobs.model import (
     COLLECTED,
     SUCCESSFUL,
     UNFINISHED,
     Attempt,
+    Author,
     Executor,
     Job,
     JobStatus,
@@ -34,114 +41,18 @@ from ramet.jobs.model import (
     Policy,
     Recorder,
     Result,
+    Rival,
     job_id,
 )
+from ramet.jobs.repair import begin_repair, end_repair, repair_of
+from ramet.jobs.schedule import Schedule
 from ramet.landing.model import Outcome
 from ramet.text import some
 
-MOST_CONFLICTS = 3
-"""A job that conflicts this often is set aside."""
 _POLL_SECONDS = 0.2
 
-
-class Schedule:
-    """Jobs are known by number. One is `active` from `take` until it is settled or put back.
-
-    A job that runs again after a conflict would only conflict anew with whatever else is
-    changing the same files. So it waits for all first attempts, and for other such jobs that
-    share a file with it. Its last attempt runs alone, and therefore cannot conflict.
-    """
-
-    def __init__(self, jobs: Collection[Job]) -> None:
-        known = {job.number for job in jobs}
-        collected = {job.number for job in jobs if job.status in COLLECTED}
-        self._needs = {
-            job.number: set(job.needs) - collected
-            for job in jobs
-            if job.status in ("pending", "running")
-        }
-        if unknown := {need for needs in self._needs.values() for need in needs} - known:
-            raise InvalidInput(f"There is no job {min(unknown)}.", "Correct the job that needs it.")
-        self.active = {job.number for job in jobs if job.status == "landing"}
-        self._graph = TopologicalSorter({**self._needs, **dict.fromkeys(self.active, ())})
-        try:
-            self._graph.prepare()
-        except CycleError as error:
-            circle = ", ".join(map(str, error.args[1][1:]))
-            raise InvalidInput(f"Jobs {circle} need each other.", "Remove one need.") from None
-        self._dead_ends = known - collected - self._needs.keys() - self.active
-        self._fresh = deque[int]()
-        self._delayed: dict[int, float] = {}
-        self._conflicted: dict[int, None] = {}
-        self._files: dict[int, frozenset[str]] = {}
-        self._conflicts: Counter[int] = Counter()
-        self._release()
-
-    @property
-    def waiting(self) -> int:
-        """How many jobs have all that they need, and have yet to start."""
-        return len(self._fresh) + len(self._delayed) + len(self._conflicted)
-
-    def take(self) -> int | None:
-        """The next job that may start now, if there is one."""
-        now = time.monotonic()
-        for number in [number for number, due in self._delayed.items() if due <= now]:
-            del self._delayed[number]
-            self._fresh.append(number)
-        if any(self._must_be_alone(number) for number in self.active):
-            return None
-        if self._fresh:
-            number = self._fresh.popleft()
-        elif (unopposed := next(filter(self._is_unopposed, self._conflicted), None)) is not None:
-            del self._conflicted[number := unopposed]
-        else:
-            return None
-        self.active.add(number)
-        return number
-
-    def settle(self, number: int, *, collected: bool) -> None:
-        self.active.remove(number)
-        if collected:
-            self._graph.done(number)
-            self._release()
-        else:
-            self._dead_ends.add(number)
-
-    def retry_conflict(self, number: int, files: Iterable[str]) -> bool:
-        """Put the job back after a conflict, unless it is out of attempts."""
-        self._conflicts[number] += 1
-        if self._conflicts[number] >= MOST_CONFLICTS:
-            return False
-        self._files[number] = self._files.get(number, frozenset()).union(files)
-        self._conflicted[number] = None
-        self.active.discard(number)
-        return True
-
-    def retry_after(self, number: int, seconds: float) -> None:
-        self._delayed[number] = time.monotonic() + seconds
-        self.active.discard(number)
-
-    def held_back(self) -> set[int]:
-        """The jobs that need, directly or not, one that has ended without being collected."""
-        stuck = set(self._dead_ends)
-        for number in TopologicalSorter(self._needs).static_order():
-            if not stuck.isdisjoint(self._needs.get(number, ())):
-                stuck.add(number)
-        return stuck - self._dead_ends
-
-    def _release(self) -> None:
-        self._fresh.extend(sorted(it for it in self._graph.get_ready() if it in self._needs))
-
-    def _must_be_alone(self, number: int) -> bool:
-        return self._conflicts[number] == MOST_CONFLICTS - 1
-
-    def _is_unopposed(self, number: int) -> bool:
-        if self._must_be_alone(number):
-            return not self.active
-        files = self._files[number]
-        return all(
-            other in self._files and files.isdisjoint(self._files[other]) for other in self.active
-        )
+Sequel = Callable[[], None]
+"""What a thread has done is taken in by the scheduler's own thread, which calls this."""
 
 
 class Scheduler:
@@ -149,15 +60,19 @@ class Scheduler:
 
     def __init__(
         self, owner: Owner, jobs: Collection[Job], executor: Executor, collector: Collector,
-        recorder: Recorder, policy: Policy,
+        recorder: Recorder, policy: Policy, *, repairs: int = 0, contest: Contest | None = None,
     ) -> None:  # fmt: skip
         self._owner, self._executor, self._collector = owner, executor, collector
         self._recorder, self._policy = recorder, policy
+        self._repairs, self._contest = repairs, contest
         self._jobs = {job.number: job for job in jobs}
         self._tally = Counter[str](job.status for job in jobs)
         self._failures: Counter[int] = Counter()
         self._schedule = Schedule(jobs)
-        self._running: dict[Future[Result], Attempt] = {}
+        self._running: set[Future[Sequel]] = set()
+        self._unstarted = deque[Callable[[], Sequel]]()
+        """Work for a slot, of jobs that have begun."""
+        self._rivals: dict[int, dict[int, Rival]] = {}
         self._ready = [job.number for job in jobs if job.status == "landing"]
         self._landing: Future[list[Outcome]] | None = None
         self._batch: list[int] = []
@@ -188,20 +103,24 @@ class Scheduler:
     def _start_what_can(self, attempts: ThreadPoolExecutor, queue: ThreadPoolExecutor) -> bool:
         """Says whether there is anything to wait for."""
         cancelled = self._owner.cancel.is_set()
-        if self._ready and not (self._landing or self._queue_blocked or cancelled):
+        may_start = not (self._stop or cancelled) and self._policy.may_start()
+        while may_start and len(self._running) < self._executor.slots:
+            if self._unstarted:
+                self._running.add(attempts.submit(self._unstarted.popleft()))
+            elif self._has_room() and (number := self._schedule.take()) is not None:
+                self._begin(self._jobs[number])
+            else:
+                break
+        held = self._collector.at_end and self._running
+        if self._ready and not (self._landing or self._queue_blocked or cancelled or held):
             self._batch, self._ready = self._ready, []
             self._landing = queue.submit(self._land, [self._jobs[it] for it in self._batch])
-        may_start = not (self._stop or cancelled) and self._policy.may_start()
-        while may_start and self._has_room() and (number := self._schedule.take()) is not None:
-            attempt = self._begin(self._jobs[number])
-            self._running[attempts.submit(self._execute, self._jobs[number], attempt)] = attempt
         self._recorder.counted(self._tally)
         return bool(self._running or self._landing or (may_start and self._schedule.waiting))
 
     def _has_room(self) -> bool:
         # A quick landing is worth waiting for: the next job then starts from it.
-        busy = self._running if self._collector.is_slow else self._schedule.active
-        return len(busy) < self._executor.slots
+        return self._collector.is_slow or len(self._schedule.active) < self._executor.slots
 
     def _await_news(self) -> None:
         watched: list[Future[Any]] = [*self._running, *filter(None, [self._landing])]
@@ -213,52 +132,152 @@ class Scheduler:
             for number, outcome in zip(self._batch, outcomes, strict=True):
                 self._after_landing(self._jobs[number], outcome)
         for future in [future for future in self._running if future.done()]:
-            self._after_attempt(self._running.pop(future), future.result())
+            self._running.remove(future)
+            future.result()()
 
-    def _begin(self, job: Job) -> Attempt:
+    def _begin(self, job: Job) -> None:
         # A job keeps its base until its attempt has a verdict, so that it can be continued.
         base = job.base or self._collector.tip
-        attempts = job.attempts + (job.base is None)
         self._set(
-            job.number, "running", base=base, attempts=attempts, started_at=time.time(),
-            head=None, error=None, finished_at=None,
+            job.number, "running", base=base, attempts=job.attempts + (job.base is None),
+            started_at=time.time(), head=None, error=None, finished_at=None,
         )  # fmt: skip
-        name = self._owner.snapshot_name(job.number)
-        return Attempt(job.number, attempts, base, name, self._recorder.value(job.number))
+        job, name = self._jobs[job.number], self._owner.snapshot_name(job.number)
+        attempt = Attempt(job.number, job.attempts, base, name, self._recorder.value(job.number))
+        if job.repair or not self._contest:
+            self._unstarted.append(partial(self._run_alone, job, attempt))
+            return
+        if not (rivals := self._recorder.rivals(job)):
+            self._recorder.save_rivals(rivals := self._contest.enter(job))
+        self._rivals[job.number] = {it.rival: it for it in rivals}
+        for rival in (it for it in rivals if it.status == "pending"):
+            own = attempt._replace(name=rival.name, rival=rival.rival, author=Author(rival.agent))
+            self._unstarted.append(partial(self._run_rival, job, own, rival))
+        self._compare_when_complete(job)
 
-    def _execute(self, job: Job, attempt: Attempt) -> Result:
-        """In a slot's thread. It records a success itself, in case Ctrl-C has ended the loop."""
+    def _execute(self, job: Job, attempt: Attempt, spy: Listener | None = None) -> Result:
+        """In a slot's thread, like its callers."""
         about = {"ramet.item.id": job_id(job.number), "ramet.item.index": job.number}
         with telemetry.continue_trace(self._trace), telemetry.span("ramet.item", about) as span:
             try:
+                if job.repair:
+                    attempt = begin_repair(self._owner.project, job, attempt)
                 with self._recorder.listening(job) as listener:
-                    result = self._executor.run(attempt, listener)
+                    result = self._executor.run(attempt, _both(listener, spy))
+                if job.repair:
+                    result = end_repair(self._owner, self._collector, job, attempt, result)
             except RametError as error:
                 result = Result("stopped", attempt.base, fatal=error)
             span["ramet.item.status"] = result.status
             span["error.type"] = "failed" if result.status == "failed" else None
-        if result.status == "ok":
-            if result.head != attempt.base:
-                self._collector.pin(attempt, result.head)
-            self._recorder.update(job.number, _success(attempt, result), **_fields(result))
+        if result.status == "ok" and result.head != job.base:
+            self._collector.pin(attempt, result.head)
         return result
 
-    def _after_attempt(self, attempt: Attempt, result: Result) -> None:
-        number = attempt.job
-        if result.fatal and not self._stop:
-            self._stop = result.fatal
-            self._owner.cancel.set()
+    def _run_alone(self, job: Job, attempt: Attempt) -> Sequel:
+        """It records a success itself, in case Ctrl-C has ended the loop."""
+        result = self._execute(job, attempt)
+        fields = _fields(result)
         if result.status == "ok":
-            self._note(number, _success(attempt, result), **_fields(result))
-            if self._jobs[number].status == "landing":
-                self._ready.append(number)
-            else:
-                self._settle(number)
+            if self._repairs:
+                fields["author"] = _author(job.author if job.repair else None, result)
+            self._recorder.update(job.number, self._success(job, result), **fields, repair=None)
+        return partial(self._after_attempt, job, result, fields)
+
+    def _after_attempt(self, job: Job, result: Result, fields: dict[str, Any]) -> None:
+        if result.fatal:
+            self._halt(result.fatal)
+        if result.status == "ok":
+            self._note(job.number, self._success(job, result), **fields, repair=None)
+            self._hand_in(job.number)
         elif result.status == "stopped":
-            self._set(number, "pending")
-            self._schedule.active.discard(number)
+            self._set(job.number, "pending")
+            self._schedule.active.discard(job.number)
         else:
-            self._after_failure(number, result)
+            self._after_failure(job.number, result)
+
+    def _success(self, job: Job, result: Result) -> JobStatus:
+        if result.head != job.base:
+            return "landing"
+        return self._policy.uncommitted_status if result.leftovers else "empty"
+
+    def _hand_in(self, number: int) -> None:
+        if self._jobs[number].status == "landing":
+            self._ready.append(number)
+        else:
+            self._settle(number)
+
+    def _halt(self, error: RametError) -> None:
+        if not self._stop:
+            self._stop = error
+            self._owner.cancel.set()
+
+    def _run_rival(self, job: Job, attempt: Attempt, rival: Rival) -> Sequel:
+        spent, started = [rival.usage], time.monotonic()
+
+        def count(event: Event) -> None:
+            if isinstance(event, Spent):
+                spent.append(Usage.from_dict(event.usage))
+
+        result = self._execute(job, attempt, count)
+        seconds = round(rival.seconds + time.monotonic() - started, 3)
+        rival = rival._replace(usage=sum(spent, Usage()), seconds=seconds)
+        if result.status != "stopped":
+            rival = rival._replace(
+                status="finished" if result.status == "ok" else "failed", reason=result.error,
+                head=result.head, snapshot=result.snapshot, leftovers=list(result.leftovers),
+                output=result.output, author=_author(attempt.author, result),
+            )  # fmt: skip
+        self._recorder.save_rivals([rival])
+        return partial(self._after_rival, job, rival, result.fatal)
+
+    def _after_rival(self, job: Job, rival: Rival, fatal: RametError | None) -> None:
+        """One that was stopped stays pending, and so its job stays unfinished."""
+        if fatal:
+            self._halt(fatal)
+        self._rivals[job.number][rival.rival] = rival
+        self._compare_when_complete(job)
+
+    def _compare_when_complete(self, job: Job) -> None:
+        if all(it.status != "pending" for it in self._rivals[job.number].values()):
+            rivals = list(self._rivals.pop(job.number).values())
+            self._unstarted.appendleft(partial(self._compare, job, rivals))
+
+    def _compare(self, job: Job, rivals: list[Rival]) -> Sequel:
+        assert self._contest
+        try:
+            with telemetry.continue_trace(self._trace):
+                ranked = self._contest.rank(job, rivals)
+        except RametError as error:
+            return (lambda: None) if self._owner.cancel.is_set() else partial(self._halt, error)
+        self._recorder.save_rivals(ranked)
+        return partial(self._after_comparison, job, ranked)
+
+    def _after_comparison(self, job: Job, ranked: list[Rival]) -> None:
+        assert self._contest
+        if self._owner.cancel.is_set():
+            return None
+        ranked = self._contest.decide(job, ranked, may_repair=job.repairs < self._repairs)
+        self._recorder.save_rivals(ranked)
+        best = ranked[0]
+        result = Result(
+            "ok", best.head or str(job.base), best.snapshot, best.leftovers, best.output
+        )
+        failure = f"None of its {len(ranked)} attempts passed. {best.reason}"
+        if best.chosen:
+            self._collector.pin(Attempt(job.number, job.attempts, "", "", None), result.head)
+            self._set(job.number, "landing", **_fields(result), author=best.author)
+        elif best.status == "blocked":  # A resumed run compares them again.
+            return self._halt(RametError(failure, "Fix the target or the gate first."))
+        elif best.status == "failed":
+            return self._after_failure(job.number, result._replace(error=failure))
+        elif best.status == "empty":
+            unchanged = self._success(job, result._replace(head=str(job.base)))
+            self._set(job.number, unchanged, **_fields(result))
+        else:
+            status: JobStatus = "conflict" if best.status == "conflict" else "rejected"
+            self._set(job.number, status, **_fields(result._replace(error=failure)))
+        return self._hand_in(job.number)
 
     def _after_failure(self, number: int, result: Result) -> None:
         self._failures[number] += 1
@@ -291,7 +310,14 @@ class Scheduler:
         status: JobStatus = "conflict" if outcome.status == "conflict" else "rejected"
         snapshot = self._collector.set_aside(job, status)
         wanted_again = status == "conflict" and self._collector.on_conflict == "retry"
-        if wanted_again and self._schedule.retry_conflict(job.number, outcome.files):
+        if job.repairs < self._repairs:
+            repair, number = repair_of(job, outcome), job.repairs + 1
+            self._set(
+                job.number, "pending", base=None, snapshot=snapshot, repair=repair, repairs=number
+            )
+            self._schedule.retry_after(job.number, 0)
+            self._owner.say(f"{outcome.message} Repair {number} of {self._repairs} follows.")
+        elif wanted_again and self._schedule.retry_conflict(job.number, outcome.files):
             self._again(job.number, f"It conflicts in {some(outcome.files)}.", snapshot=snapshot)
         else:
             error = outcome.message + (f" Output: {outcome.log}" if outcome.log else "")
@@ -299,7 +325,7 @@ class Scheduler:
             self._settle(job.number)
 
     def _again(self, number: int, cause: str | None, **fields: Any) -> None:
-        self._set(number, "pending", **fields, base=None)
+        self._set(number, "pending", **fields, base=None, repair=None)
         self._owner.say(f"{self._jobs[number].label}: {cause} It will run again.")
 
     def _settle(self, number: int) -> None:
@@ -321,10 +347,20 @@ class Scheduler:
         self._jobs[number] = job._replace(status=status, **own)
 
 
-def _success(attempt: Attempt, result: Result) -> JobStatus:
-    if result.head != attempt.base:
-        return "landing"
-    return "uncommitted" if result.leftovers else "empty"
+def _both(listener: Listener, spy: Listener | None) -> Listener:
+    def listen(event: Event) -> None:
+        listener(event)
+        if spy:
+            spy(event)
+
+    return listen
+
+
+def _author(earlier: Author | None, result: Result) -> Author:
+    """A repair adds to the conversation, but the task stays what it first was."""
+    agent, _, prompt = earlier or Author()
+    conversation = result.conversation.to_dict() if result.conversation else None
+    return Author(agent, conversation, prompt or result.prompt)
 
 
 def _fields(result: Result) -> dict[str, Any]:

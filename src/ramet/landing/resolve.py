@@ -85,7 +85,7 @@ class Resolver:
                 return Attempt(None, problem, log)
             stage_all(git)
             tree = git.text("write-tree")
-        if marked := _with_markers(project.repo.git, tree, tip.commit, candidate.commit):
+        if marked := with_markers(project.repo.git, tree, tip.commit, candidate.commit):
             return Attempt(None, f"it left conflict markers in {some(marked)}.", log)
         message = merge_message(candidate, target.ref)
         if conflicts:
@@ -163,7 +163,7 @@ def _start_merge(git: Git, candidate: Candidate) -> list[str]:
     return conflicts
 
 
-def _with_markers(git: Git, tree: str, ours: str, theirs: str) -> list[str]:
+def with_markers(git: Git, tree: str, ours: str, theirs: str) -> list[str]:
     """Files with new conflict markers. Old ones may be meant, as in a manual about git."""
 
     def markers(revision: str, path: str) -> Counter[bytes]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from ramet.agents.results import Usage
 from ramet.errors import NotFound
-from ramet.jobs.model import JobStatus
+from ramet.jobs.model import JobStatus, Rival
 from ramet.project import Project
 from ramet.workflow.history import forget_runs
 from ramet.workflow.logs import LogPart, read_part, run_logs, select_logs, stream_logs
@@ -24,6 +24,7 @@ from ramet.workflow.runs import (
     find_run,
     list_runs,
     log_directory,
+    run_attempts,
     run_items,
     run_steps,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "ItemCounts",
     "JobStatus",
     "NotRunning",
+    "Rival",
     "Run",
     "RunStatus",
     "StepRecord",
@@ -45,6 +47,7 @@ __all__ = [
     "list_runs",
     "log_directory",
     "read_part",
+    "run_attempts",
     "run_items",
     "run_logs",
     "run_steps",

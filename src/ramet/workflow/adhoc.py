@@ -20,7 +20,7 @@ BATCH_PARALLEL = 5
 def exec_workflow(command: str | Sequence[str], retries: int, timeout: float | None) -> Workflow:
     """`command` is a shell command or a prompt, or else a program and its arguments."""
     action = _action(command) if isinstance(command, str) else {"argv": list(command)}
-    return _workflow({"name": "exec", "steps": [_step(action, retries, timeout)]})
+    return _workflow({"name": "exec", "steps": [command_step(action, retries, timeout)]})
 
 
 def batch_workflow(command: str, retries: int, timeout: float | None) -> Workflow:
@@ -31,7 +31,7 @@ def batch_workflow(command: str, retries: int, timeout: float | None) -> Workflo
     spec = {
         "input": "the files that match",
         "max_parallel": BATCH_PARALLEL,
-        "agent_template": [_step({kind: text}, retries, timeout)],
+        "agent_template": [command_step({kind: text}, retries, timeout)],
     }
     return _workflow({"name": "batch", "mode": "mapreduce", "map": spec})
 
@@ -95,7 +95,7 @@ def _action(command: str) -> dict[str, str]:
     return {kind: text}
 
 
-def _step(action: dict[str, Any], retries: int, timeout: float | None) -> dict[str, Any]:
+def command_step(action: dict[str, Any], retries: int, timeout: float | None) -> dict[str, Any]:
     if not 0 <= retries <= MOST_RETRIES:
         raise InvalidInput("--retry is out of range.", f"Give 0 to {MOST_RETRIES}.")
     if timeout is not None and timeout <= 0:

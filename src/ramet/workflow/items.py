@@ -4,18 +4,21 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from ramet.errors import InvalidInput
 from ramet.text import decode, nearest, printable, read_text, some
 from ramet.workflow.format.models import MAX_PARALLEL, MapSpec
+from ramet.workflow.graph import link
 from ramet.workflow.language import tables
 from ramet.workflow.language.expressions import holds
 from ramet.workflow.language.item_lists import ItemList, parse_item_list
 from ramet.workflow.language.selection import distinct_items, field_of, select, sort_items
-from ramet.workflow.language.values import as_json, as_text
+from ramet.workflow.language.values import MISSING, as_json, as_text
 from ramet.workflow.language.variables import reference_at, substitute
 from ramet.workflow.steps.commands import output_of
 from ramet.workflow.steps.context import StepContext
@@ -30,16 +33,22 @@ _ONE_WORD = re.compile(r"[^\s|;&<>()`$'\"=]+")
 _LABEL_FIELDS = ("name", "id", "path", "file", "title")
 
 
-def load_items(spec: MapSpec, context: StepContext) -> list[Any]:
-    """In order: input, json_path, filter, sort_by, distinct, offset, max_items."""
+def load_items(
+    spec: MapSpec, context: StepContext, filtered_out: list[Any] | None = None
+) -> list[Any]:
+    """In order: input, json_path, filter, sort_by, distinct, offset, max_items.
+
+    The items that the filter drops are added to `filtered_out`.
+    """
     frame = Frame.at_top(context)
     scope = frame.scope
     json_path = substitute(spec.json_path, scope, "setting") if "${" in spec.json_path else None
     items = read_items(spec.input, frame, json_path or spec.json_path)
     if spec.filter and items:
-        items = [
-            item for item in items if holds(spec.filter, scope.of(item), partial(field_of, item))
-        ]
+        kept = [holds(spec.filter, scope.of(item), partial(field_of, item)) for item in items]
+        if filtered_out is not None:
+            filtered_out += (item for item, keep in zip(items, kept, strict=True) if not keep)
+        items = list(compress(items, kept))
         if not items:
             context.project.notify(f"No item passes the filter: {printable(spec.filter)}")
     if spec.sort_by:
@@ -55,6 +64,51 @@ def load_items(spec: MapSpec, context: StepContext) -> list[Any]:
             "Narrow it with filter, or take a part with offset and max_items.",
         )
     return items
+
+
+def item_rows(
+    spec: MapSpec | None, items: Sequence[Any], shown: Callable[[Any], Any] = lambda item: item,
+    filtered_out: Sequence[Any] = (),
+) -> list[dict[str, Any]]:  # fmt: skip
+    """What is stored of each item. A need of one that was filtered out counts as met."""
+    if not (spec and (field := spec.id_field)):
+        return [{"label": item_label(shown(item)), "value": item} for item in items]
+
+    def refuse(position: int, cause: str, hint: str) -> InvalidInput:
+        return InvalidInput(f"Item {position + 1} of the map: {printable(shown(cause))}", hint)
+
+    ids = [item_id(item, field) for item in items]
+    if "" in ids:
+        raise refuse(ids.index(""), f"It has no '{field}'.", "Give every item an id.")
+    met = {item_id(item, field) for item in filtered_out}.difference(ids)
+    needs, after = (
+        [[name for name in _listed(item, it) if name not in met] for item in items]
+        for it in (spec.needs, spec.after)
+    )
+    link(ids, [[*one, *other] for one, other in zip(needs, after, strict=True)], refuse)
+    numbers = {name: number for number, name in enumerate(ids)}
+    return [
+        {
+            "label": item_label(shown(name)), "value": item, "task": shown(name),
+            "needs": [numbers[it] for it in needs[number]],
+            "after": [numbers[it] for it in after[number]],
+        }
+        for number, (name, item) in enumerate(zip(ids, items, strict=True))
+    ]  # fmt: skip
+
+
+def item_id(item: Any, field: str) -> str:
+    value = field_of(item, tuple(field.split(".")))
+    return "" if value is MISSING or value is None else as_text(value).strip()
+
+
+def _listed(item: Any, field: str | None) -> list[str]:
+    """A list of ids, or a text with commas between them."""
+    value = field_of(item, tuple(field.split("."))) if field else None
+    if value is MISSING or value is None:
+        return []
+    names = map(as_text, value) if isinstance(value, list) else as_text(value).split(",")
+    return [name.strip() for name in names if name.strip()]
 
 
 def max_parallel(spec: MapSpec, context: StepContext) -> int:

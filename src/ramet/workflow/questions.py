@@ -1,8 +1,10 @@
 """What a run may have to ask a person. Unlike an event, a question waits for its answer."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ramet.jobs.model import Rival
 from ramet.setup.detect.scan import Ecosystem
 
 Choice = Literal["merge", "squash", "keep", "discard"]
@@ -31,6 +33,13 @@ class Questions:
 
     def choose_ecosystems(self, tree: Path) -> list[Ecosystem] | None:
         """Whose dependencies to install, when no set-up mode decides. None if nobody answers."""
+        return None
+
+    def pick(self, label: str, attempts: Sequence[Rival]) -> str | None:
+        """The name of the attempt to land, of those that passed. None takes the first, and best.
+
+        They are stored by now, so another process can show them. No job starts meanwhile.
+        """
         return None
 
     def decide(self, proposal: Proposal) -> Choice:

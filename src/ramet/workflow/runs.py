@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ramet.agents.results import Conversation, Usage
 from ramet.errors import NotFound, RametError
-from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL, JobStatus, job_id
+from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL, JobStatus, Rival, job_id
 from ramet.landing.model import RunTerms
 from ramet.project import Project
 from ramet.store.locks import FileLock
@@ -87,6 +87,8 @@ class Run(NamedTuple):
     finished_at: float | None
     resets_at: float | None = None
     """When the used-up plan resets that it is paused by or waits for, if the agent said so."""
+    attempts: tuple[Rival, ...] = ()
+    """Those of `--attempts`, for all of its jobs."""
 
     @property
     def worktree_name(self) -> str:
@@ -103,8 +105,11 @@ class Run(NamedTuple):
         )
 
     def to_dict(self) -> dict[str, Any]:
+        fields = self._asdict()
+        if attempts := fields.pop("attempts"):
+            fields["attempts"] = [attempt.to_dict() for attempt in attempts]
         return _as_json(
-            self._asdict(),
+            fields,
             worktree=self.worktree and str(self.worktree),
             worktree_name=self.worktree_name,
             merged=self.merged,
@@ -129,13 +134,20 @@ class Item(NamedTuple):
     usage: Usage
     started_at: float | None
     finished_at: float | None
+    task: str | None
+    """Its id in the plan, or in a map with ids."""
+    needs: list[int]
+    after: list[int]
+    """The numbers of the items that it only waits for. It also waits for its `needs`."""
+    repairs: int
 
     @property
     def id(self) -> str:
         return job_id(self.number)
 
     def to_dict(self) -> dict[str, Any]:
-        return _as_json({"id": self.id, **self._asdict()})
+        needs, after = ([job_id(number) for number in it] for it in (self.needs, self.after))
+        return _as_json({"id": self.id, **self._asdict()}, needs=needs, after=after)
 
 
 class StepRecord(NamedTuple):
@@ -178,10 +190,18 @@ def run_items(project: Project, run: Run) -> list[Item]:
     rows = project.store.query(
         f"SELECT {', '.join(Item._fields)} FROM run_items WHERE run = ? ORDER BY number", (run.id,)
     )
-    items = [Item(**_decoded(row, "value", "leftovers")) for row in rows]
+    items = [Item(**_decoded(row, "value", "leftovers", "needs", "after")) for row in rows]
     if run.status == "running":
         return items
     return [item._replace(status="pending") if item.status == "running" else item for item in items]
+
+
+def run_attempts(project: Project, run_id: str) -> list[Rival]:
+    """Those of `--attempts`, item by item."""
+    rows = project.store.query(
+        "SELECT record FROM run_rivals WHERE run = ? ORDER BY item, number, rival", (run_id,)
+    )
+    return [Rival.from_record(json.loads(row[0])) for row in rows]
 
 
 def dead_letters(project: Project, run: Run) -> list[Item]:
@@ -253,7 +273,8 @@ def run_refs(run_id: str) -> str:
     return f"refs/ramet/runs/{run_id}/"
 
 
-_SELECT_RUNS = f"SELECT {', '.join(name for name in Run._fields if name != 'items')} FROM runs"
+_COLUMNS = [name for name in Run._fields if name not in ("items", "attempts")]
+_SELECT_RUNS = f"SELECT {', '.join(_COLUMNS)} FROM runs"
 
 
 def _run(project: Project, row: sqlite3.Row) -> Run:
@@ -269,6 +290,7 @@ def _run(project: Project, row: sqlite3.Row) -> Run:
     )
     items = ItemCounts.of({status: number for status, number in counts})  # noqa: C416
     fields["items"] = items if fields["status"] == "running" else items._replace(running=0)
+    fields["attempts"] = tuple(run_attempts(project, row["id"]))
     fields["worktree"] = row["worktree"] and Path(row["worktree"])
     return _with_later_ending(project, Run(**fields))
 

@@ -14,6 +14,7 @@ from ramet.errors import InvalidInput
 from ramet.text import count, printable, some
 
 if TYPE_CHECKING:
+    from ramet.service.plans import PreparedPlan
     from ramet.service.runs import Run
     from ramet.service.workflows import Workflow
 
@@ -66,7 +67,7 @@ def run(
     flags["args"] = (*args, *mapped_arguments(call.path, globs))
     if param or param_file or not flags["dry_run"]:
         flags["params"] = resolve_parameters(workflow, param, param_file)
-    return _start(call, workflow, source=file, **flags)
+    return start(call, workflow, source=file, **flags)
 
 
 class _NoticingDashes(click.Command):
@@ -106,7 +107,7 @@ def exec_command(
     _warn(workflow)
     if not flags["dry_run"] and (below := call.project.repo.here.prefix()):
         say(f"The command runs at the top of the worktree, not in {printable(below)}")
-    return _start(call, workflow, **flags)
+    return start(call, workflow, **flags)
 
 
 @command(
@@ -138,7 +139,7 @@ def batch(
         )
     workflow = batch_workflow(text, retry, timeout)
     _warn(workflow)
-    return _start(call, workflow, items=matching_files(Project(call.path), pattern), **flags)
+    return start(call, workflow, items=matching_files(Project(call.path), pattern), **flags)
 
 
 @command("resume", "ramet resume", "ramet resume 3fa85f64 --retry-failed -y")
@@ -184,7 +185,7 @@ def resume_with(
     return _drive(call, verbose, resume_run, request, detach)
 
 
-def _start(
+def start(
     call: Invocation,
     workflow: "Workflow",
     *,
@@ -194,18 +195,19 @@ def _start(
     detach: bool,
     source: Path | None = None,
     items: list[str] | None = None,
+    plan: "PreparedPlan | None" = None,
     **flags: Any,
 ) -> int:
     from ramet.service.workflows import RunOptions, StartRequest, check_options, start_run
 
-    options = RunOptions(**flags)
+    options = RunOptions(repairs=flags.pop("repairs") or 0, **flags)
     check_options(workflow, options)
     if dry_run:
-        plan = workflow.describe() | {"inputs": list(options.args)}
-        plan |= {"items": items} if items else {}
-        call.result(plan, _describe(plan))
+        outline = workflow.describe() | {"inputs": list(options.args)}
+        outline |= {"items": items} if items else {}
+        call.result(outline, _describe(outline))
         return 0
-    request = StartRequest(workflow, options, source, items, yes)
+    request = StartRequest(workflow, options, source, items, yes, plan)
     return _drive(call, verbose, start_run, request, detach)
 
 
@@ -228,7 +230,8 @@ def _drive(
         return 0
     ending = {"merged": f", merged into {run.target}", "empty": ", nothing to merge", None: ""}
     told = ending.get(run.ending, f", {run.ending}")
-    status = run.status.replace("partial", f"ended with {count(run.items.failed, 'failed item')}")
+    undone = count(run.items.failed, "failed item") if run.items.failed else "items held back"
+    status = run.status.replace("partial", f"ended with {undone}")
     call.result(run.to_dict(), f"Run {run.id} {status}{told}.")
     return run.exit_code
 

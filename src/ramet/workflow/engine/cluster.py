@@ -14,7 +14,8 @@ from ramet.masking import Masker
 from ramet.setup.local_files import find_local_files
 from ramet.text import nearest, printable, some
 from ramet.workflow.engine.context import RunContext
-from ramet.workflow.engine.sequence import ItemWork
+from ramet.workflow.engine.item_work import ItemWork
+from ramet.workflow.engine.options import named_agents
 from ramet.workflow.format.step import Step
 from ramet.workflow.steps.environment import read_env_file
 from ramet.worktrees.model import Worktree
@@ -26,8 +27,9 @@ _TELLING_LENGTH = 8
 def cluster_executor(
     ctx: RunContext, owner: Owner, work: ItemWork, slots: int, address: str
 ) -> ClusterExecutor:
-    def agent_of(step: Step) -> str:
-        return work.agent or ("claude" if step.kind == "claude" else owner.project.settings.agent)
+    def agents_of(steps: list[Step]) -> set[str]:
+        usual = {"claude" if it.kind == "claude" else owner.project.settings.agent for it in steps}
+        return set(named_agents(ctx.options) or usual) if steps else set()
 
     prompts = [it for step in work.steps for it in step.walk() if it.kind in ("claude", "agent")]
     # As in a local run, an agent that only a handler or a condition may call can be missing.
@@ -40,8 +42,9 @@ def cluster_executor(
     ]
     sent = SendFilter(ctx, owner.worktree, work)
     executor = ClusterExecutor(
-        owner, sent.work(), slots, address, agents=set(map(agent_of, certain)),
-        optional_agents=set(map(agent_of, prompts)), variables=sent.mentioned(),
+        owner, sent.work(), slots, address, agents=agents_of(certain),
+        optional_agents={*agents_of(prompts), *named_agents(ctx.options)},
+        variables=sent.mentioned(),
         local_files=sent.files, conceal=lambda value: sent.masked(value, "an item"),
     )  # fmt: skip
     sent.announce()

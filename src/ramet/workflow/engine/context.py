@@ -51,6 +51,8 @@ class RunContext:
         self.options = options
         self.journal = journal
         self.questions = questions
+        self.accept = False
+        """Whether to go on without asking, as with `-y`."""
         self.cancel = threading.Event()
         self.notes = Notes(**journal.read("notes"))
         self.directory = run_directory(project, run_id)

@@ -50,12 +50,15 @@ from ramet.workflow.engine.journal import (
     saved_options,
     saved_workflow,
 )
-from ramet.workflow.engine.options import RunOptions
+from ramet.workflow.engine.options import RunOptions, attempt_count, named_agents, tries_again
 from ramet.workflow.engine.phases import run_phases
+from ramet.workflow.engine.plan import plan_notes, tick_in_place
+from ramet.workflow.engine.referee import MOST_ATTEMPTS
 from ramet.workflow.engine.workspace import Workspace, find_workspace
 from ramet.workflow.format.models import MAX_PARALLEL, Workflow
 from ramet.workflow.history import erase_run
-from ramet.workflow.items import item_label
+from ramet.workflow.items import item_rows
+from ramet.workflow.plans.assignments import PreparedPlan
 from ramet.workflow.questions import Questions
 from ramet.workflow.runs import (
     Ending,
@@ -75,6 +78,7 @@ from ramet.worktrees.recovery import recover
 from ramet.worktrees.registry import require_present
 
 MOST_ITERATIONS = 10_000
+MOST_REPAIRS = 20
 _CANCEL_POLL_SECONDS = 0.1
 # For a plan whose reset time has passed in vain, and for one whose agent names no time.
 _SHORTEST_WAIT_SECONDS, _BLIND_WAIT_SECONDS = 60, 15 * 60
@@ -89,6 +93,8 @@ class StartRequest(NamedTuple):
     """Used in place of the map's input."""
     accept: bool = False
     """Merge without asking."""
+    plan: PreparedPlan | None = None
+    """Its tasks are the items of the workflow, which is `plan_workflow`'s."""
 
 
 class ResumeRequest(NamedTuple):
@@ -110,16 +116,22 @@ def start_run(
     cancel: threading.Event | None = None,
 ) -> Run:
     """Run a workflow to its end. The result tells how it ended, also after Ctrl-C."""
-    workflow, options, source, items, accept = request
+    workflow, options, source, items, accept, plan = request
+    name = workflow.name or Path(workflow.source or "workflow").stem
+    if plan:
+        items = [assignment._asdict() for assignment in plan.assignments]
+    elif not workflow.map and tries_again(options):
+        items = [f"input {n + 1}" for n in range(len(options.args))] if options.args[1:] else [name]
     repo = project.repo
     preflight(project, workflow, options)
     if not (base := repo.resolve("HEAD", repo.here)):
         raise RametError("This repository has no commits yet.", "Make a first commit.")
     run_id = os.urandom(4).hex()
     journal = Journal(project, run_id, first_mask(workflow))
-    notes = Notes(base, PROCESS_TAG, items_loaded=items is not None)
+    about_plan = plan_notes(project, plan.source) if plan else {}
+    notes = Notes(base, PROCESS_TAG, items_loaded=items is not None, **about_plan)
     columns = {
-        "name": workflow.name or Path(workflow.source or "workflow").stem,
+        "name": name,
         "mode": workflow.mode,
         "source": source and str(source.resolve()),
         "target": repo.current_branch(),
@@ -129,7 +141,7 @@ def start_run(
     with run_lock(project, run_id).held():
         with project.store.transaction():
             journal.create(**columns)
-            journal.add_items(((item_label(item), item) for item in items or ()), notes)
+            journal.add_items(item_rows(workflow.map, items or ()), notes)
         ctx = RunContext(project, run_id, workflow, options, journal, questions or Questions())
         return _drive(ctx, find_run(project, run_id), accept, cancel)
 
@@ -158,6 +170,7 @@ def resume_run(
         if _is_over(project, run) and not retry_failed:
             if run.status not in ("completed", "partial"):
                 _record_end(journal, _success(run))
+            tick_in_place(project, run, notes)
             project.notify(f"Run {run.id} has already finished.")
             return find_run(project, run.id)
         if workspace := find_workspace(project, run):
@@ -173,6 +186,11 @@ def resume_run(
         lifted = {"max_cost": None} if run.status == "paused" and not notes.plan_used_up else {}
         options = saved_options(journal, workflow, lifted | (changes or {}), param_pairs)
         preflight(project, workflow, options)
+        if tries_again(options) and not (workflow.map or notes.items_loaded):
+            raise InvalidInput(
+                f"Run {run.id} began without --attempts and --repairs, so they cannot be added.",
+                "Resume it without them, or start a new run.",
+            )
         notes.process, notes.plan_used_up = PROCESS_TAG, False
         if changes and "setup" in changes:
             notes.ecosystems = None
@@ -206,7 +224,8 @@ def _is_over(project: Project, run: Run) -> bool:
 
 
 def _success(run: Run) -> dict[str, Any]:
-    return {"status": "partial" if run.items.failed else "completed", "error": None, "hint": None}
+    whole = run.items.successful == run.items.total
+    return {"status": "completed" if whole else "partial", "error": None, "hint": None}
 
 
 def _record_end(journal: Journal, result: dict[str, Any]) -> None:
@@ -216,6 +235,7 @@ def _record_end(journal: Journal, result: dict[str, Any]) -> None:
 
 def _drive(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | None) -> Run:
     project, notes = ctx.project, ctx.notes
+    ctx.accept = accept
     about = {
         "ramet.run.id": run.id,
         "ramet.workflow": run.name,
@@ -231,6 +251,8 @@ def _drive(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | No
             ctx.journal.update(RunStarted(run.name), name=run.name, notes=vars(notes))
             ctx.say(f"{'Resuming run' if run.worktree else 'Run'} {run.id}: {run.name}")
             ending = _work(ctx, run, accept, cancel)
+            if ending in ("merged", "empty"):
+                tick_in_place(project, run, notes)
             result = {**_success(find_run(project, run.id)), "ending": ending}
         except KeyboardInterrupt:
             pass
@@ -342,6 +364,27 @@ def check_options(workflow: Workflow, options: RunOptions) -> None:
         raise InvalidInput("--cluster spreads a map, and this workflow has none.", "Leave it out.")
     if options.send and options.cluster is None:
         raise InvalidInput("--send names what a cluster may receive.", "Add --cluster ADDRESS.")
+    _check_tries(options)
+
+
+def _check_tries(options: RunOptions) -> None:
+    tries, agents = attempt_count(options), named_agents(options)
+    if options.attempts == 0 or not 1 <= tries <= MOST_ATTEMPTS:
+        raise InvalidInput("--attempts is out of range.", f"Give 1 to {MOST_ATTEMPTS}.")
+    if not 0 <= options.repairs <= MOST_REPAIRS:
+        raise InvalidInput("--repairs is out of range.", f"Give 0 to {MOST_REPAIRS}.")
+    if len(agents) > tries:
+        raise InvalidInput(
+            f"--agent names {len(agents)} agents, but --attempts is {tries}.",
+            "Leave --attempts out, and each agent gets one.",
+        )
+    for flag, value in (("--score", options.score), ("--judge", options.judge)):
+        if value is not None and not value.strip():
+            raise InvalidInput(f"{flag} is empty.", "Give it a value, or leave it out.")
+        if value and tries == 1:
+            raise InvalidInput(f"{flag} chooses among attempts.", "Add --attempts 2, or more.")
+    if options.iterations > 1 and tries_again(options):
+        raise InvalidInput("-n cannot be combined with --attempts or --repairs.", "Leave it out.")
 
 
 def preflight(project: Project, workflow: Workflow, options: RunOptions) -> None:
@@ -372,15 +415,20 @@ def preflight(project: Project, workflow: Workflow, options: RunOptions) -> None
 def _check_agents(project: Project, workflow: Workflow, options: RunOptions) -> None:
     """An agent that only a handler or a condition may call need not be installed."""
     settings = project.settings
-    configured = options.agent or settings.agent
-    if options.agent or any(step.kind == "agent" for step in workflow.walk()):
-        if not options.agent:
-            settings.require_trust("agent")
-        find_agent(settings, configured)
+    named = named_agents(options)
+    for name in filter(None, [*named, options.judge]):
+        find_agent(settings, name)
+    kinds = {step.kind for step in workflow.walk()}
+    if not named and ("agent" in kinds or (options.repairs and "claude" not in kinds)):
+        settings.require_trust("agent")
+        find_agent(settings, settings.agent)
     # The workflow may put the program on PATH itself, and a cluster's workers have their own.
     if "PATH" in workflow.env or workflow.env_files or not os.environ.get("PATH"):
         return
+    if options.judge:
+        check_agent(settings, options.judge)
     local = [workflow, workflow.setup, workflow.reduce, None if options.cluster else workflow.map]
     for step in (step for phase in local if phase for step in phase.steps):
         if step.kind in ("claude", "agent") and step.when is None and "PATH" not in step.env:
-            check_agent(settings, options.agent or (configured if step.agent else "claude"))
+            for name in named or [settings.agent if step.agent else "claude"]:
+                check_agent(settings, name)

@@ -19,7 +19,7 @@ from typing import Any
 from ramet.agents.results import Usage
 from ramet.errors import InvalidInput, RametError
 from ramet.events import Event, ItemChanged, PhaseStepEnded, RunUsage, StepEnded
-from ramet.jobs.model import JobStatus, job_id
+from ramet.jobs.model import Author, Job, JobStatus, Repair, Rival, job_id
 from ramet.masking import Masker
 from ramet.project import Project
 from ramet.workflow.engine.options import RunOptions
@@ -28,7 +28,9 @@ from ramet.workflow.format.models import Workflow
 from ramet.workflow.runs import OWN_STEPS, Run
 from ramet.workflow.steps.parameters import resolve_parameters
 
-_JSON_COLUMNS = frozenset({"value", "leftovers", "options", "notes", "usage"})
+_JSON_COLUMNS = frozenset(
+    ("value", "leftovers", "options", "notes", "usage", "needs", "after", "author", "repair")
+)
 _ARGUMENTS = "--args"
 
 
@@ -55,6 +57,12 @@ class Notes:
     """The run's own gate, masked. A later `ramet merge` uses it too."""
     plan_used_up: bool = False
     """Whether that is why it is paused. Otherwise it has reached its cost limit."""
+    plan: dict[str, Any] | None = None
+    """The `PlanSource` of `ramet plan`."""
+    plan_path: str | None = None
+    """Of the plan's file from the top of the repository, if it is in there."""
+    plan_on_branch: bool = False
+    """Whether its boxes are ticked on the run's branch."""
 
 
 class Journal:
@@ -83,12 +91,40 @@ class Journal:
     def save_notes(self, notes: Notes) -> None:
         self.update(notes=asdict(notes))
 
-    def add_items(self, labelled: Iterable[tuple[str, Any]], notes: Notes) -> None:
+    def add_items(self, rows: Iterable[dict[str, Any]], notes: Notes) -> None:
         with self._store.transaction():
-            for number, (label, value) in enumerate(labelled):
-                row = {"run": self._run, "number": number, "label": label, "value": value}
+            for number, columns in enumerate(rows):
+                row = {"run": self._run, "number": number, **columns}
                 self._store.insert("run_items", self._encoded(row))
             self.save_notes(notes)
+
+    def jobs(self) -> list[Job]:
+        query = f"SELECT {', '.join(Job._fields)} FROM run_items WHERE run = ? ORDER BY number"
+        jobs = []
+        for row in self._store.query(query, (self._run,)):
+            job = Job(
+                **{k: json.loads(row[k]) if k in _JSON_COLUMNS else row[k] for k in Job._fields}
+            )
+            author, repair = job.author and Author(*job.author), job.repair and Repair(*job.repair)
+            jobs.append(job._replace(author=author or None, repair=repair or None))
+        return jobs
+
+    def rivals(self, job: Job) -> list[Rival]:
+        rows = self._store.query(
+            "SELECT record FROM run_rivals WHERE run = ? AND item = ? AND number = ?"
+            " ORDER BY rival",
+            (self._run, job.number, job.attempts),
+        )
+        return [Rival.from_record(json.loads(row[0])) for row in rows]
+
+    def save_rivals(self, rivals: Sequence[Rival]) -> None:
+        with self._store.transaction():
+            for rival in rivals:
+                record = json.dumps(self.mask.data(rival.to_record()))
+                self._store.execute(
+                    "INSERT OR REPLACE INTO run_rivals VALUES (?, ?, ?, ?, ?)",
+                    (self._run, rival.job, rival.number, rival.rival, record),
+                )
 
     def item_value(self, number: int) -> Any:
         rows = self._store.query(
@@ -107,7 +143,7 @@ class Journal:
         """Give the items in these states a new attempt."""
         marks = ", ".join("?" * len(statuses))
         self._store.execute(
-            "UPDATE run_items SET status = 'pending', base = NULL"
+            "UPDATE run_items SET status = 'pending', base = NULL, repairs = 0, repair = 'null'"
             f" WHERE run = ? AND status IN ({marks})",
             (self._run, *statuses),
         )
@@ -160,6 +196,8 @@ class Journal:
                 return json.dumps(value.to_dict())
             if name == "notes":
                 return json.dumps(value)
+            if isinstance(value, Author | Repair):
+                return json.dumps(self.mask.data(list(value)))
             if name in _JSON_COLUMNS:
                 return json.dumps(self.mask.seal(value))
             if name in ("name", "label", "error", "hint", "output") and value:
@@ -258,5 +296,7 @@ def as_pairs(params: Mapping[str, Any]) -> list[str]:
 
 
 def _digest(workflow: Workflow) -> str:
-    text = workflow.model_dump_json(exclude={"source", "warnings"})
+    # Stored digests were made before these keys existed.
+    unused = {key for key in ("id", "needs", "after") if not getattr(workflow.map, key, None)}
+    text = workflow.model_dump_json(exclude={"source": True, "warnings": True, "map": unused})
     return hashlib.sha256(text.encode()).hexdigest()

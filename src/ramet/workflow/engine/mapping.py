@@ -5,87 +5,146 @@ and a recorder that writes to the run's journal.
 """
 
 import time
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
+from itertools import cycle, islice
 from typing import Any
 
 from ramet.errors import missing_extra
 from ramet.events import ItemsCounted, Listener
+from ramet.jobs.choose import Contest, describe_attempt
 from ramet.jobs.collect import Collector
-from ramet.jobs.model import SUCCESSFUL, UNFINISHED, Executor, Job, JobStatus, Owner, Tally
+from ramet.jobs.model import (
+    COLLECTED,
+    SUCCESSFUL,
+    UNFINISHED,
+    Executor,
+    Job,
+    JobStatus,
+    Owner,
+    Rival,
+    Tally,
+)
 from ramet.jobs.pool import LocalExecutor
 from ramet.jobs.scheduler import Scheduler
+from ramet.landing.gate import Gate, configured_gate
 from ramet.text import count, some
 from ramet.workflow.engine.context import RunContext
-from ramet.workflow.engine.sequence import ItemWork, calls_agent
+from ramet.workflow.engine.item_work import ItemWork
+from ramet.workflow.engine.options import attempt_count, first_agent, named_agents, tries_again
+from ramet.workflow.engine.plan import tick_on_branch, with_prompt
+from ramet.workflow.engine.referee import RunReferee
+from ramet.workflow.engine.sequence import calls_agent
 from ramet.workflow.engine.workspace import Workspace, find_provisions
 from ramet.workflow.format.models import MapSpec
 from ramet.workflow.format.options import Retry
-from ramet.workflow.items import item_label, load_items, max_parallel
+from ramet.workflow.items import item_rows, load_items, max_parallel
 from ramet.workflow.runs import Item, ItemCounts, find_run, run_items, run_refs
 from ramet.workflow.steps.executor import retry_delay
 
 
-def run_map(ctx: RunContext, workspace: Workspace, spec: MapSpec) -> list[Item]:
-    """Run the unfinished items, and return all items as they then are."""
-
-    def items() -> list[Item]:
-        return run_items(ctx.project, find_run(ctx.project, ctx.id))
-
-    notes = ctx.notes
+def run_map(
+    ctx: RunContext, workspace: Workspace, spec: MapSpec, only: int | None = None
+) -> list[Item]:
+    """Run the unfinished items, or `only` the one of that number. Returns all, as they then are."""
+    notes, options = ctx.notes, ctx.options
     if notes.provided is None:
         notes.provided = find_provisions(ctx, workspace.worktree)
     if not notes.items_loaded:
-        try:
-            values = load_items(spec, workspace.context)
-        finally:
-            if ctx.cancel.is_set():
-                raise ctx.stopped()
-        notes.items_loaded = True
-        mask = workspace.context.mask
-        ctx.journal.add_items(((item_label(mask.data(it)), it) for it in values), notes)
-    gate = workspace.gate(workspace.map_gate) if workspace.map_gate else None
-    if gate and not (ctx.options.gate or ctx.project.settings.gate):
-        notes.gate = workspace.context.mask(gate.command)
-        ctx.journal.save_notes(notes)
+        _load(ctx, workspace, spec)
     owner = Owner(
         ctx.project, ctx.id, workspace.worktree, workspace.context.target, ctx.sandbox,
         run_refs(ctx.id), ctx.directory, ctx.log_dir, ctx.cancel, ctx.say,
         ctx.remaining_cost,
     )  # fmt: skip
-    chosen = ctx.options.on_conflict or spec.on_conflict or ctx.project.settings.on_conflict
-    collector = Collector(owner, gate, chosen, workspace.resolver)
-    jobs = [_as_job(item) for item in items()]
-    if collector.catch_up(jobs):
+    gate = _item_gate(ctx, workspace)
+    chosen = options.on_conflict or spec.on_conflict or ctx.project.settings.on_conflict
+    collector = Collector(owner, gate, chosen, workspace.resolver, follow=_judges_early(ctx))
+    jobs = [job for job in ctx.journal.jobs() if only in (None, job.number)]
+    if collector.catch_up(ctx.journal.jobs()):
         workspace.install()
     if not (left := sum(job.status in UNFINISHED for job in jobs)):
-        return items()
+        return _wrap_up(ctx, workspace)
     collector.open()
+    collector.follow_target()
+    tries, contest = attempt_count(options), None
+    if tries > 1:
+        agents = list(islice(cycle([*named_agents(options)] or [None]), tries))
+        contest = Contest(owner, collector, RunReferee(ctx, workspace), agents)
     try:
-        with closing(_executor(ctx, owner, workspace, spec, left)) as executor:
-            ctx.say(f"Mapping {count(left, 'item')}, {executor.slots} at a time.")
-            recorder, policy = _MapRecorder(ctx), _MapPolicy(ctx, spec)
-            if not Scheduler(owner, jobs, executor, collector, recorder, policy).run():
+        with closing(_executor(ctx, owner, workspace, spec, left * tries, gate)) as executor:
+            each = f", {tries} attempts each" * (tries > 1)
+            if only is None:
+                what = "Running" if notes.plan else "Mapping"
+                number = count(left, "job" if notes.plan else "item")
+                ctx.say(f"{what} {number}{each}, {executor.slots} at a time.")
+            elif tries > 1:
+                ctx.say(f"Making {tries} attempts, {executor.slots} at a time.")
+            scheduler = Scheduler(
+                owner, jobs, executor, collector, _MapRecorder(ctx), _MapPolicy(ctx, spec),
+                repairs=options.repairs, contest=contest,
+            )  # fmt: skip
+            if not scheduler.run():
                 raise ctx.stopped()
     finally:
-        moved = collector.catch_up(map(_as_job, current := items()))
+        moved = collector.catch_up(ctx.journal.jobs())
+        current = _wrap_up(ctx, workspace)
     if moved and ctx.workflow.reduce.steps:
         workspace.install()  # Items may have changed a lock file.
     return current
 
 
-def _as_job(item: Item) -> Job:
-    return Job(**{name: getattr(item, name) for name in Job._fields if name != "needs"})
+def _load(ctx: RunContext, workspace: Workspace, spec: MapSpec) -> None:
+    filtered_out: list[Any] = []
+    try:
+        values = load_items(spec, workspace.context, filtered_out)
+    finally:
+        if ctx.cancel.is_set():
+            raise ctx.stopped()
+    rows = item_rows(spec, values, workspace.context.mask.data, filtered_out)
+    ctx.notes.items_loaded = True
+    ctx.journal.add_items(rows, ctx.notes)
+
+
+def _judges_early(ctx: RunContext) -> bool:
+    """Whether each job faces the run's gate and the target as it is now, not only the whole."""
+    return bool(ctx.notes.plan) or tries_again(ctx.options)
+
+
+def _item_gate(ctx: RunContext, workspace: Workspace) -> Gate | None:
+    if workspace.map_gate:
+        if not (ctx.options.gate or ctx.project.settings.gate):
+            ctx.notes.gate = workspace.context.mask(workspace.map_gate)
+            ctx.journal.save_notes(ctx.notes)
+        return workspace.gate(workspace.map_gate)
+    command = configured_gate(ctx.project, ctx.options.gate) if _judges_early(ctx) else None
+    return workspace.gate(command) if command else None
+
+
+def _wrap_up(ctx: RunContext, workspace: Workspace) -> list[Item]:
+    """Once the run's worktree holds all that was collected."""
+    repo, run = ctx.project.repo, find_run(ctx.project, ctx.id)
+    if _judges_early(ctx) and run.target and (target := repo.branch_tip(run.target)):
+        # What was taken in from the target is not the run's own work.
+        shared = repo.merge_base(target, workspace.worktree.git.head())
+        if shared and shared != run.base and repo.is_ancestor(run.base, shared):
+            ctx.journal.update(base=shared)
+    items = run_items(ctx.project, run)
+    tick_on_branch(ctx, workspace.worktree, items)
+    return items
 
 
 def _executor(
-    ctx: RunContext, owner: Owner, workspace: Workspace, spec: MapSpec, items: int
+    ctx: RunContext, owner: Owner, workspace: Workspace, spec: MapSpec, most: int, gate: Gate | None
 ) -> Executor:
     context, options, notes = workspace.context, ctx.options, ctx.notes
     work = ItemWork(
         spec.steps, spec.item_timeout, dict(context.variables), context.environment, context.target,
-        options.agent, ctx.sandbox, notes.ecosystems or [], notes.provided or [],
+        first_agent(options), ctx.sandbox, notes.ecosystems or [], notes.provided or [],
+        id_field=spec.id_field, reserved=notes.plan_path,
+        gate=context.mask(gate.command) if gate else None,
     )  # fmt: skip
-    slots = min(items, options.parallel or max_parallel(spec, context))
+    slots = min(most, options.parallel or max_parallel(spec, context))
     if options.cluster is None:
         return LocalExecutor(owner, work, slots)
     try:
@@ -98,9 +157,19 @@ def _executor(
 class _MapRecorder:
     def __init__(self, ctx: RunContext) -> None:
         self._ctx = ctx
+        items = run_items(ctx.project, find_run(ctx.project, ctx.id)) if ctx.notes.plan else []
+        self._titles = {it.number: f"{it.task} {it.value['title']}" for it in items}
+        self._collected = [self._titles[it.number] for it in items if it.status in COLLECTED]
 
     def value(self, job: int) -> Any:
-        return self._ctx.journal.item_value(job)
+        value = self._ctx.journal.item_value(job)
+        return with_prompt(self._ctx.notes, value, self._collected) if self._titles else value
+
+    def rivals(self, job: Job) -> list[Rival]:
+        return self._ctx.journal.rivals(job)
+
+    def save_rivals(self, rivals: Sequence[Rival]) -> None:
+        self._ctx.journal.save_rivals(rivals)
 
     def update(self, job: int, status: JobStatus, **fields: Any) -> None:
         self._ctx.journal.update_item(job, status, **fields)
@@ -112,15 +181,20 @@ class _MapRecorder:
         self._ctx.project.emit(ItemsCounted(dict(tally)))
 
     def settled(self, job: Job, tally: Tally) -> None:
-        counts, how = (
-            ItemCounts.of(tally),
-            f"{job.status}. {job.error}" if job.error else job.status,
-        )
+        counts = ItemCounts.of(tally)
+        how = f"{job.status}. {job.error}" if job.error else job.status
+        if self._titles and job.status in COLLECTED:
+            self._collected.append(self._titles[job.number])
         if job.status == "uncommitted":
             how = f"not landed, since it made no commit of {some(job.leftovers)}"
         elif job.status == "empty":
             how = "done, nothing to land"
-        self._ctx.say(f"[map {counts.done}/{counts.total}] {job.label}: {how}")
+        elif job.status == "landed" and _judges_early(self._ctx):
+            how = "collected" + f" after {count(job.repairs, 'repair')}" * bool(job.repairs)
+        kind = "plan" if self._titles else "map" if self._ctx.workflow.map else "job"
+        self._ctx.say(f"[{kind} {counts.done}/{counts.total}] {job.label}: {how}")
+        for rival in self.rivals(job) if attempt_count(self._ctx.options) > 1 else ():
+            self._ctx.say(f"  {describe_attempt(rival)}")
 
 
 class _MapPolicy:
@@ -132,6 +206,8 @@ class _MapPolicy:
         self._given_up = 0
         skip = self._policy.on_item_failure == "skip"
         self.failed_status: JobStatus = "skipped" if skip else "failed"
+        # A task's edits are always committed, so it can only leave ignored files.
+        self.uncommitted_status: JobStatus = "empty" if ctx.notes.plan else "uncommitted"
 
     def may_start(self) -> bool:
         left = self._ctx.remaining_cost() if self._costs_money else None

@@ -18,6 +18,7 @@ class RunOptions:
     parallel: int | None = None
     fail_fast: bool = False
     agent: str | None = None
+    """One name, or several with commas between them, over which attempts take turns."""
     sandbox: bool = False
     max_cost: float | None = None
     setup: SetupMode | None = None
@@ -30,7 +31,33 @@ class RunOptions:
     """The secrets and local files that a cluster's workers may receive."""
     wait_for_reset: bool = False
     """At a used-up plan, wait until it resets instead of pausing."""
+    attempts: int | None = None
+    """How often each job is tried; by default once for each agent. The best attempt lands."""
+    score: str | None = None
+    """A command that prints a number. The attempt with the highest wins."""
+    judge: str | None = None
+    """An agent that chooses among the attempts with the best score."""
+    repairs: int = 0
+    """How often a job's agent may mend a conflict or a failed gate."""
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "RunOptions":
         return replace(cls(**saved), args=tuple(saved["args"]), send=tuple(saved["send"]))
+
+
+def named_agents(options: RunOptions) -> list[str]:
+    return [name.strip() for name in (options.agent or "").split(",") if name.strip()]
+
+
+def first_agent(options: RunOptions) -> str | None:
+    """It does all that is not one of several attempts."""
+    return next(iter(named_agents(options)), None)
+
+
+def attempt_count(options: RunOptions) -> int:
+    return options.attempts or len(named_agents(options)) or 1
+
+
+def tries_again(options: RunOptions) -> bool:
+    """Whether work must be judged before it is collected, in order to choose or to repair."""
+    return attempt_count(options) > 1 or options.repairs > 0

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ramet.jobs.model import SUCCESSFUL
+from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL
 from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.mapping import map_results, run_map
 from ramet.workflow.engine.sequence import run_sequence
 from ramet.workflow.engine.workspace import Workspace
-from ramet.workflow.format.models import MapSpec
+from ramet.workflow.format.models import MAX_PARALLEL, MapSpec, Phase
 from ramet.workflow.format.step import Step
 
 
@@ -19,7 +19,10 @@ def run_phases(ctx: RunContext, workspace: Workspace) -> None:
         return
     for index, argument in enumerate(ctx.options.args or [None]):
         workspace.use_argument(argument)
-        _iterate(ctx, workspace, index)
+        if ctx.notes.items_loaded:
+            _as_job(ctx, workspace, index)
+        else:
+            _iterate(ctx, workspace, index)
 
 
 def run_phase(
@@ -50,6 +53,18 @@ def run_phase(
     if verdict.status == "failed":
         log = f"Its log is {ctx.log_dir / verdict.log}" if verdict.log else None
         raise RunStopped("failed", str(verdict.error), log)
+
+
+def _as_job(ctx: RunContext, workspace: Workspace, index: int) -> None:
+    """For attempts and repairs, the steps for one input are a job, as a map's item is."""
+    steps = Phase.model_construct(steps=ctx.workflow.steps)
+    spec = MapSpec.model_construct(input="", agent_template=steps, max_parallel=MAX_PARALLEL)
+    workspace.context.variables["ITERATION"] = 1
+    ctx.journal.requeue(DEAD_LETTERS)  # A failure stopped the run, so this is a `resume`.
+    with ctx.phase("steps"):
+        item = run_map(ctx, workspace, spec, only=index)[index]
+    if item.status not in SUCCESSFUL:
+        raise RunStopped("failed", str(item.error))
 
 
 def _iterate(ctx: RunContext, workspace: Workspace, index: int) -> None:

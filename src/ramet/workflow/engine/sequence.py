@@ -6,22 +6,19 @@ the store: waiting for the store's lock would leave time for a kill between the 
 its record.
 """
 
-import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ramet.agents.results import AgentUnavailable, Conversation
 from ramet.events import StepEnded, StepStarted
-from ramet.jobs.model import Attempt, Control, Place, Progress, Verdict
+from ramet.jobs.model import Verdict
 from ramet.jobs.resume import append_entry, last_entry
 from ramet.masking import Masker
-from ramet.text import format_duration
 from ramet.workflow.format.step import Step
-from ramet.workflow.items import item_variables
-from ramet.workflow.steps.context import RunEnvironment, StepContext, StepResult, Turns
+from ramet.workflow.steps.context import StepContext, StepResult, Turns
 from ramet.workflow.steps.executor import run_step
 from ramet.workflow.steps.frame import Frame
 
@@ -69,58 +66,14 @@ class Bookmark:
             self._path.unlink(missing_ok=True)
 
 
-class ItemWork(NamedTuple):
-    """A map's steps, as the `Work` that each of its jobs does."""
-
-    steps: list[Step]
-    timeout: float | None
-    variables: dict[str, Any]
-    environment: RunEnvironment
-    target: str | None
-    agent: str | None
-    sandbox: bool
-    ecosystems: list[str]
-    provided: list[str]
-    withheld: Mapping[str, bool] = {}
-    """The variables that are not sent to a cluster, each with whether it is a secret."""
-
-    def perform(self, attempt: Attempt, place: Place, control: Control) -> Verdict:
-        tree = place.worktree
-        context = StepContext(
-            place.project, tree.path, tree.git_dir, tree.branch, place.env, control.log_dir,
-            self.variables | item_variables(attempt.value, attempt.job), self.environment,
-            base=attempt.base, target=self.target, agent=self.agent, sandbox=self.sandbox,
-            cancel=control.cancel, remaining_cost=control.remaining_cost,
-        ).within(self.timeout)  # fmt: skip
-        verdict = run_sequence(self.steps, context, Bookmark(place.bookmark, context.mask))
-        if verdict.error and self.timeout and context.out_of_time:
-            limit = format_duration(self.timeout)
-            return verdict._replace(error=f"It took more than its {limit}. {verdict.error}")
-        return verdict
-
-    def progress(self, bookmark: Path) -> Progress | None:
-        position = Bookmark(bookmark).read()
-        if not (position.finished or position.command or position.unfinished):
-            return None
-        is_done = position.finished == len(self.steps)
-        paid_for = position.costly or position.command or position.unfinished
-        return Progress(position.reached_at, bool(paid_for or is_done))
-
-    def mask(self, text: str) -> str:
-        return self.environment.mask(text)
-
-    def on_worker(self, sandbox: bool) -> "ItemWork":
-        sent = self.environment
-        own = {name: os.environ[name] for name in self.withheld if name in os.environ}
-        secrets = sent.secret_names | {name for name in own if self.withheld[name]}
-        environment = replace(sent, values={**sent.values, **own}, secret_names=secrets)
-        return self._replace(environment=environment, sandbox=self.sandbox or sandbox)
-
-
 def run_sequence(
-    steps: Sequence[Step], context: StepContext, bookmark: Bookmark, log_name: str = "step"
-) -> Verdict:
-    """Run the steps that the bookmark does not show as done. Raises AgentUnavailable."""
+    steps: Sequence[Step], context: StepContext, bookmark: Bookmark, log_name: str = "step",
+    continuing: Turns | None = None,
+) -> Verdict:  # fmt: skip
+    """Run the steps that the bookmark does not show as done. Raises AgentUnavailable.
+
+    An agent step that has no conversation of its own yet goes on with `continuing`.
+    """
     emit = context.project.emit
     given = dict(context.variables)
     position = bookmark.read()
@@ -151,6 +104,9 @@ def run_sequence(
         )
         turns = Turns(_conversation(position.unfinished), on_change=conversing)
         turns.cause = position.failure or turns.cause
+        if continuing:
+            turns.conversation = turns.conversation or continuing.conversation
+            turns.follow_up = continuing.follow_up
         try:
             result = run_step(step, context, log.stem, position.command, turns)
         except AgentUnavailable as error:

@@ -26,6 +26,7 @@ from ramet.setup.detect.choose import choose
 from ramet.setup.detect.scan import detect
 from ramet.setup.local_files import find_local_files
 from ramet.workflow.engine.context import RunContext
+from ramet.workflow.engine.options import first_agent
 from ramet.workflow.language.shell import render_script
 from ramet.workflow.language.variables import Scope
 from ramet.workflow.runs import Run, find_run, run_refs
@@ -114,7 +115,7 @@ class Workspace:
     @property
     def resolver(self) -> Resolver:
         ctx = self._ctx
-        return Resolver(ctx.project, ctx.options.agent, **self._as_steps_run())
+        return Resolver(ctx.project, first_agent(ctx.options), **self._as_steps_run())
 
     def _as_steps_run(self) -> dict[str, Any]:
         ctx, context = self._ctx, self.context
@@ -139,7 +140,7 @@ class Workspace:
         self.context = StepContext(
             ctx.project, worktree.path, worktree.git_dir, worktree.branch, {}, ctx.log_dir,
             dict(ctx.options.params), base=base, target=run.target,
-            agent=ctx.options.agent, sandbox=ctx.sandbox, cancel=ctx.cancel,
+            agent=first_agent(ctx.options), sandbox=ctx.sandbox, cancel=ctx.cancel,
         )  # fmt: skip
         if ctx.notes.ecosystems is None:
             self._choose_ecosystems()

@@ -109,6 +109,12 @@ class MapSpec(Model):
     """A command that must pass on the merged result before an item lands."""
     on_conflict: OnConflict | None = None
     """What happens to an item that conflicts with those that have landed."""
+    id: Filled | None = None
+    """The field that holds an item's id. With `needs` or `after`, it is `id` by default."""
+    needs: Filled | None = None
+    """The field that lists the ids of the items that must be collected before it starts."""
+    after: Filled | None = None
+    """Like `needs`, but the item runs even if those fail."""
 
     def check(self) -> None:
         if not self.steps:
@@ -117,6 +123,10 @@ class MapSpec(Model):
     @property
     def steps(self) -> list[Step]:
         return self.agent_template.steps
+
+    @property
+    def id_field(self) -> str | None:
+        return self.id or ("id" if self.needs or self.after else None)
 
     @property
     def item_timeout(self) -> float | None:

@@ -29,6 +29,9 @@ from ramet.workflow.steps.frame import MAX_ARGUMENT_BYTES, Frame, Outcome
 
 SHELL = "/bin/sh"
 MAX_CAPTURE_BYTES = 16 << 20
+PROMPTS = "ramet.prompts"
+"""A variable that collects the first prompts, if a caller has set it to a list."""
+_KEPT_PROMPTS = 5
 _SCRIPT_FROM_STDIN = 'eval "$(command -p cat)"'
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -163,6 +166,8 @@ def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
     if budget is not None and budget <= 0:
         return Outcome("the cost limit was reached", over_budget=True)
     log.note(f"[ramet] Prompt for {name}: {context.mask(prompt)[:TAIL_BYTES]}")
+    if (asked := context.variables.get(PROMPTS)) is not None and context.mask(prompt) not in asked:
+        context.variables[PROMPTS] = [*asked, context.mask(prompt)][:_KEPT_PROMPTS]
 
     def note(conversation: Conversation) -> None:
         turns.conversation = conversation
@@ -179,8 +184,8 @@ def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
                 timeout=context.seconds_left(step.timeout), cancel=context.cancel,
                 on_activity=log.activity, transcript=log.path and log.path.with_suffix(".jsonl"),
                 mask=context.mask, sandbox=context.sandbox, max_cost=budget,
-                conversation=turns.conversation, follow_up=going_on(prompt, turns.cause),
-                on_conversation=note,
+                conversation=turns.conversation, on_conversation=note,
+                follow_up=turns.follow_up or going_on(prompt, turns.cause),
             )  # fmt: skip
             attributes.update(usage_attributes(name, result.usage))
     except AgentUnavailable as error:
@@ -192,6 +197,7 @@ def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
             log.warn(f"Outside the worktree, while an agent ran: {change}")
     log.spend(result.usage)
     log.note(result.text)
+    turns.follow_up = None
     turns.cause = result.error or "its work did not pass the step's checks"
     return Outcome(
         None if result.ok else result.error or "the agent failed",

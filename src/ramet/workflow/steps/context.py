@@ -47,6 +47,8 @@ class Turns:
     cause: str = "it was interrupted"
     """Why the step needs another turn."""
     on_change: Callable[[Conversation], None] | None = None
+    follow_up: str | None = None
+    """Said to the conversation once, in place of asking it to go on."""
 
 
 @dataclass
