@@ -1,10 +1,20 @@
 """`ls`, `status` and `diff`: what worktrees hold. Nothing here changes one."""
 
 from ramet.project import Project
+from ramet.worktrees.conversations import NEEDS_USER, AgentStatus, agent_of, all_agents
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.status import Status, statuses, worktree_diff, worktree_status
 
-__all__ = ["Status", "statuses", "worktree_diff", "worktree_status"]
+__all__ = [
+    "NEEDS_USER",
+    "AgentStatus",
+    "Status",
+    "agent_of",
+    "all_agents",
+    "statuses",
+    "worktree_diff",
+    "worktree_status",
+]
 
 
 def variables(project: Project, worktree: Worktree) -> dict[str, str]:
@@ -12,6 +22,15 @@ def variables(project: Project, worktree: Worktree) -> dict[str, str]:
     from ramet.worktrees.environment import worktree_variables
 
     return {} if worktree.kind == "foreign" else worktree_variables(project, worktree)
+
+
+def turn_diff(
+    project: Project, worktree: Worktree, stat: bool = False, *, colour: bool = False
+) -> bytes:
+    """What the last turn of its agent changed."""
+    from ramet.worktrees import turns
+
+    return turns.turn_diff(project, worktree, stat, colour=colour)
 
 
 def comparable(project: Project, worktree: Worktree) -> Worktree:

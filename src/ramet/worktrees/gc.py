@@ -8,7 +8,7 @@ from ramet import files
 from ramet.errors import RametError
 from ramet.project import Project
 from ramet.text import count, format_duration
-from ramet.worktrees import registry
+from ramet.worktrees import registry, turns
 from ramet.worktrees.in_use import live_owner, who_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.pool import spares
@@ -128,10 +128,14 @@ def expire_snapshots(
 ) -> None:
     for snapshot in catalogue.list_snapshots(project, restored=True):
         if snapshot.created_at <= oldest and (
-            unique_too or not holds_unique_work(project, snapshot)
+            unique_too
+            or snapshot.reason == turns.CHECKPOINT
+            or not holds_unique_work(project, snapshot)
         ):
             if not result.dry_run:
                 catalogue.delete_snapshot(project, snapshot)
             result.snapshots_deleted.append(snapshot)
         else:
             result.snapshots_kept.append(snapshot)
+    if not result.dry_run:
+        turns.expire(project, oldest)

@@ -133,11 +133,11 @@ def turn_diff(
 def expire(project: Project, oldest: float) -> None:
     """Drop old checkpoints, and conversations that no worktree or snapshot can go on with."""
     _drop(project, "coalesce(ended_at, started_at) <= ?", oldest)
+    pins = {ref.removeprefix(_REF_PREFIX) for ref in project.repo.refs(_REF_PREFIX)}
     snapshots = catalogue.list_snapshots(project, restored=True)
-    for snapshot in snapshots:
-        # A kill can leave one that no turn names.
-        if snapshot.reason == CHECKPOINT and snapshot.created_at <= oldest:
-            _delete_checkpoint(project, snapshot)
+    project.repo.git.update_refs(
+        f"delete {_REF_PREFIX}{it}" for it in pins - {snapshot.id for snapshot in snapshots}
+    )
     restorable = {it.header["worktree"]["uid"] for it in snapshots if it.reason != CHECKPOINT}
     for uid in conversations.without_worktree(project) - restorable:
         _drop(project, "worktree = ?", uid)

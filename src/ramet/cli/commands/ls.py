@@ -11,7 +11,8 @@ import click
 from ramet.cli.arguments import name_or_current
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.table import table
-from ramet.text import format_duration, format_size, printable, some
+from ramet.cli.watch import Listing, agent_table, watch
+from ramet.text import for_terminal, format_duration, format_size, printable, some, without_colour
 
 if TYPE_CHECKING:
     from ramet.service.project import Worktree
@@ -28,11 +29,24 @@ _COLOURS = {
 }
 
 
-@command("ls", "ramet ls", "ramet ls --all --json")
+@command("ls", "ramet ls", "ramet ls --watch", "ramet ls --all --json")
 @click.option("-a", "--all", "everything", is_flag=True, help="Also trees that Ramet did not make.")
 @click.option("-d", "--detailed", is_flag=True, help="Also show size, task, target and path.")
-def ls(call: Invocation, everything: bool, detailed: bool) -> None:
-    """List the worktrees and what each holds."""
+@click.option("-w", "--watch", "live", is_flag=True, help="Stay, and ring when an agent needs you.")
+def ls(call: Invocation, everything: bool, detailed: bool, live: bool) -> None:
+    """List the worktrees, what each holds, and what their agents do."""
+    from ramet.service.status import all_agents
+
+    if live:
+        watch(call, lambda: _listing(call, everything, detailed))
+    listing, agents = _listing(call, everything, detailed), all_agents(call.project)
+    if not listing.worktrees and not call.as_json:
+        say("No worktrees yet. Create one with: ramet new NAME")
+    tables = filter(None, [listing.text, agent_table(listing.worktrees, agents)])
+    call.result(listing.with_agents(agents), "\n\n".join(tables))
+
+
+def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
     from ramet.service.project import list_worktrees
     from ramet.service.status import statuses
 
@@ -40,11 +54,10 @@ def ls(call: Invocation, everything: bool, detailed: bool) -> None:
     pairs = list(zip(worktrees, statuses(call.project, worktrees), strict=True))
     sizes = {it.path: _size(it) for it in worktrees if detailed}
     rows = [_row(worktree, found, sizes.get(worktree.path)) for worktree, found in pairs]
-    if not rows and not call.as_json:
-        say("No worktrees yet. Create one with: ramet new NAME")
-    call.result(
+    return Listing(
+        worktrees,
         [{**it.to_dict(), **found.to_dict(), "bytes": sizes.get(it.path)} for it, found in pairs],
-        table(list(rows[0]), [list(row.values()) for row in rows], _COLOURS) if rows else None,
+        table(list(rows[0]), [list(row.values()) for row in rows], _COLOURS) if rows else "",
     )
 
 
@@ -97,7 +110,7 @@ def _state(worktree: "Worktree", found: "Status") -> str:
 def status(call: Invocation, name: str) -> None:
     """Show one worktree in full; without NAME, the one you are in."""
     from ramet.service.project import find_worktree
-    from ramet.service.status import variables, worktree_status
+    from ramet.service.status import agent_of, variables, worktree_status
 
     worktree = find_worktree(call.project, name, foreign=True)
     found = worktree_status(call.project, worktree)
@@ -107,30 +120,39 @@ def status(call: Invocation, name: str) -> None:
         "LOCK": worktree.lock_reason or facts["LOCK"],
         "PORT": own.get("RAMET_PORT", "-"),
     }
+    if agent := agent_of(call.project, worktree):
+        since = format_duration(time.time() - agent.since)
+        queued = f", {agent.queued} queued" if agent.queued else ""
+        facts["AGENT"] = f"{agent.name}, {agent.state} for {since}{queued}"
     lines = [
         f"{key.capitalize():<8}{printable(value)}" for key, value in facts.items() if value != "-"
     ]
+    if agent and agent.message:
+        said = for_terminal(without_colour(agent.message)).splitlines()
+        lines += ["", *(f"  {line}" for line in said)]
     if found.failed_installs:
         again = f"To try again: ramet setup {printable(shlex.quote(worktree.name))}"
         lines += ["", f"The install of {some(found.failed_installs)} failed. {again}"]
     for title in ("staged", "modified", "untracked", "conflicts"):
         if paths := getattr(found, title):
             lines += ["", f"{title.capitalize()}:", *(f"  {printable(path)}" for path in paths)]
-    call.result(
-        {**worktree.to_dict(), **found.to_dict(), "variables": own, "bytes": size}, "\n".join(lines)
-    )
+    extra = {"variables": own, "bytes": size, "agent": agent and agent.to_dict()}
+    call.result({**worktree.to_dict(), **found.to_dict(), **extra}, "\n".join(lines))
 
 
 @command("diff", "ramet diff fix-login --stat")
 @name_or_current
 @click.option("--stat", is_flag=True, help="Only list the files and how much they changed.")
-def diff(call: Invocation, name: str, stat: bool) -> None:
+@click.option("--turn", is_flag=True, help="Only what its agent's last turn changed.")
+def diff(call: Invocation, name: str, stat: bool, turn: bool) -> None:
     """Show all of a worktree's changes, committed or not."""
     from ramet.service.project import find_worktree
-    from ramet.service.status import worktree_diff
+    from ramet.service.status import turn_diff, worktree_diff
 
     worktree = find_worktree(call.project, name, foreign=True)
-    patch = worktree_diff(
+    patch = (turn_diff if turn else worktree_diff)(
         call.project, worktree, stat, colour=sys.stdout.isatty() and not call.as_json
     )
-    call.result({"id": worktree.id, "diff": patch.decode(errors="replace")}, os.fsdecode(patch))
+    # Into a pipe it must stay a patch that applies.
+    text = for_terminal(os.fsdecode(patch)) if sys.stdout.isatty() else os.fsdecode(patch)
+    call.result({"id": worktree.id, "diff": patch.decode(errors="replace")}, text)
