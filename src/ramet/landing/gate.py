@@ -85,6 +85,14 @@ def configured_gate(project: Project, given: str | None = None) -> str | None:
     return project.settings.command("gate") if given is None else given
 
 
+def require_proof(on_conflict: str | None, gated: bool) -> None:
+    if not gated and str(on_conflict).startswith("auto"):
+        raise InvalidInput(
+            f"on_conflict = '{on_conflict}' needs a gate, since only that can prove a merge by rule.",
+            "Pass --gate 'make test', set `gate` in .ramet.toml, or pass --on-conflict keep.",
+        )
+
+
 class Gate:
     """Keeps its worktree, with the dependencies in it, until it is closed.
 
@@ -144,6 +152,33 @@ class Gate:
             if commit not in self._verdicts:
                 self._verdicts[commit] = self._reuse_or_judge(commit, subject or commit[:10])
             return self._verdicts[commit]
+
+    @contextmanager
+    def generating(
+        self, commit: str, command: str, *, install: bool
+    ) -> Iterator[tuple[Verdict, Git]]:
+        """Run a command that writes files, as the gate would run, and lend the tree afterwards.
+
+        Without `install`, the tree is prepared for the commit's parent. That is for a commit whose
+        lockfile is out of date, on which an install or the `post_create` hook would fail.
+        """
+        project = self._project
+        with self._mutex:
+            log = new_log(project, "generate", commit)
+            prepared = commit if install else project.repo.git.text("rev-parse", f"{commit}^")
+            worker, chosen = self._tree.enter(prepared)
+            worktree, env = worker.worktree, with_variables(worker.environment(), self._env)
+            if not install:
+                worktree.git.run("reset", "--quiet", "--hard", commit)
+            try:
+                failure = self._install(worktree, chosen, env) if install else None
+                reason, output = failure or self._execute(worker, env, commit, log, command)
+            finally:
+                stop_processes(worktree)
+            if self._cancel.is_set():
+                raise Cancelled
+            log.write_bytes(os.fsencode(self._mask(output)))
+            yield Verdict(reason, log), worktree.git
 
     def pass_key(self, commit: str) -> str:
         """The key under which a pass of that commit's tree is recorded."""
@@ -248,11 +283,12 @@ class Gate:
         return "its dependencies did not install", "\n".join(result.messages) + "\n"
 
     def _execute(
-        self, worker: Worker, env: dict[str, str], commit: str, log: Path
+        self, worker: Worker, env: dict[str, str], commit: str, log: Path, writer: str = ""
     ) -> tuple[str | None, str]:
+        """Run the gate's command, or else `writer`, which may change files."""
         project, worktree = self._project, worker.worktree
         # One stream, so that the log reads as a terminal would show it.
-        argv = ["sh", "-c", f"exec 2>&1\n{self.command}"]
+        argv = ["sh", "-c", f"exec 2>&1\n{writer or self.command}"]
         env = {**activated(worktree.path, env), "PWD": str(worktree.path)}
         timeout = project.settings.gate_timeout or None
         edited_before = _undo_edits(worktree.git, commit)
@@ -275,7 +311,7 @@ class Gate:
             return f"it was stopped by signal {-done.exit_code}", output
         if done.exit_code:
             return f"it exited with {done.exit_code}", output
-        if changed := sorted(_edited(worktree.git, commit) - edited_before):
+        if not writer and (changed := sorted(_edited(worktree.git, commit) - edited_before)):
             return f"it changed {some(changed)}, so what passed is not what would land", output
         return None, output
 

@@ -4,27 +4,33 @@ Each round stacks the waiting candidates on the target's tip, gates the top of t
 the target there. If the gate fails, a binary search finds the first commit that fails; those below
 it land, its candidate is rejected, and those above it are stacked anew. So the target only ever
 moves to a commit on which the gate ran, and always to a descendant of where it stood.
+
+Conflicts wait until the clean work has landed. The rules of `auto`, and then an agent, may each
+offer a resolution, which goes through a round like any other work.
 """
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ramet import telemetry
 from ramet.config.settings import OnConflict
 from ramet.errors import InvalidInput, RametError
 from ramet.landing.advance import advance
-from ramet.landing.gate import Gate
+from ramet.landing.gate import Gate, require_proof
 from ramet.landing.model import Cancelled, Candidate, Outcome, Strategy
 from ramet.landing.protect import protection_refusal
 from ramet.landing.recovery import queue_lock, recover_target
 from ramet.landing.resolve import Resolver
-from ramet.landing.strategies import Builder, Entry, Tip
+from ramet.landing.strategies import Builder, Entry, Tip, merge_message
 from ramet.landing.target import Obstacles, Target, TargetMoved
 from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.merged import record_landing
+
+if TYPE_CHECKING:
+    from ramet.landing.auto.settler import Settler
 
 MOST_REBUILDS = 20
 MOST_RESOLUTIONS = 3
@@ -49,11 +55,13 @@ def land(
     """
     if strategy not in ("merge", "squash", "rebase"):
         raise InvalidInput(f"{strategy!r} is not a strategy.", "Use merge, squash or rebase.")
+    require_proof(on_conflict, gate is not None)
     if not candidates:
         return []
     target, message = Target(project, target_ref), (message or "").strip() or None
-    resolver = (resolver or Resolver(project)) if on_conflict == "agent" else None
-    queue = _Queue(project, target, strategy, gate, resolver, cancel or threading.Event())
+    resolver = (resolver or Resolver(project)) if on_conflict.endswith("agent") else None
+    cancel = cancel or threading.Event()
+    queue = _Queue(project, target, strategy, gate, on_conflict, resolver, cancel)
     attributes = {"landing.target": target.ref, "landing.candidates": len(candidates)}
     with telemetry.span("landing", attributes):
         return queue.run([it._replace(message=it.message or message) for it in candidates])
@@ -74,6 +82,7 @@ class _Queue:
         target: Target,
         strategy: Strategy,
         gate: Gate | None,
+        on_conflict: OnConflict,
         resolver: Resolver | None,
         cancel: threading.Event,
     ) -> None:
@@ -82,6 +91,8 @@ class _Queue:
         self._builder = Builder(project, target.ref, target.label, strategy)
         self._waiting: dict[int, Entry] = {}
         self._outcomes: dict[int, Outcome] = {}
+        self._on_conflict = on_conflict
+        self._settlers: dict[int, Settler] = {}
 
     def run(self, candidates: list[Candidate]) -> list[Outcome]:
         self._enqueue(candidates)
@@ -133,7 +144,7 @@ class _Queue:
                 self._project.notify(f"{self._target.label} moved; building on its new tip.")
 
     def _round(self) -> None:
-        """Decide at least one entry, or have an agent make one attempt."""
+        """Decide at least one entry, or make one attempt at a conflict."""
         start = self._target.tip()
         steps = self._stack(start)
         fresh = [index for index, step in enumerate(steps) if step.outcome is None]
@@ -156,6 +167,8 @@ class _Queue:
                 built = self._builder.build(top, entry)
             except RametError as error:
                 built = Outcome.of_error(name, error)
+            if isinstance(built, Tip) and (settler := self._settler_of(entry)):
+                built = settler.signed(built)
             if isinstance(built, Tip):
                 change = (entry.candidate.protect, top.commit, built.commit)
                 built = protection_refusal(self._project, name, *change) or built
@@ -207,18 +220,49 @@ class _Queue:
         conflicts = []
         for entry, result, outcome in steps:
             name = entry.candidate.name
-            if outcome and outcome.status == "conflict" and self._resolver:
-                conflicts.append((entry, outcome))
+            if outcome and outcome.status == "conflict":
+                if self._on_conflict in ("keep", "retry"):
+                    self._decide(entry, self._with_advice(result, entry, outcome))
+                else:
+                    conflicts.append((entry, outcome))
             else:
                 message = f"Landed {name}" + (f" on {target.branch}." if target.branch else ".")
                 landed = Outcome(name, "landed", message, commit=result.commit)
+                if settler := self._settler_of(entry):
+                    landed = settler.credited(landed)
                 self._decide(entry, outcome or landed)
         # One at a time, and after the clean work: each resolution builds on all that came before.
         if conflicts and len(conflicts) == len(self._waiting):
             self._resolve(steps[-1].result, *conflicts[0])
 
+    def _with_advice(self, tip: Tip, entry: Entry, conflict: Outcome) -> Outcome:
+        from ramet.landing.auto.settle import has_answer
+
+        if self._on_conflict == "keep" and has_answer(
+            self._project, tip.commit, entry.candidate.commit
+        ):
+            advice = "`--on-conflict auto` has an answer, which a gate must prove."
+            return conflict._replace(message=f"{conflict.message} {advice}")
+        return conflict
+
+    def _settler_of(self, entry: Entry) -> "Settler | None":
+        """Only if the entry's resolution is a guess of the rules."""
+        settler, merge = self._settlers.get(entry.position), entry.resolution
+        return settler if settler and merge and settler.is_guess(merge.commit) else None
+
     def _resolve(self, tip: Tip, entry: Entry, conflict: Outcome) -> None:
-        assert self._resolver
+        if self._gate and self._on_conflict.startswith("auto"):
+            from ramet.landing.auto.settler import Settler
+
+            settler = self._settlers.setdefault(entry.position, Settler(self._project, self._gate))
+            message = merge_message(entry.candidate, self._target.ref)
+            if guess := settler.next_guess(tip.commit, entry.candidate.commit, message):
+                merge = Tip(guess.commit, guess.tree)
+                self._waiting[entry.position] = entry._replace(resolution=merge)
+                return None
+            conflict = settler.explained(conflict)
+        if not self._resolver:
+            return self._decide(entry, conflict)
         entry = entry._replace(attempts=entry.attempts + 1)
         if entry.attempts > MOST_RESOLUTIONS:
             return self._decide(entry, conflict)
@@ -232,6 +276,10 @@ class _Queue:
     def _reject(self, step: _Step) -> None:
         assert self._gate
         name, verdict = step.entry.candidate.name, self._gate.check(step.result.commit)
+        if settler := self._settler_of(step.entry):  # A wrong guess is still only a conflict.
+            settler.note_failure(verdict)
+            self._waiting[step.entry.position] = step.entry._replace(resolution=None)
+            return
         behind = not self._project.repo.is_ancestor(self._target.ref, step.entry.candidate.commit)
         outcome = verdict.rejecting(name, self._target.label, behind)
         if step.entry.resolution:

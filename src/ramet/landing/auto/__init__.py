@@ -1,0 +1,1 @@
+"""`on_conflict = "auto"`: settling conflicts by rule. `settle.py` is the way in."""
