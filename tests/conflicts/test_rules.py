@@ -100,7 +100,8 @@ SETTLED = {
     ),
     "Rust derives and tests": (
         "a.rs",
-        "#[derive(Debug«¦, Clone¦, Eq»)]\nstruct S;\n«¦\n#[test]\nfn a() {}\n¦\n#[test]\nfn b() {}\n»",
+        "#[derive(Debug«¦, Clone¦, Eq»)]\nstruct S;\n"
+        "«¦\n#[test]\nfn a() {}\n¦\n#[test]\nfn b() {}\n»",
         "#[derive(Debug, Clone, Eq)]\nstruct S;\n\n#[test]\nfn a() {}\n\n#[test]\nfn b() {}\n",
     ),
     "a Rust use that becomes a list": (
@@ -153,7 +154,8 @@ SETTLED = {
         "CHANGELOG.md",
         "# Log\n\n«¦## Next\n\n### Added\n\n- a\n\n¦## Next\n\n### Added\n\n- b\n\n### Fixed\n\n"
         "- c\n\n»## 1.0\n\n### Added\n\n- z\n",
-        "# Log\n\n## Next\n\n### Added\n\n- a\n- b\n\n### Fixed\n\n- c\n\n## 1.0\n\n### Added\n\n- z\n",
+        "# Log\n\n## Next\n\n### Added\n\n- a\n- b\n\n### Fixed\n\n- c\n\n"
+        "## 1.0\n\n### Added\n\n- z\n",
     ),
     "an underlined section": (
         "CHANGES.rst",

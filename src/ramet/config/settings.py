@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, cast, get_args
 from ramet.errors import InvalidInput, WorktreeForbidden
 
 SetupMode = Literal["prompt", "auto", "all", "none"]
-OnConflict = Literal["keep", "retry", "agent"]
+OnConflict = Literal["keep", "retry", "agent", "auto", "auto,agent"]
 CommandSetting = Literal["gate", "post_create", "pre_merge", "pre_remove", "notify"]
 
 DAY = 86400.0
@@ -49,6 +49,9 @@ class Settings(NamedTuple):
     """Check a worktree whenever its agent's turn ends."""
     protect: tuple[str, ...] = ()
     on_conflict: OnConflict = "keep"
+    generated: Mapping[str, str] = MappingProxyType({})
+    """Patterns of generated files, each with the command that makes them."""
+    warn_agents: bool = True
     post_create: str | None = None
     pre_merge: str | None = None
     pre_remove: str | None = None

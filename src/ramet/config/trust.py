@@ -13,7 +13,11 @@ _FILE = "trusted.json"
 
 def commands_in(values: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that make Ramet run something."""
-    commands = {key: values[key] for key in (*get_args(CommandSetting), "agents") if key in values}
+    commands = {
+        key: values[key]
+        for key in (*get_args(CommandSetting), "agents", "generated")
+        if key in values
+    }
     # An unasked install runs the repository's install scripts.
     if values.get("setup") in ("auto", "all"):
         commands["setup"] = values["setup"]

@@ -1,5 +1,6 @@
 """Checking one setting's value, whether it comes from TOML or from a variable."""
 
+import re
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -63,9 +64,26 @@ def _template(*fields: str) -> Callable[[object], str]:
 
 
 def _on_conflict(value: object) -> object:
-    if value not in get_args(OnConflict):
-        raise InvalidInput(f"{value!r} is not a conflict policy.", "Use keep, retry or agent.")
-    return value
+    words = value if isinstance(value, list) else str(value).split(",")
+    policy = ",".join(str(word).strip().lower() for word in words)
+    if policy not in get_args(OnConflict):
+        hint = "Use keep, retry, agent, auto or 'auto,agent'."
+        raise InvalidInput(f"{value!r} is not a conflict policy.", hint)
+    return policy
+
+
+def _generated(value: object) -> dict[str, str]:
+    from pathspec import GitIgnoreSpec
+
+    hint = 'Write it like: [generated] "api/*.pb.go" = "make proto"'
+    if not isinstance(value, dict) or any(isinstance(it, dict) for it in value.values()):
+        raise InvalidInput(f"{value!r} is not a table of patterns and commands.", hint)
+    commands = {_text(it).removeprefix("./"): _command(command) for it, command in value.items()}
+    try:
+        GitIgnoreSpec.from_lines(commands)
+    except (ValueError, re.error):
+        raise InvalidInput("One of its patterns is not valid as in .gitignore.", hint) from None
+    return commands
 
 
 def _command(value: object) -> str:
@@ -122,6 +140,8 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "auto_check": _switch,
     "protect": _texts,
     "on_conflict": _on_conflict,
+    "generated": _generated,
+    "warn_agents": _switch,
     "post_create": _command,
     "pre_merge": _command,
     "pre_remove": _command,

@@ -88,7 +88,7 @@ def configured_gate(project: Project, given: str | None = None) -> str | None:
 def require_proof(on_conflict: str | None, gated: bool) -> None:
     if not gated and str(on_conflict).startswith("auto"):
         raise InvalidInput(
-            f"on_conflict = '{on_conflict}' needs a gate, since only that can prove a merge by rule.",
+            f"on_conflict = '{on_conflict}' needs a gate, which proves each merge by rule.",
             "Pass --gate 'make test', set `gate` in .ramet.toml, or pass --on-conflict keep.",
         )
 

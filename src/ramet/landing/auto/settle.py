@@ -71,6 +71,8 @@ def find_answer(project: Project, ours: str, theirs: str) -> Answer:
         raise NoAnswer("the conflict is not in the text of a file")
     if len(conflicts) > MOST_FILES:
         raise NoAnswer(f"more than {MOST_FILES} files conflict")
+    if "generated" in project.settings.untrusted:  # Any of the files may be a generated one.
+        raise NoAnswer(".ramet.toml sets 'generated', which waits for `ramet trust`")
     answer = Answer(tree, {}, {}, [])
     for path, conflict in conflicts.items():
         if not conflict.ours or not conflict.theirs:
@@ -112,8 +114,6 @@ def guesses(
 ) -> Iterator[Guess]:
     """Merges of `tip` and `commit`. Each is made only when the one before it has failed."""
     repo = project.repo
-    if any(not it.manifests for it in answer.generators):
-        project.settings.require_trust("generated")
     for number in range(max(map(len, answer.merged.values()), default=1)):
         chosen = {path: it[min(number, len(it) - 1)] for path, it in answer.merged.items()}
         tree = with_blobs(repo.git, answer.marked_tree, chosen | answer.generated)

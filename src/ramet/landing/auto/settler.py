@@ -73,8 +73,4 @@ class Settler:
 
     def credited(self, landed: Outcome) -> Outcome:
         assert self.guess
-        return landed._replace(
-            message=f"{landed.message} {self.guess.summary}",
-            settled=tuple(path for paths in self.guess.files.values() for path in paths),
-            resolution=self.guess.diff,
-        )
+        return landed._replace(message=f"{landed.message} {self.guess.summary}")

@@ -14,7 +14,7 @@ from pathlib import PurePosixPath
 from xml.parsers import expat
 
 from pygments.lexers import find_lexer_class_for_filename
-from pygments.token import Comment, String
+from pygments.token import Comment, String, is_token_subtype
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -85,7 +85,8 @@ def _brackets(path: str, text: str) -> None:
         return
     expected = []
     for kind, token in lexer().get_tokens(text):
-        for character in "" if kind in String or kind in Comment else token:
+        is_text = is_token_subtype(kind, String) or is_token_subtype(kind, Comment)
+        for character in "" if is_text else token:
             if character in OPENERS:
                 expected.append(CLOSERS[OPENERS.index(character)])
             elif character in CLOSERS and (not expected or expected.pop() != character):
