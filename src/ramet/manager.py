@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ramet.config.settings import SetupMode, parse_setup_mode
+from ramet.errors import RametError
 from ramet.service import manage, remove, status
+from ramet.service.compare import diff_between
 from ramet.service.create import NewRequest, new
 from ramet.service.manage import Collection
 from ramet.service.merge import (
@@ -61,12 +63,13 @@ class WorktreeManager:
         lock_reason: str | None = None,
         carry: bool = False,
         setup: SetupMode | None = None,
+        pr: int | None = None,
     ) -> Worktree:
         """As `ramet new`. A failed install keeps the worktree, and goes to `notify`."""
         project = self._open()
         request = NewRequest(
             name, task, base, branch, detach=detach, no_checkout=no_checkout, sparse=sparse,
-            lock=lock, lock_reason=lock_reason, carry=carry,
+            lock=lock, lock_reason=lock_reason, carry=carry, pr=pr,
         )  # fmt: skip
         made = new(project, request, None if setup is None else parse_setup_mode(setup))
         if made.setup and not made.setup.ok:
@@ -98,6 +101,12 @@ class WorktreeManager:
     def diff(self, worktree: Handle, *, stat: bool = False) -> str:
         """All that merging would bring, uncommitted work included."""
         return status.worktree_diff(*self._find(worktree), stat).decode(errors="replace")
+
+    def compare(self, one: Handle, other: Handle, *, stat: bool = False) -> str:
+        """As `ramet diff A B`."""
+        project, first = self._find(one)
+        patch = diff_between(project, first, _resolve(project, other), stat)
+        return patch.decode(errors="replace")
 
     def environment(self, worktree: Handle) -> dict[str, str]:
         """Variables for a process in the worktree. Removal stops what was started with them."""
@@ -133,6 +142,14 @@ class WorktreeManager:
 
     def discard(self, worktree: Handle) -> Removal:
         return remove.remove(*self._find(worktree), discard=True)
+
+    def remove_each(
+        self, *worktrees: Handle, force: bool = False, discard: bool = False
+    ) -> _List[tuple[Worktree, Removal | RametError]]:
+        """One that is refused stays, with the error as its result, and the others still go."""
+        project = self._open()
+        found = [_resolve(project, worktree) for worktree in worktrees]
+        return list(remove.remove_each(project, found, force=force, discard=discard))
 
     def snapshots(self) -> _List[Snapshot]:
         """What `restore` can bring back, newest first."""

@@ -1,12 +1,14 @@
-"""The NAME argument, with shell completion."""
+"""The NAME argument, with shell completion and, on a terminal, a picker when it is left out."""
 
+import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ramet.cli.invocation import PATH_KEY
 from ramet.errors import RametError
+from ramet.text import printable
 
 if TYPE_CHECKING:
     from ramet.service.project import Project
@@ -37,5 +39,54 @@ def _complete(
     return sorted(name for name in known if name.startswith(start))
 
 
-name_argument = click.argument("name", shell_complete=complete_worktree)
+def pick_worktrees(context: click.Context, *, several: bool = False) -> tuple[str, ...]:
+    """The names that a person picks; none without a terminal, or if there is nothing to pick."""
+    if context.resilient_parsing or context.params.get("as_json"):
+        return ()
+    if not (os.isatty(0) and os.isatty(2)):
+        return ()
+    from ramet.service.project import Project, list_worktrees
+
+    if not (worktrees := list_worktrees(Project(context.meta.get(PATH_KEY, ".")))):
+        return ()
+    import questionary
+    from prompt_toolkit.output import create_output
+
+    names, choices = [it.name for it in worktrees], []
+    for it in worktrees:
+        title = f"{it.name:<{max(map(len, names))}}  {it.branch or '(detached)'}"
+        handle = it.name if names.count(it.name) == 1 else it.id
+        choices.append(questionary.Choice(printable(title), handle))
+    ask: Callable[..., questionary.Question]
+    ask = questionary.checkbox if several else questionary.select
+    question = ask(
+        f"{context.command_path}: which worktree{'s' * several}?", choices,
+        use_search_filter=True, use_jk_keys=False,
+        output=create_output(always_prefer_tty=True),  # stdout may be on its way into `cd`.
+    )  # fmt: skip
+    picked = question.unsafe_ask()
+    return tuple(picked) if several else (picked,)
+
+
+class WorktreeArgument(click.Argument):
+    """One name, or several with `nargs=-1`. Nothing is asked if `--all` sets `everything`."""
+
+    def consume_value(self, ctx: click.Context, opts: Any) -> Any:
+        value, source = super().consume_value(ctx, opts)
+        given = isinstance(value, str) or (isinstance(value, tuple) and value)
+        if given or opts.get("everything") is True:
+            return value, source
+        several = self.nargs == -1
+        if picked := pick_worktrees(ctx, several=several):
+            return picked if several else picked[0], click.core.ParameterSource.PROMPT
+        return value, source
+
+
+name_argument = click.argument("name", cls=WorktreeArgument, shell_complete=complete_worktree)
+names_argument = click.argument(
+    "names", cls=WorktreeArgument, nargs=-1, required=True, shell_complete=complete_worktree
+)
+names_or_all = click.argument(
+    "names", cls=WorktreeArgument, nargs=-1, metavar="NAME...", shell_complete=complete_worktree
+)
 name_or_current = click.argument("name", default=".", shell_complete=complete_worktree)

@@ -45,6 +45,10 @@ class Invocation:
             # A program gets paths and patches exactly as they are.
             if sys.stdout.isatty():
                 text = with_colours_reset(for_terminal(text))
+                from ramet.cli.pager import page
+
+                if self.interactive and page(os.fsencode(text + "\n"), self.path):
+                    return
             sys.stdout.buffer.write(os.fsencode(text + "\n"))
             sys.stdout.flush()
 

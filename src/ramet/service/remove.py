@@ -1,9 +1,9 @@
 """`rm` and `discard`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ramet.errors import WorktreeNotFound
+from ramet.errors import RametError, WorktreeNotFound
 from ramet.project import Project
 from ramet.worktrees import policy
 from ramet.worktrees.in_use import lease
@@ -27,6 +27,19 @@ def remove(
     done = remove_worktree(project, worktree, force=force, discard=discard, keep_branch=keep_branch)
     prune(project)
     return done
+
+
+def remove_each(
+    project: Project, worktrees: Sequence[Worktree], *, force: bool = False, discard: bool = False
+) -> Iterator[tuple[Worktree, Removal | RametError]]:
+    """Remove them one by one. One that is refused stays, and the others still go."""
+    # The one that the caller stands in goes last, since git cannot run in a deleted folder.
+    distinct = {it.uid: it for it in worktrees}.values()
+    for worktree in sorted(distinct, key=lambda it: it.path == project.repo.checkout):
+        try:
+            yield worktree, remove(project, worktree, force=force, discard=discard)
+        except RametError as error:
+            yield worktree, error
 
 
 def require_removable(project: Project, worktree: Worktree, *, force: bool) -> None:

@@ -21,6 +21,7 @@ from ramet.errors import InvalidInput, RametError, WorktreeConflict
 from ramet.events import WorktreeChanged
 from ramet.git.links import admin_of
 from ramet.git.litter import is_litter
+from ramet.git.remotes import RemoteBranch, fetch_pull_request, find_remote_branch, track
 from ramet.git.runner import ANY_EXIT
 from ramet.git.status import read_status
 from ramet.process.threads import Pending
@@ -59,7 +60,7 @@ class NewRequest(NamedTuple):
     task: str = "work"
     base: str | None = None
     branch: str | None = None
-    """If it exists, it is checked out as it is, and `base` only names the target."""
+    """If it exists, here or on a remote, it is checked out, and `base` only names the target."""
     path: Path | str | None = None
     detach: bool = False
     no_checkout: bool = False
@@ -70,6 +71,8 @@ class NewRequest(NamedTuple):
     kind: Kind = "user"
     run: str | None = None
     owner_pid: int | None = None
+    pr: int | None = None
+    """The number of a pull request, whose branch is fetched and checked out."""
 
 
 class Start(NamedTuple):
@@ -91,6 +94,9 @@ def create_worktree(
             hint = f"Leave out --detach, or name the commit: --base {start.commit[:12]}"
             policy.require_unprotected(project, start.branch, "the base of --detach", hint)
         existing = _existing_tip(project, request.branch)
+        if remote := None if existing else _remote_branch(project, request, start):
+            request = request._replace(branch=remote.local)
+            existing = _tracking_tip(project, remote)
         planned = plan_worktree(
             project, request.name, request.task, start,
             branch=request.branch, path=request.path, detach=request.detach,
@@ -100,6 +106,9 @@ def create_worktree(
         if existing:
             fork = project.repo.merge_base(existing, start.commit) or existing
             planned = planned._replace(head=existing, base_sha=fork, own_branch=None)
+        elif remote:
+            fork = project.repo.merge_base(remote.tip, start.commit) or remote.tip
+            planned = planned._replace(head=remote.tip, base_sha=fork)
         planned = planned._replace(
             kind=request.kind,
             base=request.base or start.branch or "HEAD",
@@ -118,10 +127,13 @@ def create_worktree(
             before_checkout=_sparse_stage(project, request.sparse),
             after_checkout=_carry_stage(project, planned) if request.carry else None,
         )
+    if remote and not existing:
+        track(project.repo, remote)
+        project.notify(f"The branch {remote.local} tracks {remote.label}.")
     report_creation(project, worktree, started)
     if not request.no_checkout:
         provision(project, worktree, local_files.result(), install=install)
-    if request.base is None and not request.carry and not existing:
+    if request.base is None and not request.carry and not existing and not remote:
         _mention_changes_left_behind(project, request.kind)
     return worktree
 
@@ -129,6 +141,8 @@ def create_worktree(
 def _check_request(request: NewRequest) -> None:
     if request.detach and request.branch:
         raise InvalidInput("--detach and --branch contradict each other.", "Leave one out.")
+    if request.pr is not None and (request.detach or request.branch):
+        raise InvalidInput("--pr chooses the branch.", "Leave out --branch and --detach.")
     if request.carry and request.no_checkout:
         raise InvalidInput("--carry needs a checkout to copy into.", "Leave out --no-checkout.")
     check_lock_reason(request.lock_reason)
@@ -177,6 +191,27 @@ def _existing_tip(project: Project, branch: str | None) -> str | None:
         return None
     check_branch_name(project, branch)
     return project.repo.branch_tip(branch)
+
+
+def _remote_branch(project: Project, request: NewRequest, start: Start) -> RemoteBranch | None:
+    if request.pr is not None:
+        return fetch_pull_request(project.repo, request.pr, start.target)
+    return find_remote_branch(project.repo, request.branch) if request.branch else None
+
+
+def _tracking_tip(project: Project, remote: RemoteBranch) -> str | None:
+    """The tip of the local branch for it, if there is one already. That branch is never moved."""
+    repo, tip = project.repo, _existing_tip(project, remote.local)
+    if tip is None or repo.is_ancestor(remote.tip, tip):
+        return tip
+    tracked = [repo.config.get(f"branch.{remote.local}.{key}") for key in ("remote", "merge")]
+    if tracked != [remote.remote, remote.ref]:
+        raise WorktreeConflict(
+            f"You have a branch '{remote.local}' that does not track {remote.label}.",
+            f"Rename it, or start a branch of another name with: --base {remote.tip[:12]}",
+        )
+    project.notify(f"{remote.local} lacks commits of {remote.label}. Get them with: git pull")
+    return tip
 
 
 def plan_worktree(

@@ -1,5 +1,6 @@
 """The variables that steps, gates and hooks get in a worktree."""
 
+from ramet.process.applied import taken_back
 from ramet.process.environment import inherited_environment, with_git_config, with_tag
 from ramet.process.tracking import stop_tagged
 from ramet.project import Project
@@ -22,7 +23,7 @@ def worktree_variables(project: Project, worktree: Worktree) -> dict[str, str]:
 
 
 def worktree_environment(project: Project, worktree: Worktree) -> dict[str, str]:
-    env = inherited_environment()
+    env = taken_back(inherited_environment())  # The user may stand in another worktree.
     # If the tree loses its `.git` file, git must fail rather than find a repository above.
     ceilings = (str(worktree.path.parent), env.get("GIT_CEILING_DIRECTORIES"))
     env["GIT_CEILING_DIRECTORIES"] = ":".join(filter(None, ceilings))

@@ -2,31 +2,57 @@
 
 import shlex
 import time
+from typing import TYPE_CHECKING
 
 import click
 
-from ramet.cli.arguments import complete_snapshot, name_argument
+from ramet.cli.arguments import complete_snapshot, names_argument
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.table import table
+from ramet.errors import RametError
 from ramet.text import format_duration, format_size, some
 
+if TYPE_CHECKING:
+    from ramet.service.remove import Removal
 
-@command("rm", "ramet rm fix-login")
-@name_argument
+
+@command("rm", "ramet rm fix-login", "ramet rm a b c")
+@names_argument
 @click.option("-f", "--force", is_flag=True, help="Go on even if unsaved work cannot be saved.")
-def rm(call: Invocation, name: str, force: bool) -> None:
-    """Remove a worktree that has no uncommitted changes.
+def rm(call: Invocation, names: tuple[str, ...], force: bool) -> int:
+    """Remove worktrees that have no uncommitted changes.
 
-    Its branch goes too if Ramet created it and it is merged. `ramet restore` undoes this.
+    A branch goes too if Ramet created it and it is merged. `ramet restore` undoes this.
     """
-    remove_and_report(call, name, force=force)
+    return _remove_all(call, names, force=force)
 
 
 @command("discard", "ramet discard spike")
-@name_argument
-def discard(call: Invocation, name: str) -> None:
-    """Save a snapshot, then drop a worktree and its branch."""
-    remove_and_report(call, name, discard=True)
+@names_argument
+def discard(call: Invocation, names: tuple[str, ...]) -> int:
+    """Save a snapshot of each worktree, then drop it and its branch."""
+    return _remove_all(call, names, discard=True)
+
+
+def _remove_all(call: Invocation, names: tuple[str, ...], **options: bool) -> int:
+    """One name gives one JSON object, and several give a list."""
+    from ramet.service.project import find_worktree
+    from ramet.service.remove import remove_each
+
+    if len(names) == 1:
+        remove_and_report(call, names[0], **options)
+        return 0
+    worktrees = [find_worktree(call.project, name) for name in names]
+    results: list[dict[str, object]] = []
+    for worktree, outcome in remove_each(call.project, worktrees, **options):
+        if isinstance(outcome, RametError):
+            say(f"'{worktree.name}' stays. {outcome.message} {outcome.hint or ''}".strip())
+            results.append({"name": worktree.name, "error": outcome.to_dict()})
+        else:
+            _report(call, outcome, worktree.name)
+            results.append({**outcome.to_dict(), "name": worktree.name, "error": None})
+    call.result(results)
+    return int(any(it["error"] for it in results))
 
 
 def remove_and_report(
@@ -37,6 +63,11 @@ def remove_and_report(
 
     found = find_worktree(call.project, name)
     removal = remove(call.project, found, force=force, discard=discard)
+    _report(call, removal, name)
+    call.result(removal.to_dict())
+
+
+def _report(call: Invocation, removal: "Removal", name: str) -> None:
     worktree, snapshot = removal.worktree, removal.snapshot
     branch = worktree.own_branch
     say(
@@ -53,7 +84,6 @@ def remove_and_report(
         say(f"{saved}To undo: ramet restore {shlex.quote(name if name != '.' else worktree.name)}")
     if call.project.repo.checkout == worktree.path:
         say(f"You were inside it. Leave with: cd {shlex.quote(str(call.project.repo.root))}")
-    call.result(removal.to_dict())
 
 
 @command("restore", "ramet restore", 'cd "$(ramet restore spike)"')

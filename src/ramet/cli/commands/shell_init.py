@@ -4,25 +4,66 @@ import click
 
 from ramet.cli.invocation import Invocation, command
 
-_POSIX_FUNCTION = """\
+# `_ramet_leave` takes the variables back once a plain `cd` has left where `ramet cd` went.
+_POSIX_FUNCTIONS = """\
 ramet() {
-  if [ "${1-}" = cd ] && [ "${2-}" != -h ] && [ "${2-}" != --help ]; then
-    local ramet_place
-    ramet_place="$(command ramet "$@")" && builtin cd -- "$ramet_place"
-  else
-    command ramet "$@"
+  case "${1-}: $* " in
+    cd:*" -h "* | cd:*" --help "* | cd:*" --json "*) command ramet "$@" ;;
+    cd:*)
+      local ramet_code
+      shift
+      ramet_code="$(command ramet cd --shell bash "$@")" || return
+      _ramet_place=
+      eval "$ramet_code" && _ramet_place="${RAMET_APPLIED:+$PWD}" ;;
+    *) command ramet "$@" ;;
+  esac
+}
+_ramet_leave() {
+  local ramet_status=$?
+  if [ -n "${_ramet_place-}" ]; then
+    case "$PWD/" in
+      "$_ramet_place"/*) ;;
+      *) _ramet_place=; eval "$(command ramet env --leave)" ;;
+    esac
   fi
+  return $ramet_status
 }
 """
-_FISH_FUNCTION = """\
+_FUNCTIONS = {
+    "bash": _POSIX_FUNCTIONS
+    + """\
+case "${PROMPT_COMMAND-}" in
+  *_ramet_leave*) ;;
+  *) PROMPT_COMMAND="_ramet_leave${PROMPT_COMMAND:+;$PROMPT_COMMAND}" ;;
+esac
+""",
+    "zsh": _POSIX_FUNCTIONS
+    + """\
+_ramet_chpwd() { _ramet_leave || true; }
+autoload -Uz add-zsh-hook && add-zsh-hook chpwd _ramet_chpwd
+""",
+    "fish": """\
 function ramet
-  if test "$argv[1]" = cd; and not contains -- "$argv[2]" -h --help
-    set -l place (command ramet $argv); and cd $place
+  if test "$argv[1]" = cd; and not string match -qr -- '^(-h|--help|--json)$' $argv
+    set -l code (command ramet cd --shell fish $argv[2..-1]); or return
+    set -g _ramet_place
+    printf '%s\\n' $code | source; or return
+    if set -q RAMET_APPLIED
+      set -g _ramet_place $PWD
+    end
   else
     command ramet $argv
   end
 end
-"""
+function _ramet_leave --on-variable PWD
+  test -n "$_ramet_place"; or return 0
+  if test (string sub -l (string length -- "$_ramet_place/") -- "$PWD/") != "$_ramet_place/"
+    set -g _ramet_place
+    command ramet env --leave --shell fish | source
+  end
+end
+""",
+}
 # Click's own script needs bash 4.4, and macOS has 3.2, which lacks `compopt` and `-o nosort`. Where
 # Ramet has nothing to offer, as for a path, `-o default` lets bash complete file names.
 _BASH_COMPLETION = """\
@@ -57,5 +98,4 @@ def shell_init(call: Invocation, shell: str) -> None:
     script = _BASH_COMPLETION
     if shell != "bash":
         script = completion(root, {}, "ramet", "_RAMET_COMPLETE").source()
-    function = _FISH_FUNCTION if shell == "fish" else _POSIX_FUNCTION
-    call.result(None, function + _ZSH_COMPLETION_SYSTEM * (shell == "zsh") + script)
+    call.result(None, _FUNCTIONS[shell] + _ZSH_COMPLETION_SYSTEM * (shell == "zsh") + script)

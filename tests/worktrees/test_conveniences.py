@@ -1,0 +1,73 @@
+"""Several names at once, the picker and the pager."""
+
+import os
+import pty
+import select
+import subprocess
+
+import pytest
+
+from ramet import WorktreeManager
+from support.repos import RAMET, Checkout
+
+
+@pytest.fixture
+def trees(repo):
+    manager = WorktreeManager(repo.path)
+    return {name: Checkout(manager.create(name).path) for name in ("one", "two", "three")}
+
+
+def on_terminal(repo, *args, prompt=None, keys=b"", **env):
+    """What the command shows on a terminal. The keys are typed once the prompt is there."""
+    master, slave = pty.openpty()
+    child = subprocess.Popen(
+        [*RAMET, *args], cwd=repo.path, stdin=slave, stdout=slave, stderr=slave,
+        env={**os.environ, "TERM": "xterm", "LINES": "20", "PROMPT_TOOLKIT_NO_CPR": "1", **env},
+    )  # fmt: skip
+    os.close(slave)
+    shown = b""
+    try:
+        while select.select([master], [], [], 120)[0] and (chunk := os.read(master, 4096)):
+            shown += chunk
+            if prompt and prompt in shown:
+                prompt = None
+                os.write(master, keys)
+    except OSError:  # Linux's way of saying that the other side has closed.
+        child.wait()
+    finally:
+        child.kill()
+        child.wait()
+        os.close(master)
+    return shown.decode()
+
+
+def test_one_that_is_refused_stays_and_the_others_go(repo, trees):
+    trees["two"].write({"unsaved": "x"})
+    repo.ramet("rm", "one", "typo", code=1)
+    results = trees["one"].ramet_json("rm", "one", "two", "three", "three", code=1)
+    assert {it["name"]: it["error"] and it["error"]["code"] for it in results} == {
+        "one": None,
+        "two": "worktree_dirty",
+        "three": None,
+    }
+    assert isinstance(repo.ramet_json("discard", "two"), dict)
+    assert repo.branches == ["main"]
+
+
+@pytest.mark.slow
+def test_a_missing_name_is_picked_on_a_terminal_and_an_error_elsewhere(repo, trees):
+    assert "Missing argument" in repo.ramet("path", code=2).stderr
+    shown = on_terminal(repo, "path", prompt=b"three", keys=b"thr\r")
+    assert str(trees["three"].path) in shown
+    on_terminal(repo, "rm", prompt=b"three", keys=b" \x1b[B \r")
+    assert len(WorktreeManager(repo.path).list()) == 1
+
+
+@pytest.mark.slow
+def test_only_long_output_is_paged(repo, trees):
+    trees["one"].write({"long": "line\n" * 50})
+    trees["two"].write({"short": "line\n"})
+    pager = {"GIT_PAGER": "sed s/^/paged:/"}
+    assert on_terminal(repo, "diff", "one", **pager).count("paged:") > 50
+    assert "paged:" not in on_terminal(repo, "diff", "two", **pager)
+    assert on_terminal(repo, "diff", "one", GIT_PAGER="no-such-pager").count("line") == 50
