@@ -12,6 +12,7 @@ from typing import Self
 from ramet import files
 from ramet.errors import RametError
 from ramet.git.links import admin_of
+from ramet.git.runner import ANY_EXIT
 from ramet.process.environment import with_git_config
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
@@ -293,4 +294,6 @@ def _delete_traces(worktree: Worktree) -> None:
         files.delete(worktree.git_dir / trace)
     if (worktree.git_dir / "reftable").exists():
         worktree.git.update_refs(["delete ORIG_HEAD", "delete AUTO_MERGE"])
-        worktree.git.run("reflog", "expire", "--expire=all", "HEAD")
+        # Once HEAD's log is empty, git shows the branch's in its place.
+        branch = [f"refs/heads/{worktree.branch}"] if worktree.branch else []
+        worktree.git.run("reflog", "expire", "--expire=all", "HEAD", *branch, ok=ANY_EXIT)
