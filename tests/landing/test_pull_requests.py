@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from ramet.errors import InvalidInput
+from ramet.git.remotes import Address
 from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.landing.pull_requests import Request
 from ramet.project import Project
@@ -47,7 +48,7 @@ def test_the_branch_is_pushed_and_nothing_local_changes(repo, project, origin, g
     (outcome,) = repo.ramet_json("merge", "a", "--pr")
     assert (outcome["status"], outcome["url"]) == ("proposed", URL)
     assert gh() == [
-        *("pr", "create", f"--head={a.branch}", "--base=main"),
+        *("pr", "create", "--repo=team/repo", f"--head={a.branch}", "--base=main"),
         *("--title=--web $(title)", "--body=The body."),
     ]
     assert origin.git("rev-parse", a.branch, "main").split() == [checkout.head, tip]
@@ -71,6 +72,32 @@ def test_a_fork_receives_the_push(repo, project, origin, gh, tmp_path):
     propose(repo, a)
     assert f"--head=ada:{a.branch}" in gh()
     assert (a.branch in fork.branches, origin.branches) == (True, ["main"])
+
+
+@pytest.mark.parametrize("tracked", ["origin", "upstream"])
+def test_in_a_clone_of_a_fork_the_request_goes_upstream(repo, project, gh, tmp_path, tracked):
+    fork = bare_remote(repo, "origin", tmp_path / "ada/repo.git")
+    upstream = bare_remote(repo, "upstream", tmp_path / "team/repo.git")
+    repo.git("fetch", "-q", "--all")
+    repo.git("branch", "-qu", f"{tracked}/main")
+    a, _ = worktree(project, "a", {"a": "a\n"})
+    propose(repo, a)
+    assert gh()[2:4] == ["--repo=team/repo", f"--head=ada:{a.branch}"]
+    assert (a.branch in fork.branches, upstream.branches) == (True, ["main"])
+
+
+@pytest.mark.parametrize(
+    ("url", "host", "path"),
+    [
+        ("git@forge.invalid:group/sub/repo.git", "forge.invalid", "group/sub/repo"),
+        ("ssh://git@forge.invalid:2222/group/sub/repo", "forge.invalid", "group/sub/repo"),
+        ("https://me:token@forge.invalid:8443/team/repo.git/", "forge.invalid:8443", "team/repo"),
+        ("git@forge.invalid-work:team/repo.git", None, "team/repo"),
+        ("file:///srv/team/repo.git", None, "team/repo"),
+    ],
+)
+def test_a_repository_is_named_in_full(url, host, path):
+    assert Address.of(url) == (host, path)
 
 
 def test_a_refusal_of_the_service_says_that_the_push_happened(
@@ -106,7 +133,8 @@ def test_the_real_program_knows_every_option(program, monkeypatch):
     for name in ("GLAB_CHECK_UPDATE", "GLAB_SEND_TELEMETRY", "GH_TELEMETRY"):
         monkeypatch.setenv(name, "false")
     monkeypatch.setenv("GH_NO_UPDATE_NOTIFIER", "1")
-    argv = Request("wt/a/work", "main", "Title", "Body", fork="ada/repo").argv(program)
+    base = Address("forge.invalid", "team/repo")
+    argv = Request("wt/a/work", "main", "Title", "Body", base, fork="ada/repo").argv(program)
     # With --help it still parses the other options, and refuses an unknown one.
     assert subprocess.run([*argv, "--no-such", "--help"], capture_output=True).returncode != 0
     manual = subprocess.run([*argv, "--help"], capture_output=True, text=True, check=True).stdout

@@ -38,6 +38,8 @@ class Settings(NamedTuple):
     """Stands in for `.worktreeinclude`."""
     also_include: tuple[str, ...] = ()
     link: tuple[str, ...] = ()
+    ports: tuple[str, ...] = ()
+    """The project's own variables for a worktree's ports, in order."""
 
     gate: str | None = None
     gate_timeout: float = 3600.0
@@ -48,6 +50,7 @@ class Settings(NamedTuple):
     auto_check: bool = False
     """Check a worktree whenever its agent's turn ends."""
     protect: tuple[str, ...] = ()
+    strategy: Literal["merge", "squash", "rebase"] = "merge"
     on_conflict: OnConflict = "keep"
     generated: Mapping[str, str] = MappingProxyType({})
     """Patterns of generated files, each with the command that makes them."""

@@ -86,6 +86,27 @@ def _generated(value: object) -> dict[str, str]:
     return commands
 
 
+def _strategy(value: object) -> str:
+    if (word := str(value).strip().lower()) not in ("merge", "squash", "rebase"):
+        raise InvalidInput(f"{value!r} is not a strategy.", "Use merge, squash or rebase.")
+    return word
+
+
+def _ports(value: object) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(_texts(value)))
+    for name in names:
+        # A repository must not set variables such as PATH or BASH_ENV in the user's shell.
+        plain = name.isascii() and name.isidentifier() and not name.startswith("RAMET_")
+        if not plain or "PORT" not in name.upper():
+            raise InvalidInput(
+                f"{name!r} is not a variable of the project with PORT in its name.",
+                'Write it like ["PORT", "API_PORT"].',
+            )
+    if len(names) > 10:
+        raise InvalidInput("A worktree has only 10 ports.", "Name at most 10 variables.")
+    return names
+
+
 def _command(value: object) -> str:
     """A list of commands runs in order and stops at the first failure."""
     if isinstance(value, list):
@@ -132,6 +153,7 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "include": _texts,
     "also_include": _texts,
     "link": _texts,
+    "ports": _ports,
     "gate": _command,
     "gate_timeout": _duration,
     "gate_caches": _folders,
@@ -139,6 +161,7 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "check_ttl": _duration,
     "auto_check": _switch,
     "protect": _texts,
+    "strategy": _strategy,
     "on_conflict": _on_conflict,
     "generated": _generated,
     "warn_agents": _switch,

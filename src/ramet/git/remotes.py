@@ -25,6 +25,29 @@ def remote_names(repo: Repository) -> list[str]:
     return [key[7:-4] for key in repo.config if re.fullmatch(r"remote\..+\.url", key)]
 
 
+class Address(NamedTuple):
+    """A repository on its service."""
+
+    host: str | None
+    """None for a local path, and for an alias from the user's ssh config."""
+    path: str
+    """Such as `owner/name`, or `group/subgroup/name`."""
+
+    @classmethod
+    def of(cls, url: str) -> "Address":
+        url = url.rstrip("/").removesuffix(".git")
+        # scheme://user@host:port/path, or ssh's user@host:path.
+        found = re.fullmatch(r"(\w[\w+]*)://(?:[^/]*@)?([^/:]+)(:\d+)?/(.+)", url) or re.fullmatch(
+            r"()(?:[^/:]*@)?([^/:]+)():(?!//)/?(.+)", url
+        )
+        if not found:
+            return cls(None, "/".join(url.split("/")[-2:]))
+        scheme, host, port, path = found.groups("")
+        if not re.fullmatch(r"[\w.-]+\.[a-zA-Z]+", host):
+            return cls(None, path)
+        return cls(host + port * scheme.startswith("http"), path)
+
+
 def find_remote_branch(repo: Repository, name: str) -> RemoteBranch | None:
     """The fetched branch that `origin/fix` or plain `fix` means, as for `git switch`."""
 

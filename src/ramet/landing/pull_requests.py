@@ -5,6 +5,7 @@ import shutil
 from typing import NamedTuple
 
 from ramet.errors import RametError, WorktreeForbidden
+from ramet.git.remotes import Address, remote_names
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.protect import protection_refusal
@@ -26,11 +27,15 @@ class Request(NamedTuple):
     base: str
     title: str
     body: str
+    repository: Address
+    """The base's. Left to itself, `gh` would prefer any remote named `upstream`."""
     fork: str | None = None
-    """`owner/name` of the repository that holds the branch, if it is not the base's."""
+    """The whole path of the repository that holds the branch, if it is not the base's."""
 
     def argv(self, program: str) -> list[str]:
         """Each value is joined to its option, so that none can be read as an option."""
+        host, path = self.repository
+        repo = f"--repo=https://{host}/{path}" if host else f"--repo={path}"
         if program == "gh":
             head = f"{self.fork.partition('/')[0]}:{self.branch}" if self.fork else self.branch
             options = {"head": head, "base": self.base, "title": self.title, "body": self.body}
@@ -45,7 +50,7 @@ class Request(NamedTuple):
                 **({"head": self.fork} if self.fork else {}),
             }
             words = ["glab", "mr", "create", "--yes"]
-        return [*words, *(f"--{name}={value}" for name, value in options.items())]
+        return [*words, repo, *(f"--{name}={value}" for name, value in options.items())]
 
 
 def propose(project: Project, candidate: Candidate, target: Target, gate: Gate | None) -> Outcome:
@@ -87,33 +92,38 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
         target.label,
         title[:_TITLE_LIMIT] or name,
         body.strip().encode(errors="replace")[:_BODY_LIMIT].decode(errors="ignore"),
-        fork=None if remote == upstream else _repository_name(url),
+        repository=(home := Address.of(project.repo.config[f"remote.{upstream}.url"])),
+        fork=None if Address.of(url).path == home.path else Address.of(url).path,
     )
     return _open(project, name, program, request, remote)
 
 
 def _remotes(project: Project, branch: str, base: str) -> tuple[str, str]:
-    """Where the branch is pushed, as git would choose, and where the base lives."""
+    """Where the branch is pushed, and where the base lives."""
     config = project.repo.config
-    remotes = [key[7:-4] for key in config if re.fullmatch(r"remote\..+\.url", key)]
+    remotes = remote_names(project.repo)
 
     def first(*names: str | None) -> str | None:
         return next((name for name in names if name in remotes), None)
 
     only = remotes[0] if len(remotes) == 1 else None
     upstream = first(config.get(f"branch.{base}.remote"), "origin", only)
+    # By custom, `origin` is the user's fork of a remote named `upstream`.
+    if upstream == "origin" and project.repo.resolve(f"refs/remotes/upstream/{base}"):
+        upstream = first("upstream", upstream)
+    tracks_its_namesake = config.get(f"branch.{branch}.merge") == f"refs/heads/{branch}"
     remote = first(
-        config.get(f"branch.{branch}.pushremote"), config.get("remote.pushdefault"), upstream
+        config.get(f"branch.{branch}.pushremote"),
+        config.get("remote.pushdefault"),
+        config.get(f"branch.{branch}.remote") if tracks_its_namesake else None,
+        "origin" if upstream == "upstream" else None,
+        upstream,
     )
     if not remote:
         raise RametError(
             "There is no remote to push to.", "Add one named origin, or set remote.pushDefault."
         )
     return remote, upstream or remote
-
-
-def _repository_name(url: str) -> str:
-    return "/".join(re.split("[/:]", url.rstrip("/").removesuffix(".git"))[-2:])
 
 
 def _program(url: str) -> str:

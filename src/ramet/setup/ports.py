@@ -25,6 +25,7 @@ def lease_ports(project: Project, owner: str, label: str) -> dict[str, str]:
     return {
         "RAMET_PORT": str(first),
         **{f"RAMET_PORT_{offset}": str(first + offset) for offset in range(BLOCK_SIZE)},
+        **{name: str(first + offset) for offset, name in enumerate(project.settings.ports)},
         "COMPOSE_PROJECT_NAME": compose_project,
     }
 
