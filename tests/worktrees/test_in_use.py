@@ -44,7 +44,7 @@ def test_an_agent_owns_its_worktree_from_outside(project):
     worktree = create_worktree(project, NewRequest("one"))
     owned = worktree._replace(kind="agent", owner_pid=os.getpid(), created_at=time.time())
     assert who_is_working(project, owned).pid == os.getpid()
-    assert who_is_working(project, owned, ignore_owner=True) is None
+    assert who_is_working(project, owned, ignore=[owned.owner_pid]) is None
     assert who_is_working(project, owned._replace(created_at=0)) is None
 
 

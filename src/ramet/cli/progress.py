@@ -5,16 +5,17 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ramet import events
+from ramet.cli.gate_display import GateRows, can_draw, clock, spinner
 from ramet.cli.invocation import Invocation, say
 from ramet.cli.table import table
 from ramet.service.runs import ItemCounts, Rival, Usage
 from ramet.service.workflows import Choice, Proposal, Questions
-from ramet.text import count, for_terminal, printable
+from ramet.text import count, for_terminal, printable, with_colours_reset
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -42,11 +43,12 @@ class RunDisplay(Questions):
         self._items = ItemCounts()
         self._map_began: tuple[float, int] | None = None
         self._usage = Usage()
+        self._gate = GateRows()
         self._live: Live | None = None
 
     @contextmanager
     def showing(self) -> Iterator[None]:
-        if os.isatty(2) and os.environ.get("TERM") != "dumb":
+        if can_draw():
             from rich.console import Console
             from rich.live import Live
 
@@ -62,7 +64,13 @@ class RunDisplay(Questions):
 
     def show(self, event: events.Event) -> None:
         item = event.item
+        if ended := self._gate.hear(event):
+            with self._lock:
+                self._flush("gate")
+                self._print(ended)
         match event:
+            case events.GateOutput() if self._verbose:
+                self._output("gate", event.text)
             case events.Output():
                 self._output(item, event.text)
             case events.WorkStarted() if item:
@@ -123,7 +131,9 @@ class RunDisplay(Questions):
             header = ("ATTEMPT", "AGENT", "GATE", "SCORE", "SIZE", "TIME", "COST", "")
             sys.stderr.write(f"{table(header, list(map(_compared, attempts)))}\n")
             while True:
-                sys.stderr.write(f"Which one for {label}? {offered} (Enter takes {best}): ")
+                sys.stderr.write(
+                    f"Which one for {label}? {offered}, [v]iew the diff (Enter takes {best}): "
+                )
                 sys.stderr.flush()
                 if (answer := sys.stdin.readline().strip()) in ("", *names):
                     return names.get(answer)
@@ -139,6 +149,8 @@ class RunDisplay(Questions):
             choices.remove("merge")
         if proposal.custom_merge:
             self._print("To merge is to run the workflow's own `merge:` steps.")
+        for warning in proposal.warnings:
+            self._print(f"Warning: {warning}")
         answers = {word: choice for choice in choices for word in (choice, choice[0])}
         answers |= dict.fromkeys(("", "n", "no"), "keep")
         answers |= dict.fromkeys(("y", "yes"), choices[0])
@@ -155,6 +167,8 @@ class RunDisplay(Questions):
                     self._print("")
             if (answer := line.strip().lower()) in answers:
                 return answers[answer]
+            if answer in ("v", "view", "diff"):
+                _page(proposal.diff(not os.environ.get("NO_COLOR")))
 
     def _flush(self, item: str | None) -> None:
         if rest := self._unfinished_lines.pop(item, ""):
@@ -196,15 +210,15 @@ class RunDisplay(Questions):
         from rich.text import Text
 
         now, doing = time.monotonic(), list(self._doing.copy().values())
-        spinner = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"[int(now * 8) % 10]
         rows = [
-            Text.assemble((f"{spinner} ", "cyan"), (f"{_clock(now - since)} ", "dim"), what)
+            Text.assemble((f"{spinner(now)} ", "cyan"), (f"{clock(now - since)} ", "dim"), what)
             for what, since in doing[:_ROWS]
         ]
         if len(doing) > _ROWS:
             rows.append(Text(f"  and {len(doing) - _ROWS} more", "dim"))
+        rows += self._gate.render()
         status, items = Text(), self._items
-        facts = [f"{_clock(now - self._started)} elapsed"]
+        facts = [f"{clock(now - self._started)} elapsed"]
         if items.total:
             filled = 20 * items.done // items.total
             status.append("━" * filled, "green").append("─" * (20 - filled), "dim")
@@ -214,7 +228,7 @@ class RunDisplay(Questions):
                 status.append(f"{items.running - working} waiting, ")
             status.append(f"{items.failed} failed", "red" if items.failed else "").append("  ")
             if left := self._seconds_left(now):
-                facts.append(f"about {_clock(left)} left")
+                facts.append(f"about {clock(left)} left")
         if self._usage:
             facts.append(self._usage.describe())
         rows.append(status.append(", ".join(facts), "dim"))
@@ -235,7 +249,7 @@ def _compared(attempt: Rival) -> list[str]:
         str(attempt.rival), attempt.agent or "-", attempt.gate or "-",
         "-" if attempt.score is None else f"{attempt.score:g}",
         f"{count(attempt.files, 'file')} +{attempt.added} -{attempt.removed}",
-        _clock(attempt.seconds), "-" if cost is None else f"${cost:.2f}",
+        clock(attempt.seconds), "-" if cost is None else f"${cost:.2f}",
         (attempt.reason or "") if passed else attempt.status,
     ]  # fmt: skip
 
@@ -246,8 +260,9 @@ def _last_drawn(line: str) -> str:
     return "\x1b".join(map(printable, shown.split("\x1b")))
 
 
-def _clock(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
+def _page(patch: bytes) -> None:
+    import click
+
+    text = with_colours_reset(for_terminal(patch.decode(errors="replace")))
+    with redirect_stdout(sys.stderr):
+        click.echo_via_pager(text, color=True)

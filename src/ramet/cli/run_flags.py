@@ -39,6 +39,13 @@ run_flags = _together(
     option("--squash", is_flag=True, help="Land the result as one commit."),
     option("--gate", metavar="CMD", help="Land only if this passes on the merged result."),
     option(
+        "--protect", metavar="GLOB", multiple=True,
+        help="Existing files that the work may not change or delete. Repeatable.",
+    ),
+    option("--allow-protected", is_flag=True, help="Let it change or delete protected files."),
+    option("--name", metavar="NAME", help="List the run under this name, and find it by it."),
+    option("-m", "--message", metavar="TEXT", help="For the commit that lands the result."),
+    option(
         "--on-conflict",
         type=click.Choice(["keep", "retry", "agent"]),
         help="Set a conflicting item aside, run it again, or have the agent resolve it.",

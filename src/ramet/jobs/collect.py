@@ -35,6 +35,11 @@ from ramet.worktrees.snapshots.save import write_snapshot
 _UNPIN_AT_ONCE = 50
 
 
+def pin_of(refs: str, number: int, attempt: int) -> str:
+    """The ref that keeps the commits of a job's attempt."""
+    return f"{refs}{job_id(number)}-{attempt}"
+
+
 class Collector:
     def __init__(
         self, owner: Owner, gate: Gate | None, on_conflict: OnConflict, resolver: Resolver | None,
@@ -108,6 +113,11 @@ class Collector:
             resolver=self._resolver,
             cancel=self._owner.cancel,
         )
+        if self.at_end and self._gate and any(it.status == "blocked" and it.log for it in outcomes):
+            # The gate fails without any job too, so it cannot tell the good from the bad. All are
+            # collected, and the run's own merge reports the failure.
+            self._gate = None
+            return self._land(jobs)
         if self.is_slow:  # Resolved conflicts land last, so the last outcome may not be the tip.
             self.tip = self._project.repo.resolve(self._ref) or self.tip
         elif landed := [it.commit for it in outcomes if it.status == "landed" and it.commit]:
@@ -148,7 +158,7 @@ class Collector:
         return moved
 
     def _pin(self, number: int, attempt: int) -> str:
-        return f"{self._owner.refs}{job_id(number)}-{attempt}"
+        return pin_of(self._owner.refs, number, attempt)
 
     def _delete(self, refs: Iterable[str]) -> None:
         self._project.repo.git.update_refs(f"delete {ref}" for ref in refs)

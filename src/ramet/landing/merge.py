@@ -1,6 +1,6 @@
 """Landing worktrees.
 
-1. Lease and check every worktree, so that a refusal comes before anything has changed.
+1. Decide each worktree's terms, lease it and check it, so that a refusal comes before any change.
 2. Commit if asked, run the `pre_merge` hook, and pin the commit that is to land.
 3. Hand the commits to the queue of their target, or open pull requests.
 4. Remove the worktrees that landed, unless something still needs them.
@@ -13,7 +13,6 @@ import shlex
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cache
 from typing import NamedTuple
 
 from ramet.config.settings import OnConflict, SetupMode
@@ -24,22 +23,25 @@ from ramet.errors import (
     WorktreeDirty,
     WorktreeForbidden,
 )
-from ramet.events import WorktreeChanged
+from ramet.events import Event, LandingEnded, LandingStarted, WorktreeChanged
 from ramet.git.commit import commit_all
 from ramet.git.status import unfinished_operation
-from ramet.landing.gate import Gate, configured_gate
+from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome, RunTerms, Strategy
+from ramet.landing.protect import deleted_tests_warning
 from ramet.landing.pull_requests import propose
 from ramet.landing.queue import land
 from ramet.landing.recovery import recover_landings
 from ramet.landing.resolve import Resolver
 from ramet.landing.target import Target
+from ramet.landing.terms import Terms, decide_terms
 from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
+from ramet.setup.shared.watch import watched
 from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.in_use import lease, who_is_working
+from ramet.worktrees.in_use import lease, process_in, require_turn_over, who_else_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import recorded, refreshed, require_present, verify_identity
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
@@ -50,18 +52,20 @@ class _Entry(NamedTuple):
     worktree: Worktree
     target: Target
     candidate: Candidate
+    run: str | None
+    warning: str | None
 
 
 class MergeRequest(NamedTuple):
-    """The flags of `ramet merge`."""
+    """The flags of `ramet merge`. `terms.py` says how they combine with the settings and a run."""
 
     worktrees: Sequence[Worktree]
     strategy: Strategy = "merge"
     into: str | None = None
-    gate: str | Gate | None = None
-    """Defaults to the gate of the worktree's run, and then to the configured one."""
+    gate: str | None = None
+    """Replaces every other gate, so it must come from a person."""
     extra_gate: str | None = None
-    """Must pass besides the configured gate, for callers that may not replace that."""
+    """Must pass besides the other gates."""
     setup: SetupMode | None = None
     ecosystems: Sequence[str] | None = None
     commit: bool = False
@@ -72,6 +76,22 @@ class MergeRequest(NamedTuple):
     """Leave out unfinished runs, and report an unready worktree as blocked instead of raising."""
     on_conflict: OnConflict | None = None
     resolver: Resolver | None = None
+    allow_protected: bool = False
+    attended: bool = False
+    """A person chose these worktrees, so a run that changed the shared git state may land."""
+    skip_merge_steps: bool = False
+    """Land a run's worktree through the queue, although its workflow has `merge:` steps."""
+
+
+class RunHooks(NamedTuple):
+    """Landing knows nothing of runs, so a caller that may be given a run's worktree passes this."""
+
+    terms_of: Callable[[Project, Worktree], RunTerms] = lambda *_: RunTerms()
+    record_merged: Callable[[Project, str, str], None] = lambda *_: None
+    """Gets the run's id, and its commit that has landed."""
+    merge_by_steps: Callable[[str, Worktree], Outcome] | None = None
+    open_gate: Callable[[str], Gate] | None = None
+    """The run's own gate for a command, which has its variables and knows earlier verdicts."""
 
 
 def merge_worktrees(
@@ -79,89 +99,222 @@ def merge_worktrees(
     request: MergeRequest,
     *,
     cancel: threading.Event | None = None,
-    terms_of: Callable[[Project, Worktree], RunTerms] = lambda *_: RunTerms(),
+    runs: RunHooks | None = None,
 ) -> list[Outcome]:
-    """Land each worktree on its target. A conflict or a failed gate is an outcome, not an error.
-
-    Landing knows nothing of runs, so a caller that may be given a run's worktree passes `terms_of`.
-    """
-    gate, commit = request.gate, request.commit
+    """Land each worktree on its target. A conflict or a failed gate is an outcome, not an error."""
     if request.pull_request and request.strategy != "merge":
         raise InvalidInput(
             f"A pull request cannot be combined with --{request.strategy}.",
             "Choose how it lands when you accept it.",
         )
+    if request.gate is not None and not request.gate.strip():
+        raise InvalidInput("The gate's command is empty.", "Give one, such as 'make test'.")
     project.settings.require_trust("pre_merge")
-    message = (request.message or "").strip() or None
     recover_landings(project)
-    unique = {worktree.uid: worktree for worktree in request.worktrees}
-    if request.extra_gate:
-        commands = filter(None, (configured_gate(project), request.extra_gate))
-        gate = " && ".join(f"sh -c {shlex.quote(command)}" for command in commands)
-    default_gate = gate if isinstance(gate, Gate) else configured_gate(project, gate)
-    outcomes: dict[str, Outcome] = {}
     with ExitStack() as stack:
+        return _Merge(project, request, runs or RunHooks(), cancel, stack).run()
 
-        @cache
-        def open_gate(wanted: str | Gate | None, sandbox: bool) -> Gate | None:
-            if not isinstance(wanted, str):
-                return wanted
-            made = Gate(
-                project, wanted, setup=request.setup, ecosystems=request.ecosystems,
-                cancel=cancel, sandbox=sandbox,
-            )  # fmt: skip
-            return stack.enter_context(made)
 
-        open_gate(default_gate, False)  # This refuses an empty command, even with nothing to land.
-        ready = []
+class _Merge:
+    def __init__(
+        self, project: Project, request: MergeRequest, runs: RunHooks,
+        cancel: threading.Event | None, stack: ExitStack,
+    ) -> None:  # fmt: skip
+        self._project, self._request, self._runs = project, request, runs
+        self._cancel, self._stack = cancel, stack
+        self._gates: dict[tuple[str, bool], Gate] = {}
+        self._outcomes: dict[str, Outcome] = {}
+        self._under_way: dict[str, Worktree] = {}
+        self._told: set[str] = set()
+
+    def run(self) -> list[Outcome]:
+        project, request = self._project, self._request
+        unique = {worktree.uid: worktree for worktree in request.worktrees}
+        ready, with_steps = [], []
         for worktree in unique.values():
-            terms = terms_of(project, worktree)
-            if request.skip_unready and terms.unfinished:
+            run = self._runs.terms_of(project, worktree)
+            if request.skip_unready and run.unfinished:
                 project.notify(f"Leaving out {worktree.name}, whose run has not finished.")
-                continue
-            its_gate = open_gate(
-                terms.gate if terms.gate and gate is None else default_gate, terms.sandbox
+            elif run.merge_steps and not (request.skip_merge_steps or request.pull_request):
+                with_steps.append((worktree, run))
+            else:
+                terms = self._terms(run)
+                if admitted := self._admit(worktree):
+                    ready.append((*admitted, terms))
+        self._stack.callback(self._end_the_rest)
+        for worktree in (*(it[0] for it in ready), *(it[0] for it in with_steps)):
+            self._under_way[worktree.uid] = worktree
+            project.emit(LandingStarted(worktree.name, request.into or worktree.target))
+        queues: dict[tuple[str, Gate | None, Strategy], list[_Entry]] = {}
+        for worktree, target, terms in ready:
+            if entry := self._prepare(worktree, target, terms):
+                key = (target.ref, self._gate(terms), self._strategy(entry, terms))
+                queues.setdefault(key, []).append(entry)
+        for (target_ref, gate, strategy), entries in queues.items():
+            self._land(entries, target_ref, gate, strategy)
+        for worktree, run in with_steps:
+            self._decide(worktree, self._by_steps(worktree, run))
+        return [self._outcomes[uid] for uid in unique if uid in self._outcomes]
+
+    def _terms(self, run: RunTerms) -> Terms:
+        request = self._request
+        return decide_terms(
+            self._project.relayed(self._tell_once), run, gate=request.gate,
+            extra_gate=request.extra_gate, allow_protected=request.allow_protected,
+            strategy=request.strategy, message=request.message,
+        )  # fmt: skip
+
+    def _tell_once(self, event: Event) -> None:
+        if (line := str(event.line)) not in self._told:
+            self._told.add(line)
+            self._project.emit(event)
+
+    def _admit(self, worktree: Worktree) -> tuple[Worktree, Target] | None:
+        project, request = self._project, self._request
+        try:
+            self._stack.enter_context(lease(project, worktree))
+            current = refreshed(project, worktree)
+            require_turn_over(project, current)
+            _respect_occupant(project, current, request)
+            return current, _check(project, current, request.into, request.commit)
+        except RametError as error:
+            if not request.skip_unready:
+                raise
+            self._decide(worktree, Outcome.of_error(worktree.name, error))
+            return None
+
+    def _prepare(self, worktree: Worktree, target: Target, terms: Terms) -> _Entry | None:
+        project, request = self._project, self._request
+        prepared = _prepare(project, worktree, target, request.commit, terms)
+        # Read only now, because the hook may have added a hold.
+        run = self._runs.terms_of(project, worktree)
+        if isinstance(prepared, Candidate):
+            prepared = self._held(worktree, run) or prepared
+        if isinstance(prepared, Outcome):
+            self._decide(worktree, prepared._replace(target=target.branch))
+            return None
+        # A run's summary has said it already.
+        warning = None if run.run else deleted_tests_warning(project, target.ref, prepared.commit)
+        return _Entry(worktree, target, prepared, run.run, warning)
+
+    def _held(self, worktree: Worktree, run: RunTerms) -> Outcome | None:
+        if run.holds and not self._request.attended:
+            return held_outcome(worktree.name, run.holds)
+        for hold in run.holds:
+            self._project.notify(f"Warning: {hold}")
+        return None
+
+    def _gate(self, terms: Terms) -> Gate | None:
+        if terms.gate is None:
+            return None
+        if self._runs.open_gate:
+            return self._runs.open_gate(terms.gate)
+        if (key := (terms.gate, terms.sandbox)) not in self._gates:
+            gate = Gate(
+                self._project, terms.gate, setup=self._request.setup,
+                ecosystems=self._request.ecosystems, cancel=self._cancel, sandbox=terms.sandbox,
+            )  # fmt: skip
+            self._gates[key] = self._stack.enter_context(gate)
+        return self._gates[key]
+
+    def _strategy(self, entry: _Entry, terms: Terms) -> Strategy:
+        """A run's `-m` for a single commit rewords it, since Ramet most likely wrote that one."""
+        if terms.strategy == "merge" and terms.message and not self._request.message:
+            own = (entry.candidate.commit, f"^{entry.target.ref}")
+            return "squash" if self._project.repo.git.count_commits(*own) == 1 else "merge"
+        return terms.strategy
+
+    def _land(
+        self, entries: list[_Entry], target_ref: str, gate: Gate | None, strategy: Strategy
+    ) -> None:
+        project, request = self._project, self._request
+        if request.pull_request:
+            results = [propose(project, it.candidate, it.target, gate) for it in entries]
+        else:
+            results = land(
+                project,
+                [entry.candidate for entry in entries],
+                target_ref,
+                strategy=strategy,
+                gate=gate,
+                on_conflict=request.on_conflict or project.settings.on_conflict,
+                resolver=request.resolver,
+                cancel=self._cancel,
             )
-            try:
-                stack.enter_context(lease(project, worktree))
-                current = refreshed(project, worktree)
-                ready.append((current, _check(project, current, request.into, commit), its_gate))
-            except RametError as error:
-                if not request.skip_unready:
-                    raise
-                outcomes[worktree.uid] = Outcome.of_error(worktree.name, error)
+        for entry, outcome in zip(entries, results, strict=True):
+            if entry.warning and outcome.status in ("landed", "proposed"):
+                outcome = outcome._replace(message=f"{outcome.message} {entry.warning}")
+            if entry.run and outcome.status == "landed":
+                self._runs.record_merged(project, entry.run, entry.candidate.commit)
+            self._decide(entry.worktree, _conclude(project, entry, outcome, request.keep))
 
-        queues: dict[tuple[str, Gate | None], list[_Entry]] = {}
-        for worktree, target, its_gate in ready:
-            prepared = _prepare(project, worktree, target, commit, message)
-            if isinstance(prepared, Outcome):
-                outcomes[worktree.uid] = prepared._replace(target=target.branch)
-            else:
-                queues.setdefault((target.ref, its_gate), []).append(
-                    _Entry(worktree, target, prepared)
-                )
+    def _by_steps(self, worktree: Worktree, run: RunTerms) -> Outcome:
+        request, name = self._request, worktree.name
+        restyled = request.strategy != "merge" or request.message
+        elsewhere = request.into and request.into.removeprefix("refs/heads/") != worktree.target
+        obstacles = {
+            "its run has not reached them": run.unfinished,
+            "they choose the strategy and the message": restyled,
+            "they take no gate": request.gate or request.extra_gate,
+            "they land on the run's own target": elsewhere,
+            "they do not commit for it": request.commit and uncommitted(worktree),
+            "they do not keep the worktree": request.keep,
+        }
+        obstacle = next((text for text, applies in obstacles.items() if applies), None)
+        if run.run and self._runs.merge_by_steps and not obstacle:
+            return self._runs.merge_by_steps(run.run, worktree)
+        return Outcome(
+            name,
+            "blocked",
+            f"{name} lands by its workflow's merge steps, and {obstacle or 'they need its run'}.",
+            f"To run them: ramet resume {run.run} -y. To land it without them: "
+            f"ramet merge {name} --skip-merge-steps",
+            target=worktree.target,
+        )
 
-        for (target_ref, its_gate), entries in queues.items():
-            if request.pull_request:
-                results = [propose(project, it.candidate, it.target, its_gate) for it in entries]
-            else:
-                results = land(
-                    project,
-                    [entry.candidate for entry in entries],
-                    target_ref,
-                    strategy=request.strategy,
-                    gate=its_gate,
-                    on_conflict=request.on_conflict or project.settings.on_conflict,
-                    resolver=request.resolver,
-                    cancel=cancel,
-                )
-            for entry, outcome in zip(entries, results, strict=True):
-                outcomes[entry.worktree.uid] = _conclude(project, entry, outcome, request.keep)
-    return [outcomes[uid] for uid in unique if uid in outcomes]
+    def _decide(self, worktree: Worktree, outcome: Outcome) -> None:
+        self._outcomes[worktree.uid] = outcome
+        self._under_way.pop(worktree.uid, None)
+        self._project.emit(LandingEnded(worktree.name, outcome.to_dict()))
+
+    def _end_the_rest(self) -> None:
+        """After an error or Ctrl-C, followers in other processes must not wait for ever."""
+        for worktree in list(self._under_way.values()):
+            self._decide(worktree, Outcome(worktree.name, "blocked", "The landing was stopped."))
+
+
+def held_outcome(name: str, holds: Sequence[str]) -> Outcome:
+    return Outcome(
+        name,
+        "blocked",
+        f"{name} does not land unattended: {holds[0]}",
+        f"Review it with `ramet diff {name}`. Then land it with: ramet merge {name}",
+    )
+
+
+def candidate_of(project: Project, worktree: Worktree, commit: str, terms: Terms) -> Candidate:
+    branch = project.repo.current_branch(worktree.git)
+    return Candidate(worktree.name, commit, branch, worktree.base_sha, terms.message, terms.protect)
+
+
+def _respect_occupant(project: Project, worktree: Worktree, request: MergeRequest) -> None:
+    """`--all` leaves half-written work alone. Whoever names a worktree is only told."""
+    if not (request.skip_unready or request.commit):
+        return
+    if not (occupant := who_else_is_working(project, worktree)):
+        return
+    half_written = request.commit and bool(uncommitted(worktree))
+    if request.skip_unready and (half_written or occupant.kind == "owner"):
+        raise WorktreeConflict(
+            f"{worktree.name} is in use by {occupant.name}.",
+            f"Wait for that to end, or name it: ramet merge {shlex.quote(worktree.name)}",
+        )
+    if half_written:
+        project.notify(f"Committing {worktree.name} as it is now; {occupant.name} is still in it.")
 
 
 def _check(project: Project, worktree: Worktree, into: str | None, commit: bool) -> Target:
-    target = _target_of(project, worktree, into)
+    target = target_of(project, worktree, into)
     head = _head_to_land(project, worktree, target)
     if not commit:
         _require_committed(worktree, head)
@@ -169,15 +322,16 @@ def _check(project: Project, worktree: Worktree, into: str | None, commit: bool)
 
 
 def _prepare(
-    project: Project, worktree: Worktree, target: Target, commit: bool, message: str | None
+    project: Project, worktree: Worktree, target: Target, commit: bool, terms: Terms
 ) -> Candidate | Outcome:
     """Commit, run the hook, and pin the commit that is to land."""
 
     def commit_work() -> None:
         if commit and _has_work_to_commit(project, worktree):
-            text = message or f"Commit the work of {worktree.name}"
+            text = terms.message or f"Commit the work of {worktree.name}"
             env = {**project.repo.identity_fallback, **worktree_environment(project, worktree)}
-            commit_all(worktree.git, text, env=env)
+            with watched(project, "the commit", worktree.path):
+                commit_all(worktree.git, text, env=env)
 
     try:
         if commit:
@@ -198,12 +352,12 @@ def _prepare(
         keep_submodule_commits(project, worktree)
     except RametError as error:
         return Outcome.of_error(worktree.name, error)
-    branch = project.repo.current_branch(worktree.git)
-    if worktree.own_branch and branch != worktree.own_branch:
+    candidate = candidate_of(project, worktree, head, terms)
+    if worktree.own_branch and (branch := candidate.branch) != worktree.own_branch:
         project.notify(
             f"{worktree.name} has left {worktree.own_branch}; landing {branch or head[:10]}."
         )
-    return Candidate(worktree.name, head, branch, worktree.base_sha, message)
+    return candidate
 
 
 def _conclude(project: Project, entry: _Entry, outcome: Outcome, keep: bool) -> Outcome:
@@ -240,12 +394,14 @@ def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
     stacked = [it.name for it in recorded(project) if it.target == worktree.branch]
     if worktree.branch and stacked:
         return f"Its branch is the target of {some(stacked)}."
-    if who_is_working(project, worktree, ignore_owner=True):
-        return "A program, such as your shell, is still in it."
+    # An agent may land its own worktree, but a shell that stands in it must not lose its folder.
+    others = who_else_is_working(project, worktree)
+    if occupant := others or process_in(worktree.path, ignore_tag=worktree.process_tag):
+        return f"It is in use by {occupant.name}."
     return None
 
 
-def _target_of(project: Project, worktree: Worktree, into: str | None) -> Target:
+def target_of(project: Project, worktree: Worktree, into: str | None) -> Target:
     if worktree.kind == "foreign":
         raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
     branch = (into or worktree.target or "").removeprefix("refs/heads/")

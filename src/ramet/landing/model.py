@@ -67,8 +67,20 @@ class Cancelled(RametError):
 class RunTerms(NamedTuple):
     """What a run asks of whoever merges its worktree."""
 
+    run: str | None = None
+    """Its id, if the worktree holds the run's whole result and not just one item."""
     gate: str | None = None
-    """The run's own, from `--gate` or `map.gate`."""
+    """The run's own, from `--gate` or its workflow."""
+    gate_replaces: bool = False
+    """Whether a person gave that gate, in place of the configured one."""
     sandbox: bool = False
+    protect: tuple[str, ...] = ()
+    allow_protected: bool = False
+    squash: bool = False
+    message: str | None = None
+    merge_steps: bool = False
+    """Whether its workflow has a `merge:` block."""
+    holds: tuple[str, ...] = ()
+    """What happened during the run that a person must see before it lands."""
     unfinished: bool = False
     """Whether it stopped before its last step."""

@@ -1,6 +1,7 @@
 """Files that work may not change by itself, such as the tests and the gate's script."""
 
 import re
+import shlex
 from collections.abc import Sequence
 
 from ramet.config.loading import REPOSITORY_FILE
@@ -51,7 +52,8 @@ def protection_refusal(
         name,
         "rejected",
         f"{name} changes or deletes {count(len(paths), 'protected file')}: {some(paths, 10)}.",
-        "Undo that. Or a person can review it and land it with: ramet merge --allow-protected NAME",
+        "Undo that. A person who has reviewed it can land it with: "
+        f"ramet merge {shlex.quote(name)} --allow-protected",
         files=tuple(paths),
     )
 

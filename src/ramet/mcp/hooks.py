@@ -12,7 +12,7 @@ from ramet.service.agent_worktrees import new_for_agent, take_over
 from ramet.service.create import NewRequest
 from ramet.service.project import Notify, Project, find_worktree, open_project
 from ramet.service.remove import remove
-from ramet.text import decode, some
+from ramet.text import decode, printable, some
 
 _LARGEST_EVENT = 1 << 20
 _HINT = "Claude Code calls this command, with its event as a JSON object on standard input."
@@ -52,7 +52,9 @@ def on_remove(event: Event, notify: Notify) -> None:
     os.chdir("/")
     project = open_project(Project(path).repo.root, notify)
     worktree = find_worktree(project, str(path))
-    if remove(project, worktree, discard=True).snapshot:
+    if worktree.kind != "agent":  # Only `on_create` makes that kind; it also hands out others.
+        notify(f"Keeping {printable(worktree.name)}, which Claude Code did not make.")
+    elif remove(project, worktree, discard=True).snapshot:
         notify(f"To bring it back: ramet restore {shlex.quote(worktree.name)}")
 
 

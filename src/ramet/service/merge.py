@@ -1,29 +1,78 @@
-"""`merge` and `conflicts`."""
+"""`merge`, `check` and `conflicts`."""
 
 import threading
 
-from ramet.landing import merge
+from ramet.errors import RametError
+from ramet.landing import check, merge
+from ramet.landing.check import Check, CheckRequest
 from ramet.landing.forecast import Collision, Forecast, forecast
-from ramet.landing.gate import configured_gate, gate_excerpt
-from ramet.landing.merge import MergeRequest
+from ramet.landing.gate import excerpt
+from ramet.landing.merge import MergeRequest, RunHooks
 from ramet.landing.model import Outcome, Strategy
+from ramet.landing.terms import decide_terms
 from ramet.project import Project
-from ramet.workflow.runs import run_terms
+from ramet.workflow.terms import record_merged, run_terms
+from ramet.worktrees.model import Worktree
 
 __all__ = [
+    "Check",
+    "CheckRequest",
     "Collision",
     "Forecast",
     "MergeRequest",
     "Outcome",
     "Strategy",
-    "configured_gate",
+    "excerpt",
     "forecast",
-    "gate_excerpt",
 ]
 
 
 def merge_worktrees(
     project: Project, request: MergeRequest, *, cancel: threading.Event | None = None
 ) -> list[Outcome]:
-    """Land each worktree. That of a run keeps the run's gate and sandbox."""
-    return merge.merge_worktrees(project, request, cancel=cancel, terms_of=run_terms)
+    """Land each worktree. The work of a run keeps that run's terms."""
+
+    def by_steps(run_id: str, worktree: Worktree) -> Outcome:
+        return _merge_by_steps(project, request, run_id, worktree, cancel)
+
+    hooks = RunHooks(run_terms, record_merged, by_steps)
+    return merge.merge_worktrees(project, request, cancel=cancel, runs=hooks)
+
+
+def check_worktrees(
+    project: Project, request: CheckRequest, *, cancel: threading.Event | None = None
+) -> list[Check]:
+    """Run the gate on what each worktree would land, and record a pass for its landing."""
+    return check.check_worktrees(project, request, cancel=cancel, terms_of=run_terms)
+
+
+def gate_of(project: Project, worktree: Worktree, given: str | None = None) -> str | None:
+    """The command that the worktree must pass. Raises if it is not trusted."""
+    quiet = project.relayed(lambda event: None)
+    return decide_terms(quiet, run_terms(project, worktree), gate=given).gate
+
+
+def _merge_by_steps(
+    project: Project, request: MergeRequest, run_id: str, worktree: Worktree,
+    cancel: threading.Event | None,
+) -> Outcome:  # fmt: skip
+    """The run is resumed, since only it can give its `merge:` steps their variables."""
+    from ramet.workflow.engine.driver import ResumeRequest, resume_run
+
+    changes = {"allow_protected": True} if request.allow_protected else None
+    resuming = ResumeRequest(run_id, changes=changes, accept=True)
+    try:
+        run = resume_run(project, resuming, cancel=cancel)
+    except RametError as error:
+        return Outcome.of_error(worktree.name, error)
+    if run.status == "interrupted":
+        raise KeyboardInterrupt
+    if not run.merged or not run.target:
+        status = run.error or f"Run {run.id} has nothing to merge."
+        return Outcome(worktree.name, "blocked" if run.error else "empty", status, run.hint)
+    return Outcome(
+        worktree.name, "landed", f"Landed {worktree.name} on {run.target}, by its merge steps.",
+        commit=project.repo.branch_tip(run.target), target=run.target,
+        removed=not worktree.path.exists(),
+        branch_deleted=not project.repo.branch_tip(worktree.own_branch or run.target),
+    )  # fmt: skip

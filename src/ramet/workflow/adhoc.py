@@ -15,12 +15,14 @@ from ramet.workflow.format.typos import find_typos
 
 MOST_RETRIES = 99
 BATCH_PARALLEL = 5
+_TITLE_LENGTH = 60
 
 
 def exec_workflow(command: str | Sequence[str], retries: int, timeout: float | None) -> Workflow:
     """`command` is a shell command or a prompt, or else a program and its arguments."""
     action = _action(command) if isinstance(command, str) else {"argv": list(command)}
-    return _workflow({"name": "exec", "steps": [command_step(action, retries, timeout)]})
+    name = _title(command if isinstance(command, str) else shlex.join(command))
+    return _workflow({"name": name, "steps": [command_step(action, retries, timeout)]})
 
 
 def batch_workflow(command: str, retries: int, timeout: float | None) -> Workflow:
@@ -33,7 +35,7 @@ def batch_workflow(command: str, retries: int, timeout: float | None) -> Workflo
         "max_parallel": BATCH_PARALLEL,
         "agent_template": [command_step({kind: text}, retries, timeout)],
     }
-    return _workflow({"name": "batch", "mode": "mapreduce", "map": spec})
+    return _workflow({"name": _title(command), "mode": "mapreduce", "map": spec})
 
 
 def matching_files(project: Project, pattern: str) -> list[str]:
@@ -82,6 +84,12 @@ def mapped_arguments(directory: Path, patterns: Sequence[str]) -> list[str]:
 def _workflow(fields: dict[str, Any]) -> Workflow:
     workflow = Workflow.model_validate(fields)
     return workflow.model_copy(update={"warnings": [text for _, text in find_typos(workflow)]})
+
+
+def _title(command: str) -> str:
+    """What the run is listed as."""
+    text = " ".join(re.sub(r"^\s*(shell|claude|agent):", "", command).split())
+    return printable(text if len(text) <= _TITLE_LENGTH else f"{text[: _TITLE_LENGTH - 3]}...")
 
 
 def _action(command: str) -> dict[str, str]:

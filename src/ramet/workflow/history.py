@@ -4,6 +4,7 @@ import shutil
 import time
 
 from ramet.project import Project
+from ramet.setup.shared.watch import forget_watch
 from ramet.workflow.runs import Run, list_runs, run_directory, run_lock, run_refs
 
 
@@ -26,6 +27,7 @@ def forget_runs(project: Project, *, older_than: float = 0, dry_run: bool = Fals
 
 
 def erase_run(project: Project, run_id: str) -> None:
+    forget_watch(project, f"run {run_id}")
     shutil.rmtree(run_directory(project, run_id), ignore_errors=True)
     project.store.execute("DELETE FROM runs WHERE id = ?", (run_id,))
 

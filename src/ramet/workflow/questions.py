@@ -1,6 +1,6 @@
 """What a run may have to ask a person. Unlike an event, a question waits for its answer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -23,6 +23,10 @@ class Proposal(NamedTuple):
     """Merging means running the workflow's own `merge:` steps."""
     squash: bool
     """The run was asked to land as one commit."""
+    warnings: list[str]
+    """What a person accepts by merging, such as changes to protected files."""
+    diff: Callable[[bool], bytes]
+    """Gives the whole patch, in colour or not."""
 
 
 class Questions:

@@ -10,11 +10,9 @@ from typing import Any, Literal, NamedTuple
 from ramet.agents.results import Conversation, Usage
 from ramet.errors import NotFound, RametError
 from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL, JobStatus, Rival, job_id
-from ramet.landing.model import RunTerms
 from ramet.project import Project
 from ramet.store.locks import FileLock
 from ramet.text import nearest, printable
-from ramet.worktrees.model import Worktree
 
 RunStatus = Literal[
     "running",
@@ -174,12 +172,13 @@ def list_runs(project: Project, limit: int | None = None) -> list[Run]:
 
 
 def find_run(project: Project, reference: str) -> Run:
-    """By exact id, worktree name or branch."""
+    """By exact id, worktree name or branch, or else the latest run with that name."""
     rows = project.store.query(
         f"{_SELECT_RUNS} WHERE id = ? OR branch = ?",
         (printable(reference).removeprefix(WORKTREE_PREFIX), printable(reference)),
     )
-    if not rows:
+    by_name = f"{_SELECT_RUNS} WHERE name = ? ORDER BY created_at DESC LIMIT 1"
+    if not (rows := rows or project.store.query(by_name, (printable(reference),))):
         guess = nearest(reference, (row[0] for row in project.store.query("SELECT id FROM runs")))
         hint = f"Did you mean '{guess}'?" if guess else "List them with: ramet runs"
         raise NotFound(f"There is no run '{printable(reference)}'.", hint)
@@ -224,15 +223,6 @@ def run_conversation(project: Project, run_id: str, item: int = OWN_STEPS) -> Co
         "SELECT conversation FROM run_conversations WHERE run = ? AND item = ?", (run_id, item)
     )
     return Conversation.from_dict(json.loads(rows[0][0])) if rows else None
-
-
-def run_terms(project: Project, worktree: Worktree) -> RunTerms:
-    query = "SELECT notes, options, phase FROM runs WHERE id = ?"
-    if worktree.kind == "run":
-        for notes, options, phase in project.store.query(query, (worktree.run,)):
-            gate, sandbox = json.loads(notes).get("gate"), json.loads(options)["sandbox"]
-            return RunTerms(gate, sandbox, unfinished=phase != "merge")
-    return RunTerms()
 
 
 def cancel_run(project: Project, run: Run, wait: float = 0) -> Run:
@@ -310,7 +300,10 @@ def _cancel_interrupted(project: Project, run: Run) -> Run:
 
 
 def _with_later_ending(project: Project, run: Run) -> Run:
-    """A worktree that the run left behind may have been merged or discarded since."""
+    """A worktree that the run left behind may have been merged, discarded or restored since."""
+    if run.ending == "discarded" and run.worktree and run.worktree.exists():
+        project.store.execute("UPDATE runs SET ending = 'kept' WHERE id = ?", (run.id,))
+        return run._replace(ending="kept")
     left_behind = run.status != "running" and run.ending in (None, "kept")
     if not (left_behind and run.worktree) or run.worktree.exists():
         return run

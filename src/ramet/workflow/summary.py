@@ -1,9 +1,15 @@
 """What a person must know when a run stops: what failed, what was set aside, and what to do."""
 
+import json
+import re
+from pathlib import Path
+
 from ramet.jobs.model import DEAD_LETTERS
 from ramet.project import Project
 from ramet.text import count, some
 from ramet.workflow.runs import Item, Run, run_items
+
+_LINES, _LINES_PER_ITEM = 15, 5
 
 
 def summary(project: Project, run: Run, most: int = 10) -> list[str]:
@@ -25,11 +31,14 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
     notable.sort(key=lambda item: not item.error)
     for item in notable[:most]:
         lines.append(f"  {item.label} ({item.id}): {describe_remains(item)}")
+        lines += (f"  {line}" for line in _gate_output(item.error, _LINES_PER_ITEM))
     if len(notable) > most:
         lines.append(f"  and {len(notable) - most} more; see: ramet runs show {run.id}")
     if run.usage:
         lines.append(f"Agents used {run.usage.describe()}.")
+    lines += (f"Warning: {text}" for text in _warnings(project, run))
     if run.error:
+        lines += _gate_output(run.error, _LINES)
         lines.append(f"{'Error: ' * (run.status == 'failed')}{run.error}")
     if run.hint:
         lines.append(f"Hint: {run.hint}")
@@ -42,7 +51,26 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
         lines.append(f"To go on: ramet resume {run.id}")
     if run.ending != "discarded" and any(item.status in DEAD_LETTERS for item in items):
         lines.append(f"To run the failed items again: ramet resume {run.id} --retry-failed")
+    if run.ending != "discarded" and run.items.not_landed:
+        lines.append(f"To commit and collect what was left: ramet resume {run.id} --commit")
     return lines
+
+
+def _warnings(project: Project, run: Run) -> list[str]:
+    [(stored,)] = project.store.query("SELECT notes FROM runs WHERE id = ?", (run.id,))
+    notes = json.loads(stored)
+    holds = (hold for hold in notes.get("holds", ()) if hold not in (run.error or ""))
+    return list(filter(None, (notes.get("warning"), *holds)))
+
+
+def _gate_output(error: str | None, most: int) -> list[str]:
+    """The end of the gate's log, if the error names one."""
+    named = re.search(r" Output: (.*/gate-[^/]*\.log)$", error or "")
+    if not named:
+        return []
+    from ramet.landing.gate import excerpt
+
+    return excerpt(Path(named[1]), most)
 
 
 def describe_remains(item: Item) -> str:

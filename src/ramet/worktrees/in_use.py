@@ -7,13 +7,16 @@
 | lease | A Ramet command or run that holds the worktree's lease, a lock that a kill releases |
 | process | A process whose working directory is in the tree, unless Ramet started it for the tree |
 
-What follows is up to the caller. `gc` keeps the worktree for all four, and `merge` for a lease or
-a process. `rm` and `move` refuse for an agent or a lease. `merge` refuses in the middle of an
-agent's turn. A spare or worker with a process in it is not reused.
+What follows is up to the caller, whose message names the occupant. `gc` keeps the worktree for all
+four. `rm` and `move` refuse for an agent or a lease, and `rm` names any other. `merge` refuses in
+the middle of an agent's turn, and keeps a landed worktree that is in use. `merge --all` leaves out
+one with an owner, and commits nothing under a process. A spare or worker with a process in it is
+not reused.
 """
 
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -38,17 +41,26 @@ class Occupant(NamedTuple):
 
 
 def who_is_working(
-    project: Project, worktree: Worktree, *, ignore_owner: bool = False
+    project: Project, worktree: Worktree, *, ignore: Collection[int] = ()
 ) -> Occupant | None:
-    """A lease that the calling thread holds does not count."""
-    if not ignore_owner and (owner := live_owner(worktree)):
+    """A lease that the calling thread holds does not count, nor do the pids in `ignore`."""
+    if (owner := live_owner(worktree)) and owner.pid not in ignore:
         return owner
     if (agent := conversations.agent_of(project, worktree)) and agent.running:
         return Occupant("agent", f"the agent {agent.name}")
     lock = lease_lock(project, worktree)
     if lock.is_held() and not lock.is_mine():
         return _lease_holder(worktree)
-    return process_in(worktree.path, ignore_tag=worktree.process_tag)
+    return process_in(worktree.path, ignore_tag=worktree.process_tag, ignore=ignore)
+
+
+def who_else_is_working(project: Project, worktree: Worktree) -> Occupant | None:
+    """Apart from this process, and the shell or agent from which it was started."""
+    callers, process = set(), platform.process(os.getpid())
+    while process and process.pid not in callers:
+        callers.add(process.pid)
+        process = platform.process(process.parent)
+    return who_is_working(project, worktree, ignore=callers)
 
 
 def require_no_agent(project: Project, worktree: Worktree) -> None:
@@ -72,13 +84,17 @@ def require_turn_over(project: Project, worktree: Worktree) -> None:
 
 
 def process_in(
-    tree: Path, *, open_files: bool = False, ignore_tag: str | None = None
+    tree: Path,
+    *,
+    open_files: bool = False,
+    ignore_tag: str | None = None,
+    ignore: Collection[int] = (),
 ) -> Occupant | None:
     """The whole rule for a tree without an owner or a lease, such as a spare.
 
     With `open_files`, a process that holds a file in the tree open counts too.
     """
-    pids = set(occupants(tree, open_files=open_files))
+    pids = set(occupants(tree, open_files=open_files)).difference(ignore)
     if pids and ignore_tag:
         pids -= tagged(ignore_tag)
     return _named("process", min(pids)) if pids else None

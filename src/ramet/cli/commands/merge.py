@@ -1,5 +1,6 @@
 """`ramet merge` and `ramet conflicts`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -12,7 +13,7 @@ from ramet.errors import InvalidInput
 from ramet.text import count, printable, some
 
 if TYPE_CHECKING:
-    from ramet.service.merge import Forecast, Outcome
+    from ramet.service.merge import Check, Forecast, Outcome
 
 
 @command("merge", "ramet merge fix-login", "ramet merge a b c --squash --gate 'make test'")
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 )
 @click.option("--commit", is_flag=True, help="Commit uncommitted changes first.")
 @click.option("-m", "--message", metavar="TEXT", help="For the commits that Ramet makes.")
+@click.option("--allow-protected", is_flag=True, help="Let it change or delete protected files.")
+@click.option("--skip-merge-steps", is_flag=True, help="Ignore a run's own `merge:` steps.")
 @click.option("--keep", is_flag=True, help="Keep the worktree afterwards.")
 @click.option("--pr", is_flag=True, help="Push and open a pull request instead.")
 def merge(
@@ -44,6 +47,8 @@ def merge(
     on_conflict: OnConflict | None,
     commit: bool,
     message: str | None,
+    allow_protected: bool,
+    skip_merge_steps: bool,
     keep: bool,
     pr: bool,
 ) -> int:
@@ -52,7 +57,8 @@ def merge(
     They land in the order given. One that conflicts or fails the gate is set aside, and the others
     land. Your own uncommitted changes stay as they are.
     """
-    from ramet.service.merge import MergeRequest, configured_gate, merge_worktrees
+    from ramet.cli.gate_display import showing_gates
+    from ramet.service.merge import MergeRequest, gate_of, merge_worktrees
     from ramet.service.project import find_worktree, list_worktrees
 
     if bool(names) == everything:
@@ -63,36 +69,38 @@ def merge(
     worktrees = [find_worktree(project, name) for name in names] or list_worktrees(project)
     ecosystems = None
     asks = (setup or project.settings.setup) == "prompt" and call.interactive
-    if asks and worktrees and configured_gate(project, gate):
+    if asks and worktrees and gate_of(project, worktrees[0], gate):
         ecosystems = [it.label for it in ask_what_to_install(call, worktrees[0].path)]
-    outcomes = merge_worktrees(
-        project,
-        MergeRequest(
-            worktrees,
-            strategy="squash" if squash else "rebase" if rebase else "merge",
-            into=into,
-            gate=gate,
-            setup=setup,
-            ecosystems=ecosystems,
-            commit=commit,
-            keep=keep,
-            pull_request=pr,
-            message=message,
-            skip_unready=everything,
-            on_conflict=on_conflict,
-        ),
+    request = MergeRequest(
+        worktrees,
+        strategy="squash" if squash else "rebase" if rebase else "merge",
+        into=into,
+        gate=gate,
+        setup=setup,
+        ecosystems=ecosystems,
+        commit=commit,
+        keep=keep,
+        pull_request=pr,
+        message=message,
+        skip_unready=everything,
+        on_conflict=on_conflict,
+        allow_protected=allow_protected,
+        attended=not everything,
+        skip_merge_steps=skip_merge_steps,
     )
+    with showing_gates() as listener:
+        outcomes = merge_worktrees(project.heard_by(listener), request)
     if not outcomes:
         say("There are no worktrees to merge.")
     done = [outcome.message for outcome in outcomes if outcome.ok]
     call.result([outcome.to_dict() for outcome in outcomes], "\n".join(done))
     failed = [outcome for outcome in outcomes if not outcome.ok]
-    _explain(failed)
+    explain(failed)
     return 1 if failed else 0
 
 
-def _explain(failed: "list[Outcome]") -> None:
-    from ramet.service.merge import gate_excerpt
+def explain(failed: "Sequence[Outcome | Check]") -> None:
+    from ramet.service.merge import excerpt
 
     for outcome, following in zip(failed, [*failed[1:], None], strict=False):
         named = outcome.message.startswith((f"{outcome.name} ", f"{outcome.name}:"))
@@ -100,7 +108,9 @@ def _explain(failed: "list[Outcome]") -> None:
         if following and (following.log, following.hint) == (outcome.log, outcome.hint):
             continue
         if outcome.log:
-            say("\n".join([*gate_excerpt(outcome), f"  Output: {outcome.log}"]))
+            # A conflict's log is an agent's transcript, whose end explains nothing.
+            lines = [] if outcome.status == "conflict" else excerpt(outcome.log)
+            say("\n".join([*lines, f"  Output: {outcome.log}"]))
         if outcome.hint:
             say(f"  Hint: {outcome.hint}")
 

@@ -145,6 +145,7 @@ def batch(
 @command("resume", "ramet resume", "ramet resume 3fa85f64 --retry-failed -y")
 @click.argument("reference", metavar="[RUN]", required=False)
 @option("--retry-failed", is_flag=True, help="Also run the failed items again.")
+@option("--commit", is_flag=True, help="Commit and collect edits that were left uncommitted.")
 @option("--force", is_flag=True, help="Use the workflow's file as it is now.")
 @option("--from-checkpoint", hidden=True)
 @run_flags

@@ -23,7 +23,7 @@ from ramet.text import (
 )
 
 if TYPE_CHECKING:
-    from ramet.service.runs import Item, StepRecord, Usage
+    from ramet.service.runs import Item, Run, StepRecord, Usage
 
 _COLOURS = {
     **dict.fromkeys(("completed", "landed", "ok"), "green"),
@@ -232,7 +232,7 @@ def _list(call: Invocation) -> None:
             run.name,
             run.status,
             run.ending or "",
-            f"{run.items.successful}/{run.items.total}" if run.items.total else "",
+            _items_done(run),
             _cost(run.usage),
             f"{format_duration(time.time() - run.created_at)} ago",
         )
@@ -240,8 +240,14 @@ def _list(call: Invocation) -> None:
     ]
     if not rows and not call.as_json:
         say("There are no runs yet. Start one with: ramet run FILE")
-    header = ("RUN", "WORKFLOW", "STATUS", "RESULT", "ITEMS", "COST", "STARTED")
+    header = ("RUN", "WHAT", "STATUS", "RESULT", "ITEMS", "COST", "STARTED")
     call.result([run.to_dict() for run in found], table(header, rows, _COLOURS) if rows else None)
+
+
+def _items_done(run: "Run") -> str:
+    items = run.items
+    left = f", {items.not_landed} uncommitted" if items.not_landed else ""
+    return f"{items.successful - items.not_landed}/{items.total}{left}" if items.total else ""
 
 
 def _item_table(items: "list[Item]") -> str:

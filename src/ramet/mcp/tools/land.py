@@ -8,7 +8,7 @@ from ramet.errors import RametError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.service.manage import restore_worktree
-from ramet.service.merge import MergeRequest, Outcome, Strategy, configured_gate, merge_worktrees
+from ramet.service.merge import MergeRequest, Outcome, Strategy, gate_of, merge_worktrees
 from ramet.service.remove import list_snapshots, remove, require_removable
 from ramet.text import some
 
@@ -35,6 +35,7 @@ def worktree_merge(
     then remove the worktree. After a conflict or a failing gate, nothing has landed.
     """
     worktree = call.worktree(worktree_path)
+    gated = bool(gate_of(call.project, worktree) or gate)
     [outcome] = merge_worktrees(
         call.project,
         MergeRequest(
@@ -52,7 +53,7 @@ def worktree_merge(
         worktree_path=str(worktree.path),
         status=outcome.status,
         merged=outcome.status == "landed",
-        gated=bool(gate or configured_gate(call.project)),
+        gated=gated,
         target_branch=outcome.target,
         commit=outcome.commit,
         files=list(outcome.files),

@@ -18,6 +18,7 @@ from ramet.agents.results import Usage
 from ramet.errors import RametError
 from ramet.jobs.model import job_id
 from ramet.project import Project
+from ramet.setup.shared.watch import SharedWatch
 from ramet.workflow.engine.journal import Journal, Notes
 from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.engine.sequence import Bookmark
@@ -26,6 +27,7 @@ from ramet.workflow.questions import Questions
 from ramet.workflow.runs import RUN_LOG, RunStatus, log_directory, run_directory
 
 _STORED_LINES_PER_SECOND = 50
+_MOST_HOLDS = 20
 
 
 class RunStopped(RametError):
@@ -63,6 +65,7 @@ class RunContext:
         self._warned: set[str] = set()
         self._usage = Usage.from_dict(journal.read("usage"))
         self._lock = threading.Lock()
+        self.shared = SharedWatch(self.project, name=f"run {run_id}")
         self.log_dir.mkdir(parents=True, exist_ok=True)
         (self.directory / "bookmarks").mkdir(exist_ok=True)
 
@@ -73,6 +76,11 @@ class RunContext:
     def say(self, message: str) -> None:
         """Unlike `project.notify`, it gives a message again that was given before."""
         self._tell(events.Message(message).but(stored=True))
+
+    def check_shared_state(self, during: str) -> None:
+        """What a step did holds the run even if it could be put back."""
+        for change in self.shared.check(during):
+            self._hold(change)
 
     def bookmark(self, name: str) -> Bookmark:
         return Bookmark(self.directory / "bookmarks" / name, self.journal.mask)
@@ -101,6 +109,8 @@ class RunContext:
                     elif item is None and (usage := Usage.from_dict(event.usage)):
                         self.say(f"  {usage.describe()}")
             self._relay(event.but(item=name), item)
+            if isinstance(event, events.StepEnded):
+                self.check_shared_state(f"step {event.number}" + (f" of {title}" if name else ""))
 
         listen(events.WorkStarted(title))
         try:
@@ -126,6 +136,13 @@ class RunContext:
         match event:
             case events.Spent():
                 self._spend(Usage.from_dict(event.usage), item)
+            case events.SharedStateChanged():
+                if not event.harmless:
+                    self._hold(event)
+                with self._lock:  # A gate or a hook has a watch of its own, which sees the same.
+                    if event.text in self._warned:
+                        return
+                    self._warned.add(event.text)
             case events.Message():
                 with self._lock:  # Parallel items notice the same things.
                     if event.text in self._warned:
@@ -135,6 +152,14 @@ class RunContext:
             case events.Activity():
                 event = event.but(stored=self._may_store_line())
         self._tell(event)
+
+    def _hold(self, change: events.SharedStateChanged) -> None:
+        text = self.journal.mask(change.text)
+        with self._lock:
+            holds = self.notes.holds
+            if len(holds) < _MOST_HOLDS and not any(hold.endswith(text) for hold in holds):
+                holds.append(f"during {self.journal.mask(change.during)}, {text}")
+                self.journal.save_notes(self.notes)
 
     def _may_store_line(self) -> bool:
         """Each line that a hook or a plain agent prints is an event. The logs keep them all."""

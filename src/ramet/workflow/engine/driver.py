@@ -16,7 +16,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +35,7 @@ from ramet.errors import (
 )
 from ramet.events import RunEnded, RunStarted
 from ramet.jobs.model import DEAD_LETTERS, UNFINISHED
+from ramet.landing.protect import matching
 from ramet.masking import Masker
 from ramet.process.environment import PROCESS_TAG
 from ramet.process.tracking import wait_for_tagged
@@ -74,6 +75,7 @@ from ramet.workflow.runs import (
 from ramet.workflow.steps.environment import check_environment
 from ramet.workflow.summary import summary
 from ramet.worktrees.conversations import record_conversation
+from ramet.worktrees.names import check_name
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.registry import require_present
 
@@ -131,7 +133,7 @@ def start_run(
     about_plan = plan_notes(project, plan.source) if plan else {}
     notes = Notes(base, PROCESS_TAG, items_loaded=items is not None, **about_plan)
     columns = {
-        "name": name,
+        "name": options.name or name,
         "mode": workflow.mode,
         "source": source and str(source.resolve()),
         "target": repo.current_branch(),
@@ -154,7 +156,8 @@ def resume_run(
 ) -> Run:
     """Go on with a run. Finished steps and items do not run again."""
     reference, retry_failed, reload, changes, param_pairs, accept = request
-    run = find_run(project, reference) if reference else _latest(project, retry_failed)
+    commit = bool(changes and changes.get("commit"))
+    run = find_run(project, reference) if reference else _latest(project, retry_failed, commit)
     journal = Journal(project, run.id, Masker())
     with run_lock(project, run.id).held(timeout=0.5) as ours:
         if not ours or run.status == "running" or journal.read("finished_at") != run.finished_at:
@@ -167,7 +170,7 @@ def resume_run(
             wait_for_tagged(notes.process)
         recover(project)
         retry_failed = retry_failed and bool(dead_letters(project, run))
-        if _is_over(project, run) and not retry_failed:
+        if _is_over(project, run) and not (retry_failed or (commit and run.items.not_landed)):
             if run.status not in ("completed", "partial"):
                 _record_end(journal, _success(run))
             tick_in_place(project, run, notes)
@@ -204,13 +207,15 @@ def resume_run(
         return _drive(ctx, run, accept, cancel)
 
 
-def _latest(project: Project, retry_failed: bool) -> Run:
+def _latest(project: Project, retry_failed: bool, commit: bool) -> Run:
     runs = [run for run in list_runs(project) if run.status != "running"]
     runs = [run for run in runs if run.ending != "discarded"]
     unfinished = [
         run
         for run in runs
-        if run.status not in ("completed", "partial") or (retry_failed and run.items.failed)
+        if run.status not in ("completed", "partial")
+        or (retry_failed and run.items.failed)
+        or (commit and run.items.not_landed)
     ]
     for run in unfinished or [run for run in runs if run.ending == "kept"]:
         return run
@@ -248,8 +253,9 @@ def _drive(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | No
             notes.gate = ctx.journal.mask(ctx.options.gate)
         result: dict[str, Any] = {"status": "interrupted", "error": "It was interrupted."}
         try:
-            ctx.journal.update(RunStarted(run.name), name=run.name, notes=vars(notes))
-            ctx.say(f"{'Resuming run' if run.worktree else 'Run'} {run.id}: {run.name}")
+            name = ctx.options.name or run.name
+            ctx.journal.update(RunStarted(name), name=name, notes=vars(notes))
+            ctx.say(f"{'Resuming run' if run.worktree else 'Run'} {run.id}: {name}")
             ending = _work(ctx, run, accept, cancel)
             if ending in ("merged", "empty"):
                 tick_in_place(project, run, notes)
@@ -263,6 +269,9 @@ def _drive(ctx: RunContext, run: Run, accept: bool, cancel: threading.Event | No
             if not ctx.journal.read("worktree"):
                 erase_run(project, run.id)
                 raise
+        with suppress(RametError, OSError):  # A step that was stopped has not been looked at.
+            ctx.check_shared_state("the run")
+            ctx.shared.close()
         _record_end(ctx.journal, result)
         run = find_run(project, run.id)
         _leave_conversation(ctx, run)
@@ -358,6 +367,10 @@ def check_options(workflow: Workflow, options: RunOptions) -> None:
         raise InvalidInput("--max-cost must be above zero.", "Give dollars, such as 2.50.")
     if options.gate is not None and not options.gate.strip():
         raise InvalidInput("--gate is empty.", "Give a command, such as 'make test'.")
+    if options.name is not None:
+        check_name(options.name, "run's name")
+    if patterns := (*workflow.protect, *options.protect):
+        matching(patterns)
     if workflow.map and options.iterations > 1:
         raise InvalidInput("-n does not apply to a map/reduce workflow.", "Leave it out.")
     if options.cluster is not None and not workflow.map:
@@ -398,7 +411,7 @@ def preflight(project: Project, workflow: Workflow, options: RunOptions) -> None
     for name in sorted(untrusted):
         project.notify(f"Warning: .ramet.toml sets '{name}', so nothing lands until: ramet trust")
     if workflow.merge:
-        gates = (options.gate, settings.gate, workflow.map and workflow.map.gate)
+        gates = (options.gate, settings.gate, workflow.gate, workflow.map and workflow.map.gate)
         gated = any(gates) or "gate" in untrusted
         clashes = {"a gate": gated, "the sandbox": sandbox, "--squash": options.squash}
         if clash := next((name for name, given in clashes.items() if given), None):

@@ -4,25 +4,30 @@
    recognised as this run's.
 2. With no commits, or none that the target lacks, there is nothing to ask. The worktree goes,
    unless it holds edits or failed items may still run in it.
-3. Otherwise show the commits and ask. With nobody to answer, the work is kept.
+3. Otherwise show the commits and ask. With nobody to answer, the work is kept. Work that changes
+   protected files, or whose run changed the shared git state, lands only on a person's answer.
 4. Merge through the landing queue, or by the workflow's own `merge:` steps. Those are trusted only
    as far as the target then holds the work.
 """
 
-from typing import Any
+from typing import Any, NoReturn
 
 from ramet.errors import RametError
 from ramet.git.changes import changes_between
-from ramet.landing.gate import configured_gate, gate_excerpt
-from ramet.landing.merge import MergeRequest, merge_worktrees
+from ramet.landing.gate import Gate
+from ramet.landing.merge import MergeRequest, RunHooks, held_outcome, merge_worktrees
+from ramet.landing.model import Outcome
+from ramet.landing.protect import deleted_tests_warning, protection_refusal
+from ramet.landing.terms import protected_patterns
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
 from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.phases import run_phase
+from ramet.workflow.engine.uncommitted import commit_leftovers
 from ramet.workflow.engine.workspace import Workspace, drop_provisions, keep_provisions
 from ramet.workflow.format.models import Phase
 from ramet.workflow.questions import Choice, Proposal
-from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items, run_terms
+from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.merged import is_merged
@@ -41,10 +46,14 @@ def conclude(ctx: RunContext, workspace: Workspace, accept: bool) -> Ending:
     """With `accept`, merge without asking. Raises RametError if the merge fails."""
     with ctx.phase("merge"):
         stop_processes(workspace.worktree)
+        if ctx.options.commit and not ctx.workflow.map:
+            subject = ctx.options.message or ctx.journal.read("name")
+            commit_leftovers(ctx, workspace.worktree, workspace.context.env, subject)
+        ctx.check_shared_state("the run")
         tip = workspace.worktree.git.head()
         ctx.journal.update(tip=tip)
         run = find_run(ctx.project, ctx.id)
-        if dead_letters(ctx.project, run):
+        if dead_letters(ctx.project, run) or run.items.not_landed:
             keep_provisions(ctx, workspace.worktree)
         else:
             drop_provisions(ctx)
@@ -71,6 +80,11 @@ class _Conclusion:
         ctx.say(f"{count(proposal.commit_count, 'commit')}: {printable(arrow)}")
         if run.items.failed:
             ctx.say(f"That is without {count(run.items.failed, 'failed item')}.")
+        protected = self._protection_refusal()
+        ctx.notes.warning = deleted_tests_warning(self._project, self._target_tip(), self._tip)
+        ctx.journal.save_notes(ctx.notes)
+        warnings = [protected.message if protected else None, ctx.notes.warning, *ctx.notes.holds]
+        proposal = proposal._replace(warnings=list(filter(None, warnings)))
         choice: Choice = "merge" if accept else ctx.questions.decide(proposal)
         if choice == "discard":
             remove_worktree(self._project, self._worktree, discard=True)
@@ -86,15 +100,34 @@ class _Conclusion:
             # Only the run itself can give its gate all of the workflow's env.
             needs_env = ctx.notes.gate and self._workspace.context.environment.values
             command = f"ramet resume {run.id} -y" if needs_env else self._merge_command()
-            ctx.say(f"Kept. To land it: {command}")
-            if ctx.workflow.merge:
-                ctx.say(f"Or, by the workflow's own merge steps: ramet resume {run.id} -y")
+            if protected:
+                ctx.say(protected.message)
+            ctx.say(f"Kept. To land it: {command}" + " --allow-protected" * bool(protected))
             return "kept"
+        if accept and ctx.notes.holds:
+            self._stop(held_outcome(self._worktree.name, ctx.notes.holds))
+        if accept and protected:
+            self._stop(protected)
         if ctx.workflow.merge:
             self._merge_by_steps(ctx.workflow.merge, run.target)
         else:
-            self._merge(squash=choice == "squash" or ctx.options.squash)
+            self._merge(choice == "squash", attended=not accept, allow_protected=bool(protected))
         return "merged"
+
+    def _target_tip(self) -> str:
+        run = self._run
+        return (run.target and self._project.repo.branch_tip(run.target)) or run.base
+
+    def _protection_refusal(self) -> Outcome | None:
+        project = self._project
+        if not (patterns := protected_patterns(project, self._workspace.run_terms())):
+            return None
+        fork = project.repo.merge_base(self._target_tip(), self._tip) or self._run.base
+        return protection_refusal(project, self._worktree.name, patterns, fork, self._tip)
+
+    def _stop(self, outcome: Outcome) -> NoReturn:
+        log = f" Output: {outcome.log}" if outcome.log else ""
+        raise RunStopped("failed", outcome.message + log, outcome.hint)
 
     def _proposal(self) -> Proposal:
         git, run = self._project.repo.git, self._run
@@ -113,7 +146,14 @@ class _Conclusion:
         diffstat = "\n".join(f" {printable(line)}" for line in stat.lines)
         branch, custom = self._worktree.branch or "HEAD", self._ctx.workflow.merge is not None
         squash = self._ctx.options.squash
-        return Proposal(branch, run.target, total, commits, diffstat, custom, squash)
+        return Proposal(
+            branch, run.target, total, commits, diffstat, custom, squash, [], self._diff
+        )
+
+    def _diff(self, colour: bool) -> bytes:
+        repo, form = self._project.repo, "--color" if colour else "--no-color"
+        fork = repo.merge_base(self._target_tip(), self._tip) or self._run.base
+        return repo.git.run("diff-tree", "-r", "-M", "--patch", form, fork, self._tip).stdout
 
     def _without_commits(self) -> Ending:
         ctx, name = self._ctx, self._worktree.name
@@ -131,30 +171,29 @@ class _Conclusion:
         ctx.say("It made no commit, so there is nothing to merge.")
         return "empty" if self._remove() else "kept"
 
-    def _merge(self, squash: bool) -> None:
+    def _merge(self, squash: bool, *, attended: bool, allow_protected: bool) -> None:
         ctx, workspace = self._ctx, self._workspace
-        # Without another gate, `map.gate` runs again: reduce or the target may have added commits.
-        command = configured_gate(self._project, ctx.options.gate) or workspace.map_gate
-        [outcome] = merge_worktrees(
-            self._project,
-            MergeRequest(
-                [self._worktree],
-                strategy="squash" if squash else "merge",
-                into=self._run.target,
-                gate=None if command is None else workspace.gate(command),
-                on_conflict=ctx.options.on_conflict,
-                resolver=workspace.resolver,
-            ),
-            cancel=ctx.cancel,
-            terms_of=run_terms,
+
+        def open_gate(command: str) -> Gate:
+            gate = workspace.gate(command)
+            gate.unattended = not attended
+            return gate
+
+        request = MergeRequest(
+            [self._worktree],
+            strategy="squash" if squash else "merge",
+            into=self._run.target,
+            on_conflict=ctx.options.on_conflict,
+            resolver=workspace.resolver,
+            allow_protected=allow_protected,
+            attended=attended,
         )
+        hooks = RunHooks(lambda *_: workspace.run_terms(), open_gate=open_gate)
+        [outcome] = merge_worktrees(self._project, request, cancel=ctx.cancel, runs=hooks)
         if not outcome.ok:
             if ctx.cancel.is_set():
                 raise ctx.stopped()
-            if lines := gate_excerpt(outcome):
-                ctx.say("\n".join(lines))
-            log = f" Output: {outcome.log}" if outcome.log else ""
-            raise RunStopped("failed", outcome.message + log, outcome.hint)
+            self._stop(outcome)
         ctx.say(outcome.message)
         if outcome.status == "empty":
             self._remove()
@@ -165,7 +204,7 @@ class _Conclusion:
         env = {**workspace.context.env, "RAMET_TARGET": target}
         run_hook(self._project, "pre_merge", self._worktree.path, env)
         workspace.context.variables["merge"] = self._merge_variables(target)
-        mark = f"merge-{self._run.items.successful}"  # A retry brings more to merge.
+        mark = f"merge-{self._run.items.successful + ctx.notes.committed}"  # A retry brings more.
         run_phase(ctx, workspace, "merge", block.steps, timeout=block.timeout, bookmark=mark)
         tip = self._worktree.git.head()
         ctx.journal.update(tip=tip)
@@ -174,7 +213,7 @@ class _Conclusion:
             raise RunStopped(
                 "failed",
                 f"The workflow's merge steps ended, but its work is not in {target}.",
-                f"To let Ramet merge it: ramet merge {self._worktree.name}",
+                f"To let Ramet merge it: ramet merge {self._worktree.name} --skip-merge-steps",
             )
         ctx.say(f"The workflow's merge steps landed it on {target}.")
         self._remove()
@@ -206,7 +245,7 @@ class _Conclusion:
         }
 
     def _merge_command(self) -> str:
-        return f"ramet merge {self._worktree.name}" + " --squash" * self._ctx.options.squash
+        return f"ramet merge {self._worktree.name}"
 
     def _remove(self) -> bool:
         """Remove a worktree that has nothing left to land."""

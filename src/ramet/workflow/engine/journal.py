@@ -55,6 +55,14 @@ class Notes:
     """The untracked files that setup made."""
     gate: str | None = None
     """The run's own gate, masked. A later `ramet merge` uses it too."""
+    protect: list[str] = field(default_factory=list)
+    merge_steps: bool = False
+    holds: list[str] = field(default_factory=list)
+    """Changes to the shared git state. With any, only a person can land the run."""
+    warning: str | None = None
+    """What the summary points out about the work, such as deleted tests."""
+    committed: int = 0
+    """How many items `resume --commit` has committed."""
     plan_used_up: bool = False
     """Whether that is why it is paused. Otherwise it has reached its cost limit."""
     plan: dict[str, Any] | None = None
@@ -229,6 +237,7 @@ def saved_columns(workflow: Workflow, options: RunOptions, notes: Notes) -> dict
     ]
     used = set(re.findall(r"\$\{?(\w+)", " ".join(texts)))
     notes.digest = _digest(workflow)
+    notes.protect, notes.merge_steps = [*workflow.protect, *options.protect], bool(workflow.merge)
     notes.withheld = sorted(used & options.params.keys())
     params = {name: value for name, value in options.params.items() if name not in used}
     options = replace(options, params=params)
@@ -298,5 +307,11 @@ def as_pairs(params: Mapping[str, Any]) -> list[str]:
 def _digest(workflow: Workflow) -> str:
     # Stored digests were made before these keys existed.
     unused = {key for key in ("id", "needs", "after") if not getattr(workflow.map, key, None)}
-    text = workflow.model_dump_json(exclude={"source": True, "warnings": True, "map": unused})
+    top = [
+        "source",
+        "warnings",
+        *(key for key in ("gate", "protect") if not getattr(workflow, key)),
+    ]
+    left_out: dict[str, Any] = {**dict.fromkeys(top, True), "map": unused}
+    text = workflow.model_dump_json(exclude=left_out)
     return hashlib.sha256(text.encode()).hexdigest()

@@ -27,7 +27,8 @@ from ramet.jobs.model import (
 )
 from ramet.jobs.pool import LocalExecutor
 from ramet.jobs.scheduler import Scheduler
-from ramet.landing.gate import Gate, configured_gate
+from ramet.landing.gate import Gate
+from ramet.landing.terms import decide_terms, protected_patterns
 from ramet.text import count, some
 from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.item_work import ItemWork
@@ -59,7 +60,11 @@ def run_map(
     )  # fmt: skip
     gate = _item_gate(ctx, workspace)
     chosen = options.on_conflict or spec.on_conflict or ctx.project.settings.on_conflict
-    collector = Collector(owner, gate, chosen, workspace.resolver, follow=_judges_early(ctx))
+    collector = Collector(
+        owner, gate, chosen, workspace.resolver, follow=_judges_early(ctx),
+        protect=protected_patterns(ctx.project, workspace.run_terms()),
+        at_end=gate is not None and _judges_at_end(ctx),
+    )  # fmt: skip
     jobs = [job for job in ctx.journal.jobs() if only in (None, job.number)]
     if collector.catch_up(ctx.journal.jobs()):
         workspace.install()
@@ -111,13 +116,22 @@ def _judges_early(ctx: RunContext) -> bool:
     return bool(ctx.notes.plan) or tries_again(ctx.options)
 
 
+def _judges_at_end(ctx: RunContext) -> bool:
+    """Whether the items face the run's gate together, so that only the bad ones fail.
+
+    Not one by one, since they may pass only as a whole, and not if reduce has yet to add to them.
+    """
+    spec = ctx.workflow.map
+    untrusted = "gate" in ctx.project.settings.untrusted and not ctx.options.gate
+    plain = spec and not spec.gate and not ctx.workflow.reduce.steps
+    return bool(plain) and not untrusted and not _judges_early(ctx)
+
+
 def _item_gate(ctx: RunContext, workspace: Workspace) -> Gate | None:
-    if workspace.map_gate:
-        if not (ctx.options.gate or ctx.project.settings.gate):
-            ctx.notes.gate = workspace.context.mask(workspace.map_gate)
-            ctx.journal.save_notes(ctx.notes)
-        return workspace.gate(workspace.map_gate)
-    command = configured_gate(ctx.project, ctx.options.gate) if _judges_early(ctx) else None
+    workspace.note_gate()
+    command = workspace.map_gate
+    if not command and (_judges_early(ctx) or _judges_at_end(ctx)):
+        command = decide_terms(ctx.project, workspace.run_terms()).gate
     return workspace.gate(command) if command else None
 
 

@@ -1,6 +1,6 @@
 """What a run is asked to do, beyond what its workflow says."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from ramet.config.settings import OnConflict, SetupMode
@@ -39,10 +39,22 @@ class RunOptions:
     """An agent that chooses among the attempts with the best score."""
     repairs: int = 0
     """How often a job's agent may mend a conflict or a failed gate."""
+    protect: tuple[str, ...] = ()
+    """Patterns of files that the work may not change, besides the configured ones."""
+    allow_protected: bool = False
+    name: str | None = None
+    """What the run is listed as, and can be found by."""
+    message: str | None = None
+    """For the commit that lands it."""
+    commit: bool = False
+    """Commit the edits of steps and items that made no commit."""
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "RunOptions":
-        return replace(cls(**saved), args=tuple(saved["args"]), send=tuple(saved["send"]))
+        lists: dict[str, Any] = {
+            name: tuple(value) for name, value in saved.items() if isinstance(value, list)
+        }
+        return cls(**(saved | lists))
 
 
 def named_agents(options: RunOptions) -> list[str]:

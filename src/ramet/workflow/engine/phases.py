@@ -7,6 +7,7 @@ from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL
 from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.mapping import map_results, run_map
 from ramet.workflow.engine.sequence import run_sequence
+from ramet.workflow.engine.uncommitted import commit_items
 from ramet.workflow.engine.workspace import Workspace
 from ramet.workflow.format.models import MAX_PARALLEL, MapSpec, Phase
 from ramet.workflow.format.step import Step
@@ -91,6 +92,8 @@ def _map_reduce(ctx: RunContext, workspace: Workspace, spec: MapSpec) -> None:
     run_phase(ctx, workspace, "setup", setup.steps, timeout=setup.timeout)
     with ctx.phase("map"):
         items = run_map(ctx, workspace, spec)
+        if ctx.options.commit and commit_items(ctx, workspace, items):
+            items = run_map(ctx, workspace, spec)
     if not items:
         ctx.say("The map has no items" + (", so reduce is skipped." if reduce.steps else "."))
         return
@@ -102,5 +105,5 @@ def _map_reduce(ctx: RunContext, workspace: Workspace, spec: MapSpec) -> None:
         "results": map_results(ctx, items) if reduce.steps else [],
     }
     # Reduce must see every item's work, so it starts afresh when a retry has added some.
-    bookmark = f"reduce-{successful}"
+    bookmark = f"reduce-{successful}" + (f"-{ctx.notes.committed}" if ctx.notes.committed else "")
     run_phase(ctx, workspace, "reduce", reduce.steps, timeout=reduce.timeout, bookmark=bookmark)

@@ -20,6 +20,7 @@ from typing import Any
 from ramet.errors import RametError, WorktreeNotFound
 from ramet.events import Event, Install, RunWorktreeReady
 from ramet.landing.gate import Gate
+from ramet.landing.model import RunTerms
 from ramet.landing.resolve import Resolver
 from ramet.project import Project
 from ramet.setup.detect.choose import choose
@@ -32,6 +33,7 @@ from ramet.workflow.language.variables import Scope
 from ramet.workflow.runs import Run, find_run, run_refs
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
+from ramet.workflow.terms import run_terms
 from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import stop_processes
@@ -84,33 +86,59 @@ class Workspace:
         environment = resolve_environment(ctx.workflow, context, ctx.options.profile)
         self.context = replace(context, environment=environment)
         ctx.journal.mask = environment.mask
+        if ctx.workflow.gate:
+            self.note_gate()
 
     @cached_property
     def map_gate(self) -> str | None:
-        """`map.gate`, with the values that there are when the map begins.
+        """`map.gate`, with the values that there are when the map begins."""
+        return self._rendered(self._ctx.workflow.map.gate if self._ctx.workflow.map else None)
 
-        Secrets reach it through its environment alone, so that it can be stored.
+    @cached_property
+    def own_gate(self) -> str | None:
+        """What the run adds to the configured gate, or puts in its place.
+
+        Without any other gate, `map.gate` runs again: reduce or the target may have added commits.
         """
-        spec, environment = self._ctx.workflow.map, self.context.environment
-        if not spec or not spec.gate:
-            return None
-        plain = {k: v for k, v in environment.values.items() if k not in environment.secret_names}
-        scope = Scope(
-            self.context.variables, plain, declared=environment.declared,
-            literal=environment.literal_names,
-        )  # fmt: skip
-        return render_script(spec.gate, scope)
+        ctx = self._ctx
+        given = ctx.options.gate or self._rendered(ctx.workflow.gate)
+        return given or (None if ctx.project.settings.gate else self.map_gate)
+
+    def note_gate(self) -> None:
+        """Store the run's gate, for a `ramet merge` after the run has stopped."""
+        ctx = self._ctx
+        if self.own_gate:
+            ctx.notes.gate = self.context.mask(self.own_gate)
+            ctx.journal.save_notes(ctx.notes)
+
+    def run_terms(self) -> RunTerms:
+        """As stored, but with any secret in its gate."""
+        return run_terms(self._ctx.project, self.worktree)._replace(gate=self.own_gate)
 
     def gate(self, command: str) -> Gate:
         """The same command gets the same Gate, which remembers what it has judged."""
         if command not in self._gates:
             ctx = self._ctx
+            # `--setup none` is about this run's commands. The configured gate is not one of them.
+            as_merge = ctx.options.setup == "none" and command not in (self.own_gate, self.map_gate)
             gate = Gate(
-                ctx.project, command, ecosystems=ctx.notes.ecosystems,
-                cancel=ctx.cancel, **self._as_steps_run(),
+                ctx.project, command, ecosystems=None if as_merge else ctx.notes.ecosystems,
+                cancel=ctx.cancel, log_dir=ctx.log_dir, **self._as_steps_run(),
             )  # fmt: skip
             self._gates[command] = self._stack.enter_context(gate)
         return self._gates[command]
+
+    def _rendered(self, gate: str | None) -> str | None:
+        """Secrets reach a gate through its environment alone, so that it can be stored."""
+        if not gate:
+            return None
+        environment = self.context.environment
+        plain = {k: v for k, v in environment.values.items() if k not in environment.secret_names}
+        scope = Scope(
+            self.context.variables, plain, declared=environment.declared,
+            literal=environment.literal_names,
+        )  # fmt: skip
+        return render_script(gate, scope)
 
     @property
     def resolver(self) -> Resolver:

@@ -176,6 +176,10 @@ class Workflow(Model):
     """Steps that run after the map, and see the work of all items."""
     merge: Phase | None = None
     """Steps that replace Ramet's own merge."""
+    gate: Filled | None = None
+    """A command that must pass on the merged result, besides the configured gate."""
+    protect: Texts = Field(default=[])
+    """Patterns of existing files that the work may not change or delete, such as the tests."""
     error_policy: ErrorPolicy = Field(default_factory=ErrorPolicy)
     env: dict[EnvName, EnvValue] = Field(default={})
     """Variables for every step."""

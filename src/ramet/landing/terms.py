@@ -1,0 +1,69 @@
+"""The terms of a landing: what the work must pass, and how it lands.
+
+The command line, Python, HTTP, MCP, a check and the end of a run all ask `decide_terms`. Its
+sources are ones that the work cannot edit: the settings of the user's own checkout, the stored
+record of the work's run, and what the caller asks. A caller that acts for an agent can only add.
+"""
+
+import shlex
+from typing import NamedTuple
+
+from ramet.config.loading import REPOSITORY_FILE
+from ramet.landing.model import RunTerms, Strategy
+from ramet.project import Project
+
+
+class Terms(NamedTuple):
+    gate: str | None
+    sandbox: bool
+    protect: tuple[str, ...]
+    strategy: Strategy
+    message: str | None
+
+
+def decide_terms(
+    project: Project,
+    run: RunTerms,
+    *,
+    gate: str | None = None,
+    extra_gate: str | None = None,
+    allow_protected: bool = False,
+    strategy: Strategy = "merge",
+    message: str | None = None,
+) -> Terms:
+    """`gate` and `allow_protected` are a person's word, and must never come from an agent.
+
+    A person's gate replaces all others, also when it was given to the run. Otherwise the configured
+    gate and the workflow's must both pass. Raises if the configured gate is not trusted.
+    """
+    settings = project.settings
+    if gate is not None:
+        commands = [gate]
+    elif run.gate and run.gate_replaces:
+        commands = [run.gate]
+    else:
+        commands = list(filter(None, (settings.command("gate"), run.gate)))
+        for name in sorted(settings.lingering):
+            project.notify(
+                f"{REPOSITORY_FILE} no longer sets '{name}', but the one that you trusted still "
+                "applies. To drop it, run: ramet trust"
+            )
+    return Terms(
+        _all_of([*commands, extra_gate] if extra_gate else commands),
+        run.sandbox or settings.sandbox,
+        () if allow_protected else protected_patterns(project, run),
+        "squash" if run.squash and strategy == "merge" else strategy,
+        (message or "").strip() or run.message,
+    )
+
+
+def protected_patterns(project: Project, run: RunTerms) -> tuple[str, ...]:
+    """The last pattern that matches decides, so a run's `!` cannot undo the setting."""
+    return () if run.allow_protected else (*run.protect, *project.settings.protect)
+
+
+def _all_of(commands: list[str]) -> str | None:
+    if len(unique := list(dict.fromkeys(commands))) < 2:
+        return next(iter(unique), None)
+    # Each has its own shell, so that no `exit`, `||` or comment in one can reach another.
+    return " && ".join(f"sh -c {shlex.quote(command)}" for command in unique)

@@ -1,0 +1,42 @@
+"""What a run asks of whoever lands its work, then or later, and the record of a later landing."""
+
+import json
+import re
+
+from ramet.landing.model import RunTerms
+from ramet.project import Project
+from ramet.workflow.runs import WORKTREE_PREFIX
+from ramet.worktrees.model import Worktree
+
+
+def run_terms(project: Project, worktree: Worktree) -> RunTerms:
+    """They also hold for the run's worktree or one of its items once that has been restored."""
+    named = re.match(rf"{WORKTREE_PREFIX}([0-9a-f]{{8}})(?:-|$)", worktree.name)
+    run_id = worktree.run if worktree.kind == "run" else named and named[1]
+    query = "SELECT notes, options, phase, workflow FROM runs WHERE id = ?"
+    for row in project.store.query(query, (run_id,)) if run_id else ():
+        notes, options = json.loads(row["notes"]), json.loads(row["options"])
+        terms = RunTerms(
+            gate=notes.get("gate"),
+            gate_replaces=bool(options["gate"]),
+            sandbox=options["sandbox"],
+            protect=tuple(notes.get("protect", ())),
+            allow_protected=options.get("allow_protected", False),
+            holds=tuple(notes.get("holds", ())),
+        )
+        if worktree.kind != "run" and worktree.name != f"{WORKTREE_PREFIX}{run_id}":
+            return terms
+        # Runs of the first release have no note of their merge steps.
+        has_steps = notes.get("merge_steps") or json.loads(row["workflow"] or "{}").get("merge")
+        return terms._replace(
+            run=run_id,
+            squash=options["squash"],
+            message=options.get("message"),
+            merge_steps=bool(has_steps),
+            unfinished=worktree.kind == "run" and row["phase"] != "merge",
+        )
+    return RunTerms()
+
+
+def record_merged(project: Project, run_id: str, tip: str) -> None:
+    project.store.execute("UPDATE runs SET ending = 'merged', tip = ? WHERE id = ?", (tip, run_id))
