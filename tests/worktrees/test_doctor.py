@@ -1,6 +1,7 @@
 """Each fault is reported with a command, and that command mends it."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -65,6 +66,11 @@ def test_a_snapshot_without_its_ref(repo, project, new):
     repo.git("update-ref", "-d", snapshot.ref)
     mend(repo, "lost the ref")
     assert repo.git("rev-parse", snapshot.ref) == snapshot.commit
+
+
+def test_a_folder_that_was_deleted_by_hand(repo, new):
+    shutil.rmtree(new()[0].path)
+    mend(repo, "its folder is missing")
 
 
 def test_a_hooks_path_into_a_worktree(repo, new):

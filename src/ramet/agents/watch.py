@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet.errors import GitError
+from ramet.git.litter import is_litter
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.git.status import FileStatus, read_status
 from ramet.project import Project
@@ -141,7 +142,7 @@ def _files(home: Path, files: list[FileStatus]) -> Iterator[tuple[str, str]]:
     for path, kind, details in files:
         state = [kind, *details]
         # Whole directories are ignored build output, or worktrees that lie inside the checkout.
-        if path.endswith("/"):
+        if path.endswith("/") or is_litter(home, path):
             continue
         with suppress(OSError):
             found = os.lstat(home / path)

@@ -4,6 +4,7 @@ A check takes the project and yields findings. `CHECKS` in service/repository.py
 """
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -78,8 +79,8 @@ def check_not_turned_bare(project: Project) -> Iterator[Finding]:
 
 def check_shared_state(project: Project) -> Iterator[Finding]:
     for message, hint in find_damage(project, configured_root(project)):
-        command = hint.removeprefix("Run: ") if hint.startswith("Run: ") else None
-        yield Finding("problem", message, hint, command)
+        command = re.search("[Rr]un: (.*)", hint)
+        yield Finding("problem", message, hint, command[1] if command else None)
 
 
 def check_settings(project: Project) -> Iterator[Finding]:
@@ -156,7 +157,13 @@ def _check_worktree(project: Project, worktree: Worktree) -> Iterator[Finding]:
             "problem", f"'{name}' cannot be used: {worktree.prunable_reason}.", "ramet repair"
         )
         return
-    registry.require_present(worktree)
+    if worktree.prunable:
+        command = f"ramet rm {shell_word(worktree.id)}"
+        hint = f"If it was moved, run `ramet repair NEW_PATH`. Otherwise run: {command}"
+        yield Finding(
+            "problem", f"'{name}' cannot be used: {worktree.prunable_reason}.", hint, command
+        )
+        return
     verify_identity(worktree)
     if admin_of(worktree.path) != worktree.git_dir:
         yield fault("problem", f"'{name}' has lost its link to git.", "ramet repair")
