@@ -132,6 +132,19 @@ def test_a_daemon_is_stopped_with_its_own_command_and_not_with_another(tag, tmp_
     stop_tagged(tag + "b")
 
 
+def test_a_child_that_leaves_the_session_is_recorded_before_it_is_orphaned(
+    either_side, signalled, runner, tag
+):
+    script = f'setsid sleep 120 & echo $! > "$MARKS/pid"; {until("go")}'
+    call = threading.Thread(target=leave_behind, args=(f"{script}; echo 0", runner.marks, tag))
+    call.start()
+    pid = int(runner.wait_for("pid")[0])
+    wait_until(lambda: any(platform.identify(pid) in it.members for it in records.load()))
+    (runner.marks / "go").touch()
+    call.join()
+    assert (stop_tagged(tag), signalled) == (1, [pid])
+
+
 @pytest.mark.slow
 def test_a_step_that_outlives_a_killed_ramet_is_stopped_before_it_runs_again(runner):
     step = f'echo $$ >> "$MARKS/pids"; {until("go")}; echo $$ >> "$MARKS/ended"'

@@ -11,6 +11,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +51,10 @@ def begin(tags: list[str], mark: int, child: int, *, leads_session: bool = True)
 def update(record: Record, *, ended: bool = False) -> Record:
     """Note who is in the session now. Only for the parent of a command that runs or just ended."""
     seen = map(platform.identity_of, _members(record))
-    members = sorted({*seen, *filter(platform.is_alive, record.members)})
+    known = {*seen, *filter(platform.is_alive, record.members)}
+    if known and not platform.shows_environments():
+        known |= _descendants(known)
+    members = sorted(known)
     if ended and not members:
         drop(record)
     elif ended or members != record.members:
@@ -90,6 +94,23 @@ def _members(record: Record) -> Iterator[platform.Process]:
         for pid in new:
             if _belongs(pid, record) and (found := platform.process(pid)):
                 yield found
+
+
+def _descendants(identities: set[str]) -> set[str]:
+    """Those that have left the session can be traced only while their parents live."""
+    table = _all_processes(int(time.monotonic()))
+    family = {it for it in table if platform.identity_of(it) in identities}
+    while True:
+        parents = {it.pid for it in family}
+        if not (children := {it for it in table if it.parent in parents} - family):
+            return set(map(platform.identity_of, family))
+        family |= children
+
+
+@lru_cache(maxsize=1)
+def _all_processes(second: int) -> list[platform.Process]:
+    """Parallel commands share one listing a second, since it is slow on macOS."""
+    return [it for it in map(platform.process, platform.pids()) if it]
 
 
 def _belongs(pid: int, record: Record) -> bool:

@@ -12,6 +12,10 @@ _LINUX_ONLY = {
     "tests/worktrees/test_index.py": _NAMES,
     "tests/platforms/test_processes.py::test_a_daemon": _DAEMONS,
     "tests/worktrees/test_nothing_lost.py::test_an_escaped_child": _DAEMONS,
+    # Its orphan is born too shortly before the kill to be recorded.
+    "tests/runs/test_interruptions.py::test_an_interrupted_item_goes_on_at_its_next_step[9": (
+        _DAEMONS
+    ),
 }
 
 
