@@ -1,4 +1,4 @@
-"""Several names at once, the picker and the pager."""
+"""Several names at once, comparing two worktrees, the picker and the pager."""
 
 import os
 import pty
@@ -52,6 +52,14 @@ def test_one_that_is_refused_stays_and_the_others_go(repo, trees):
     }
     assert isinstance(repo.ramet_json("discard", "two"), dict)
     assert repo.branches == ["main"]
+
+
+def test_two_worktrees_are_compared_with_their_uncommitted_work(repo, trees):
+    trees["one"].commit({"same": "x\n", "differs": "first\n"})
+    trees["two"].write({"same": "x\n", "differs": "second\n"})
+    patch = repo.ramet("diff", "one", "two").stdout
+    assert "-first\n+second\n" in patch and "same" not in patch
+    assert WorktreeManager(repo.path).compare("one", "two") == patch
 
 
 @pytest.mark.slow

@@ -74,7 +74,9 @@ class WorktreeArgument(click.Argument):
     def consume_value(self, ctx: click.Context, opts: Any) -> Any:
         value, source = super().consume_value(ctx, opts)
         given = isinstance(value, str) or (isinstance(value, tuple) and value)
-        if given or opts.get("everything") is True:
+        # With another required argument missing, the command would fail after the question.
+        others = [it for it in ctx.command.params if it.required and it is not self]
+        if given or others or opts.get("everything") is True:
             return value, source
         several = self.nargs == -1
         if picked := pick_worktrees(ctx, several=several):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ramet.cli.arguments import name_or_current
+from ramet.cli.arguments import complete_worktree, name_or_current
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.table import table
 from ramet.cli.watch import Listing, agent_table, watch
@@ -140,19 +140,27 @@ def status(call: Invocation, name: str) -> None:
     call.result({**worktree.to_dict(), **found.to_dict(), **extra}, "\n".join(lines))
 
 
-@command("diff", "ramet diff fix-login --stat")
+@command("diff", "ramet diff fix-login --stat", "ramet diff first-try second-try")
 @name_or_current
+@click.argument("other", required=False, shell_complete=complete_worktree)
 @click.option("--stat", is_flag=True, help="Only list the files and how much they changed.")
 @click.option("--turn", is_flag=True, help="Only what its agent's last turn changed.")
-def diff(call: Invocation, name: str, stat: bool, turn: bool) -> None:
-    """Show all of a worktree's changes, committed or not."""
+def diff(call: Invocation, name: str, other: str | None, stat: bool, turn: bool) -> None:
+    """Show all of a worktree's changes, committed or not; or how OTHER differs from it."""
+    from ramet.service.compare import diff_between
     from ramet.service.project import find_worktree
     from ramet.service.status import turn_diff, worktree_diff
 
     worktree = find_worktree(call.project, name, foreign=True)
-    patch = (turn_diff if turn else worktree_diff)(
-        call.project, worktree, stat, colour=sys.stdout.isatty() and not call.as_json
-    )
+    ids, colour = {"id": worktree.id}, sys.stdout.isatty() and not call.as_json
+    if other is None:
+        patch = (turn_diff if turn else worktree_diff)(call.project, worktree, stat, colour=colour)
+    elif turn:
+        raise click.UsageError("--turn is about one worktree.", click.get_current_context())
+    else:
+        second = find_worktree(call.project, other, foreign=True)
+        ids["other"] = second.id
+        patch = diff_between(call.project, worktree, second, stat, colour=colour)
     # Into a pipe it must stay a patch that applies.
     text = for_terminal(os.fsdecode(patch)) if sys.stdout.isatty() else os.fsdecode(patch)
-    call.result({"id": worktree.id, "diff": patch.decode(errors="replace")}, text)
+    call.result({**ids, "diff": patch.decode(errors="replace")}, text)
