@@ -54,8 +54,10 @@ class User:
         }
         (home / ".claude.json").write_text(json.dumps(claude))
         (home / ".claude").mkdir(exist_ok=True)
-        (home / ".claude/settings.json").write_text(
-            '{"permissions": {"defaultMode": "default", "allow": ["Bash(sleep *)"]}}'
+        (home / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash(sleep *)"]}}')
+        (home / ".config/ramet").mkdir()
+        (home / ".config/ramet/config.toml").write_text(
+            'agents.claude = "claude --permission-mode manual"'
         )
         (home / ".gemini/trustedFolders.json").write_text(json.dumps({"/": "TRUST_FOLDER"}))
         with (home / ".codex/config.toml").open("a") as file:
@@ -70,7 +72,7 @@ class User:
     def status(self):
         return agents.agent_of(self.project, self.tree)
 
-    def until(self, condition, seconds=90):
+    def until(self, condition, seconds=40):
         deadline = time.monotonic() + seconds
         while not condition():
             if time.monotonic() > deadline:

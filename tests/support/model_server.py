@@ -12,6 +12,7 @@ messages answers, with the turn that follows the tool results so far:
 `<1>` stands for a group of `when`. After the last turn the model says "Done". A rule such as
 `{"status": 429, "times": 2}` answers with that error instead; without `times`, for ever. It
 may add `headers`, and `fields` of the error.
+With `"tools": True`, a rule passes over side questions, which would use up its `times`.
 Claude Code quotes recent commit subjects in the user's messages, so `when` must not match those.
 """
 
@@ -194,6 +195,8 @@ def _next_turn(script, request):
     for rule in script:
         found = re.search(rule.get("when", ""), user_text(request))
         if not found or rule.get("times") == 0:
+            continue
+        if rule.get("tools") and not request.get("tools"):
             continue
         if "times" in rule:
             rule["times"] -= 1

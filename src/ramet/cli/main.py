@@ -12,6 +12,14 @@ from ramet.version import __version__
 
 # Section of the help, then command and its module in `commands`. A module loads only when used.
 SECTIONS = {
+    "Work with agents": {
+        "start": "agents",
+        "attach": "agents",
+        "send": "agents",
+        "peek": "agents",
+        "wait": "agents",
+        "stop": "agents",
+    },
     "Run workflows": {
         "run": "run",
         "exec": "run",

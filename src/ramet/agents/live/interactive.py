@@ -207,7 +207,7 @@ class Session:
         for event in self._new_events():
             name = text_at(event, "hook_event_name")
             if name == "PermissionRequest":
-                self._question = _describe_request(event)
+                self._question, self._ending = _describe_request(event), None
             elif not dig(event, "agent_id"):  # A subagent's turns are not the agent's.
                 self._take_event(name, event)
 
@@ -254,12 +254,12 @@ class Session:
         steady = now - self._look_since
         if look == "busy":
             self._see_busy()
+        elif self._ending:
+            self._end_turn(*self._ending)
         elif look == "dialog" or (look == "unknown" and self._question and steady > 0.5):
             # A menu that the user opens between turns needs nobody's attention.
             if reporter.state not in ("done", "failed") or self._next_prompt():
                 reporter.report("waiting", self._question or question_on(screen))
-        elif self._ending:
-            self._end_turn(*self._ending)
         elif look == "unknown":
             patience = 30 if reporter.state == "starting" else 2
             if steady > patience and not reporter.in_turn and self._next_prompt():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ramet.cli.arguments import complete_worktree, name_argument
+from ramet.cli.arguments import complete_worktree, name_argument, names_argument
 from ramet.cli.commands.new import new
 from ramet.cli.commands.setup import asker, showing_installs
 from ramet.cli.invocation import Invocation, command, say
@@ -29,9 +29,6 @@ if TYPE_CHECKING:
     from ramet.service.project import Worktree
 
 _TEXT = "\0"  # No real argument holds it.
-_names = click.argument(
-    "names", nargs=-1, required=True, metavar="NAME...", shell_complete=complete_worktree
-)
 
 
 class _WithText(click.Command):
@@ -58,7 +55,7 @@ class _WithText(click.Command):
     "ramet start spike --attach",
     cls=_WithText,
 )
-@name_argument
+@click.argument("name", shell_complete=complete_worktree)
 @click.argument("prompt", required=False, metavar="[PROMPT | -]")
 @click.option("--agent", metavar="A", help="claude, codex, gemini, opencode, aider or your own.")
 @click.option("--attach", "enter", is_flag=True, help="Enter it at once.")
@@ -185,7 +182,7 @@ def peek(call: Invocation, name: str) -> None:
 
 
 @command("stop", "ramet stop fix-login")
-@_names
+@names_argument
 def stop(call: Invocation, names: tuple[str, ...]) -> None:
     """End agents' programs. `send` and `attach` resume their conversations."""
     from ramet.service import agents
@@ -204,7 +201,7 @@ def stop(call: Invocation, names: tuple[str, ...]) -> None:
 
 
 @command("wait", "ramet wait fix-login", "ramet wait a b c --any --timeout 10m")
-@_names
+@names_argument
 @click.option("--any", "first", is_flag=True, help="Return as soon as one of them needs you.")
 @click.option("--timeout", metavar="S", help="Give up after this long, such as 90 or 10m.")
 def wait(call: Invocation, names: tuple[str, ...], first: bool, timeout: str | None) -> int:

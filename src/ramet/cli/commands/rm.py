@@ -91,7 +91,8 @@ def _report(call: Invocation, removal: "Removal", name: str) -> None:
 def restore(call: Invocation, name: str | None) -> None:
     """Bring back a removed worktree; without NAME, list them.
 
-    NAME may also be a snapshot's id, to get an older one of the same name.
+    NAME may also be a snapshot's id, to get an older one of the same name. `NAME@3` is the
+    checkpoint after an agent's third turn, and comes back as a worktree of that name.
     """
     from ramet.service.manage import restore_worktree
     from ramet.service.remove import list_snapshots
