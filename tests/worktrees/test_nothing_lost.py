@@ -126,7 +126,7 @@ def test_a_paused_rebase_goes_on_after_restore(repo, project, new, name_taken):
     worktree, tree = new()
     tree.commit({"one": "1"}, "One")
     tree.commit({"two": "2"}, "Two")
-    shell(tree, "GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -i main")
+    shell(tree, "GIT_SEQUENCE_EDITOR='sed -i.bak 1s/pick/edit/' git rebase -i main")
     tree.git("commit", "--amend", "-qm", "Amended")
     remove_worktree(project, worktree, discard=True)
     collect_garbage(repo)

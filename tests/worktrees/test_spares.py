@@ -55,7 +55,7 @@ DIRT = [
     "git bisect start",
     "git sparse-checkout set a",
     "git config extensions.worktreeConfig true; git config --worktree user.name Other",
-    "git commit -qm x --allow-empty; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -i HEAD~",
+    "git commit -qm x --allow-empty; GIT_SEQUENCE_EDITOR='echo break >>' git rebase -i HEAD~",
     "echo '* eol=crlf' >a/.gitattributes; rm a/sub/one.py; git checkout -- a",
 ]
 NEXT_COMMITS = [
