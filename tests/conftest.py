@@ -191,4 +191,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--sweep-points", type=int, help="try this many of each scenario's distinct points"
     )
+    parser.addoption(
+        "--landing-sequences", type=int, default=20, help="random histories for the landing test"
+    )
+    parser.addoption("--landing-seed", type=int, default=0, help="the seed of the first of them")
     parser.addoption("--full-sweep", action="store_true", help="try every point of the crash sweep")

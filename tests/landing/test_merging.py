@@ -135,11 +135,10 @@ def test_work_that_arrives_during_the_gate_neither_lands_nor_is_removed(repo, pr
     assert (files_of(repo), checkout.read("late")) == ({"README.md", "a"}, "x\n")
 
 
-def test_a_worktree_stays_while_another_is_to_land_on_it(repo, project):
+def test_a_worktree_that_was_made_in_another_follows_it_to_its_target(repo, project):
     a, _ = worktree(project, "a", {"a": "a\n"})
     b, _ = worktree(Project(a.path), "b", {"b": "b\n"})
-    assert [it.removed for it in merge_worktrees(project, MergeRequest([a, b]))] == [False, True]
-    assert merge_worktrees(project, MergeRequest([a]))[0].removed
+    assert [it.removed for it in merge_worktrees(project, MergeRequest([a, b]))] == [True, True]
     assert files_of(repo) == {"README.md", "a", "b"}
 
 

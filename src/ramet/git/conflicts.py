@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ramet.errors import GitError
+from ramet.git.merging import merge_commits
+from ramet.git.repository import Repository
 from ramet.git.runner import Git, nul_joined
 
 
@@ -22,18 +23,15 @@ class Conflict(NamedTuple):
     theirs: Blob | None
 
 
-def conflicted_merge(git: Git, ours: str, theirs: str) -> tuple[str, dict[str, Conflict]]:
+def conflicted_merge(repo: Repository, ours: str, theirs: str) -> tuple[str, dict[str, Conflict]]:
     """Merge two commits in the object store. The tree has markers in the conflicting files."""
-    done = git.run("merge-tree", "--write-tree", "-z", "--no-messages", ours, theirs, ok=(0, 1))
-    if not done.fields:
-        raise GitError(f"Cannot merge {theirs}: {done.stderr}", "Check the revision.")
-    tree, *entries = done.fields
+    merged = merge_commits(repo, ours, theirs)
     stages: dict[str, list[Blob | None]] = {}
-    for entry in filter(None, entries):
+    for entry in merged.stages:
         header, _, path = entry.partition("\t")
         mode, blob, stage = header.split()
         stages.setdefault(path, [None] * 3)[int(stage) - 1] = Blob(mode, blob)
-    return tree, {path: Conflict(*versions) for path, versions in stages.items()}
+    return merged.tree, {path: Conflict(*versions) for path, versions in stages.items()}
 
 
 def read_blobs(git: Git, names: Sequence[str], most_bytes: int) -> list[bytes] | None:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from ramet.errors import RametError
 from ramet.git.links import admin_of
@@ -13,13 +12,6 @@ from ramet.git.runner import ANY_EXIT, WAIT_FOR_PACKED_REFS, Git
 from ramet.process.threads import Pending
 
 MINIMUM_GIT = (2, 38)
-
-
-class TreeMerge(NamedTuple):
-    tree: str
-    """With conflicts, its files hold markers."""
-    clean: bool
-    conflicts: list[str]
 
 
 class Repository:
@@ -151,17 +143,6 @@ class Repository:
     def merge_base(self, one: str, other: str) -> str | None:
         """None when the histories are unrelated, or a shallow clone hides where they meet."""
         return self.git.run("merge-base", one, other, ok=(0, 1)).text or None
-
-    def merge_trees(self, ours: str, theirs: str) -> TreeMerge:
-        """Merge two commits in the object store."""
-        result = self.git.run(
-            "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", ours, theirs,
-            ok=(0, 1),
-        )  # fmt: skip
-        if not result.fields:
-            raise RametError(f"Cannot merge {theirs}: {result.stderr}", "Check the revision.")
-        tree, *conflicts = result.fields
-        return TreeMerge(tree, result.ok, [path for path in conflicts if path])
 
     def commit_tree(
         self,

@@ -3,8 +3,8 @@
 import os
 import subprocess
 import threading
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -103,11 +103,13 @@ class Git:
         into: IO[bytes] | None = None,
         timeout: float | None = None,
         finish: bool = False,
+        then: Callable[[IO[bytes]], bytes] | None = None,
     ) -> GitResult:
         """Run git and raise GitError unless its exit code is in `ok`.
 
         `into` receives stdout in place of the result. With `finish`, Ctrl-C lets git end first:
-        use it where stopping halfway would damage a checkout.
+        use it where stopping halfway would damage a checkout. `then` may read git's answers to
+        `stdin`, and returns the rest of the input.
         """
         options = [part for item in (config or {}).items() for part in ("-c", "=".join(item))]
         env = {**inherited_environment(), **_FIXED_VARIABLES, **self._env}
@@ -132,6 +134,10 @@ class Git:
             raise GitError("Git cannot take text with a NUL character.", "Remove it.") from None
         try:
             with _findable(child.pid, str(args[0])):
+                if then and stdin and child.stdin and child.stdout:
+                    with suppress(BrokenPipeError):
+                        os.write(child.stdin.fileno(), stdin)
+                    stdin = then(child.stdout)
                 stdout, stderr = child.communicate(stdin, timeout)
         except BaseException as error:
             if finish:

@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 
 from ramet import files
+from ramet.git.merging import merge_commits
 from ramet.jobs.collect import Collector
 from ramet.jobs.model import Attempt, Author, Job, Owner, Repair, Result
 from ramet.landing.gate import LOG_LIMIT
@@ -43,7 +44,7 @@ def begin_repair(project: Project, job: Job, attempt: Attempt) -> Attempt:
     repo, tip, start = project.repo, attempt.base, job.repair.head
     conflicts: list[str] = []
     if not repo.is_ancestor(tip, start):
-        merged = repo.merge_trees(tip, start)
+        merged = merge_commits(repo, tip, start)
         start = repo.commit_tree(merged.tree, [tip, start], f"Merge {job.label}\n")
         conflicts = merged.conflicts
     repair = job.repair._replace(conflicts=conflicts)

@@ -1,10 +1,11 @@
 """Predicting which worktrees will conflict. It writes objects only, never an index, ref or file.
 
 1. Make a commit of each worktree's present state, uncommitted work included.
-2. Find each one's own commits and its footprint: the paths that it changes. Git is asked about all
-   worktrees at once, so the cost stays close to that of step 1.
+2. Find each one's own work and its footprint: the paths that it changes. Work that a plain merge
+   would get wrong, as after its target was rewritten, is first moved onto the target's tip.
 3. Simulate a merge with the target, and then with each other worktree, but only where the
-   footprints overlap. Most pairs cannot conflict, and merges are the slow part.
+   footprints overlap. Most pairs cannot conflict, and merges are the slow part. A fetched upstream
+   that is ahead of the target counts as a second target.
 4. Suggest an order in which many land without a conflict.
 """
 
@@ -12,19 +13,21 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations, takewhile
+from itertools import combinations
 from typing import Any, NamedTuple
 
 from ramet.errors import RametError
 from ramet.git.changes import DIRECTORY, RAW, Change
-from ramet.git.repository import TreeMerge
-from ramet.git.runner import ANY_EXIT, Git, line_joined
-from ramet.landing.strategies import rewritten_part
+from ramet.git.merging import TreeMerge, merge_commits, merge_many, settled_as, stand_in
+from ramet.git.runner import Git, line_joined
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
+from ramet.text import count
+from ramet.worktrees.merged import upstream_ahead
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.own_work import Unrelated, Work, origin_of
 from ramet.worktrees.registry import list_worktrees
-from ramet.worktrees.status import working_commit
+from ramet.worktrees.status import working_state
 
 Pair = tuple[str, str]
 
@@ -32,7 +35,7 @@ Pair = tuple[str, str]
 class Collision(NamedTuple):
     a: str
     b: str
-    """Another worktree, or the target branch of `a`."""
+    """Another worktree, or the target branch of `a` or its upstream."""
     files: list[str]
     with_target: bool = False
 
@@ -87,62 +90,66 @@ class Footprint(NamedTuple):
 
 class _Work(NamedTuple):
     name: str
-    commit: str
+    own: Work
+    content: str
+    """Its head, or a commit of its uncommitted work."""
     target: str | None
-    tip: str
-    """The target's tip; without a target, the commit where the worktree began."""
-    commits: frozenset[str] = frozenset()
-    """Its commits that the tip lacks."""
-    base: str | None = None
+    commit: str
+    """The same work, in a commit for which a plain merge is right."""
+    base: str | None
     """None if there are several merge bases; footprints then prove nothing."""
     footprint: Footprint = Footprint()
+
+    @property
+    def tip(self) -> str:
+        """The target's tip; without a target, the commit where the worktree began."""
+        return self.own.tip
+
+    @property
+    def commits(self) -> set[str]:
+        return set(self.own.commits)
+
+    @property
+    def is_moved(self) -> bool:
+        return self.commit != self.content
 
 
 def forecast(project: Project) -> Forecast:
     worktrees = [it for it in list_worktrees(project) if not it.prunable]
     current = _current_work(project, worktrees)
-    works, with_target = _target_collisions(project, _with_history(project, current))
+    works = [it for it in current if it.own.commits or it.content != it.own.head]
+    changed = footprints(project.repo.git, [(it.base or it.tip, it.commit) for it in works])
+    works = [work._replace(footprint=it) for work, it in zip(works, changed, strict=True)]
+    works, with_target = _target_collisions(project, works)
+    works, with_upstream = _upstream_collisions(project, works, with_target)
     between = _pair_collisions(project, works, with_target)
+    with_target += with_upstream
     clean, rest = _landing_order([work.name for work in works], with_target, between)
     return Forecast(with_target + between, clean + rest, [it.name for it in current], clean)
 
 
 def _current_work(project: Project, worktrees: list[Worktree]) -> list[_Work]:
-    tips = project.repo.refs("refs/heads")
+    repo, tips = project.repo, project.repo.refs("refs/heads")
     namesakes = Counter(worktree.name for worktree in worktrees)
 
     def look(worktree: Worktree) -> _Work | None:
         name = worktree.name if namesakes[worktree.name] == 1 else worktree.id
+        tip = tips.get(f"refs/heads/{worktree.target}") if worktree.target else None
         try:
-            commit = working_commit(project, worktree)
+            head, content = working_state(project, worktree)
+            own = Work(project, origin_of(project, worktree), head, tip or worktree.base_sha)
+            work = _Work(name, own, content, worktree.target if tip else None, content, None)
+            if own.is_plain:
+                return work._replace(base=own.base if own.base in own.edge else None)
+            moved = stand_in(repo, settled_as(repo, own.merge(content), content), own.tip)
+            return work._replace(commit=moved, base=own.tip)
+        except Unrelated:
+            project.notify(f"Leaving out {name}: it has no commit in common with its target.")
         except (RametError, OSError) as error:
             project.notify(f"Leaving out {name}: {error}")
-            return None
-        tip = tips.get(f"refs/heads/{worktree.target}") if worktree.target else None
-        return _Work(name, commit, worktree.target if tip else None, tip or worktree.base_sha)
+        return None
 
     return [work for work in map_in_parallel(look, worktrees) if work]
-
-
-def _with_history(project: Project, works: list[_Work]) -> list[_Work]:
-    """Those with something to land, each with its commits, its base and its footprint."""
-    repo, found = project.repo, []
-    histories = {
-        tip: History(repo.git, tip, [work.commit for work in works if work.tip == tip])
-        for tip in {work.tip for work in works}
-    }
-    for work in works:
-        commits, bases = histories[work.tip].of(work.commit)
-        if not commits:
-            continue
-        if not bases:
-            project.notify(f"Leaving out {work.name}: it has no commit in common with its target.")
-            continue
-        ref = f"refs/heads/{work.target}"
-        if rewritten_part(project, ref, work.tip, work.commit) != work.commit:
-            found.append(work._replace(commits=commits, base=bases[0] if len(bases) == 1 else None))
-    changed = footprints(repo.git, [(work.base or work.tip, work.commit) for work in found])
-    return [work._replace(footprint=it) for work, it in zip(found, changed, strict=True)]
 
 
 def _target_collisions(project: Project, works: list[_Work]) -> tuple[list[_Work], list[Collision]]:
@@ -155,7 +162,11 @@ def _target_collisions(project: Project, works: list[_Work]) -> tuple[list[_Work
         if work.target and (not work.base or work.footprint.overlaps(moved[work.base, work.tip]))
     ]
     results = simulate(project, [(work.tip, work.commit) for work in suspects])
-    merges = list(zip(suspects, results, strict=True))
+    merges = [
+        (work, work.own.merge(work.content) if _is_partly_copied(work, merged) else merged)
+        for work, merged in zip(suspects, results, strict=True)
+    ]
+    merges += [(it, it.own.merge(it.content)) for it in works if it.target and it.is_moved]
     collisions = [
         Collision(work.name, str(work.target), merged.conflicts, with_target=True)
         for work, merged in merges
@@ -168,8 +179,44 @@ def _target_collisions(project: Project, works: list[_Work]) -> tuple[list[_Work
     widened = [
         work._replace(footprint=work.footprint.joined(extra.get(work.name, Footprint())))
         for work in works
+        if work.own.commits or work.content != work.own.head
     ]
     return widened, collisions
+
+
+def _is_partly_copied(work: _Work, merged: TreeMerge | None) -> bool:
+    return bool(merged and not merged.clean and work.own.find_unrecorded_copies())
+
+
+def _upstream_collisions(
+    project: Project, works: list[_Work], with_target: list[Collision]
+) -> tuple[list[_Work], list[Collision]]:
+    """The work that the targets' upstreams do not hold yet, and its further conflicts there."""
+    upstreams = {}
+    for target, tip in sorted({(work.target, work.tip) for work in works if work.target}):
+        if ahead := upstream_ahead(project, target, tip):
+            project.notify(f"{target} is {count(ahead.ahead, 'commit')} behind {ahead.name}.")
+            upstreams[target] = ahead
+    known = {collision.a: collision.files for collision in with_target}
+
+    def look(work: _Work) -> list[Collision] | None:
+        if not (upstream := upstreams.get(work.target or "")):
+            return []
+        try:
+            there = Work(project, work.own.origin, work.own.head, upstream.tip)
+        except Unrelated:
+            return []
+        if work.content == there.head and work.name not in known and there.is_held():
+            return None
+        merged = there.merge(work.content)
+        files = [path for path in merged.conflicts if path not in known.get(work.name, ())]
+        return [Collision(work.name, upstream.name, files, with_target=True)] if files else []
+
+    found = map_in_parallel(look, works) if upstreams else [[] for _ in works]
+    waiting = [
+        work for work, collisions in zip(works, found, strict=True) if collisions is not None
+    ]
+    return waiting, [collision for collisions in found for collision in collisions or ()]
 
 
 def _pair_collisions(
@@ -224,28 +271,6 @@ def _landing_order(
     return clean, sorted(rest, key=lambda name: len(rivals[name]) + (name in stuck))
 
 
-class History:
-    """The commits that some heads have and `tip` lacks."""
-
-    def __init__(self, git: Git, tip: str, heads: Sequence[str]) -> None:
-        self._git, self._tip = git, tip
-        self._parents = git.commit_parents(*heads, f"^{tip}")
-
-    def of(self, head: str) -> tuple[frozenset[str], list[str]]:
-        """A head's own commits, and its merge bases with the tip."""
-        own, edge, unseen = set(), set(), [head]
-        while unseen:
-            commit = unseen.pop()
-            if commit not in self._parents:
-                edge.add(commit)
-            elif commit not in own:
-                own.add(commit)
-                unseen += self._parents[commit]
-        if len(edge) > 1:
-            return frozenset(own), self._git.run("merge-base", "--all", self._tip, head).lines
-        return frozenset(own), list(edge)
-
-
 def footprints(git: Git, spans: Sequence[Pair]) -> list[Footprint]:
     """The footprint of each (old, new), which name commits or trees."""
     if not spans:
@@ -268,22 +293,12 @@ def simulate(project: Project, pairs: Sequence[Pair]) -> list[TreeMerge | None]:
     """Merge each pair of commits in the object store; None where git cannot."""
     if not pairs:
         return []
-    batch = project.repo.git.run(
-        "merge-tree", "--stdin", "--name-only", "--no-messages",
-        stdin=line_joined(map(" ".join, pairs)),
-        ok=ANY_EXIT,
-    )  # fmt: skip
-    if not batch.ok:  # Git 2.38 has no --stdin, and later ones give up at the first failure.
-        return [_simulate_one(project, pair) for pair in pairs]
-    fields = iter(batch.fields)
-    return [
-        TreeMerge(next(fields), status == "1", list(takewhile(bool, fields))) for status in fields
-    ]
+    return [*(merge_many(project.repo, pairs) or (_simulate_one(project, it) for it in pairs))]
 
 
 def _simulate_one(project: Project, pair: Pair) -> TreeMerge | None:
     try:
-        return project.repo.merge_trees(*pair)
+        return merge_commits(project.repo, *pair)
     except RametError as error:
         project.notify(f"Cannot simulate a merge: {error.message}")
         return None

@@ -2,7 +2,8 @@
 
 1. Decide each worktree's terms, lease it and check it, so that a refusal comes before any change.
 2. Commit if asked, run the `pre_merge` hook, and pin the commit that is to land.
-3. Hand the commits to the queue of their target, or open pull requests.
+3. Hand the commits to the queue of their target, or open pull requests. In a stack the parent goes
+   first, and its children then follow it to its target.
 4. Remove the worktrees that landed, unless something still needs them.
 
 Nothing here needs a record of its own. After a kill, the queue finds the work already landed, and
@@ -43,8 +44,10 @@ from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import lease, process_in, require_turn_over, who_else_is_working
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.registry import recorded, refreshed, require_present, verify_identity
+from ramet.worktrees.own_work import origin_of
+from ramet.worktrees.registry import list_worktrees, refreshed, require_present, verify_identity
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
+from ramet.worktrees.stacks import follow_landed_parents, generations, hand_over_children, parent_of
 from ramet.worktrees.submodules import keep_submodule_commits
 
 
@@ -130,6 +133,9 @@ class _Merge:
     def run(self) -> list[Outcome]:
         project, request = self._project, self._request
         unique = {worktree.uid: worktree for worktree in request.worktrees}
+        everyone = list_worktrees(project)
+        if not request.into:
+            everyone = follow_landed_parents(project, request.worktrees, everyone)
         ready, with_steps = [], []
         for worktree in unique.values():
             run = self._runs.terms_of(project, worktree)
@@ -145,13 +151,15 @@ class _Merge:
         for worktree in (*(it[0] for it in ready), *(it[0] for it in with_steps)):
             self._under_way[worktree.uid] = worktree
             project.emit(LandingStarted(worktree.name, request.into or worktree.target))
-        queues: dict[tuple[str, Gate | None, Strategy], list[_Entry]] = {}
-        for worktree, target, terms in ready:
-            if entry := self._prepare(worktree, target, terms):
-                key = (target.ref, self._gate(terms), self._strategy(entry, terms))
-                queues.setdefault(key, []).append(entry)
-        for (target_ref, gate, strategy), entries in queues.items():
-            self._land(entries, target_ref, gate, strategy)
+        for generation in generations([it[0] for it in ready], everyone):
+            queues: dict[tuple[str, Gate | None, Strategy], list[_Entry]] = {}
+            for worktree, target, terms in (it for it in ready if it[0] in generation):
+                place = self._after_parent(worktree, target, parent_of(worktree, everyone))
+                if place and (entry := self._prepare(*place, terms)):
+                    key = (entry.target.ref, self._gate(terms), self._strategy(entry, terms))
+                    queues.setdefault(key, []).append(entry)
+            for (target_ref, gate, strategy), entries in queues.items():
+                self._land(entries, target_ref, gate, strategy)
         for worktree, run in with_steps:
             self._decide(worktree, self._by_steps(worktree, run))
         return [self._outcomes[uid] for uid in unique if uid in self._outcomes]
@@ -182,6 +190,23 @@ class _Merge:
                 raise
             self._decide(worktree, Outcome.of_error(worktree.name, error))
             return None
+
+    def _after_parent(
+        self, worktree: Worktree, target: Target, parent: Worktree | None
+    ) -> tuple[Worktree, Target] | None:
+        """Where it lands, now that its parent has had its turn. None if it must stay."""
+        project, request = self._project, self._request
+        if not parent or not (before := self._outcomes.get(parent.uid)):
+            return worktree, target
+        if not before.ok:
+            message = f"{worktree.name} is stacked on {parent.name}, which did not land."
+            hint = f"Land {parent.name} first."
+            self._decide(worktree, Outcome(worktree.name, "blocked", message, hint))
+            return None
+        if request.pull_request or request.into or not before.target:
+            return worktree, target
+        hand_over_children(project, parent, before.target)
+        return refreshed(project, worktree), Target(project, f"refs/heads/{before.target}")
 
     def _prepare(self, worktree: Worktree, target: Target, terms: Terms) -> _Entry | None:
         project, request = self._project, self._request
@@ -292,9 +317,14 @@ def held_outcome(name: str, holds: Sequence[str]) -> Outcome:
     )
 
 
-def candidate_of(project: Project, worktree: Worktree, commit: str, terms: Terms) -> Candidate:
+def candidate_of(
+    project: Project, worktree: Worktree, commit: str, terms: Terms, into: str | None = None
+) -> Candidate:
     branch = project.repo.current_branch(worktree.git)
-    return Candidate(worktree.name, commit, branch, worktree.base_sha, terms.message, terms.protect)
+    origin = origin_of(project, worktree, into)
+    return Candidate(
+        worktree.name, commit, branch, worktree.base_sha, terms.message, terms.protect, origin
+    )
 
 
 def _respect_occupant(project: Project, worktree: Worktree, request: MergeRequest) -> None:
@@ -352,7 +382,7 @@ def _prepare(
         keep_submodule_commits(project, worktree)
     except RametError as error:
         return Outcome.of_error(worktree.name, error)
-    candidate = candidate_of(project, worktree, head, terms)
+    candidate = candidate_of(project, worktree, head, terms, target.branch)
     if worktree.own_branch and (branch := candidate.branch) != worktree.own_branch:
         project.notify(
             f"{worktree.name} has left {worktree.own_branch}; landing {branch or head[:10]}."
@@ -366,6 +396,11 @@ def _conclude(project: Project, entry: _Entry, outcome: Outcome, keep: bool) -> 
         return outcome
     details = {"target": outcome.target, "commit": outcome.commit}
     project.emit(WorktreeChanged("merge", {**worktree.to_dict(), **details}))
+    # A kept branch that Ramet did not make, or that only lent its work, goes on as a target.
+    if outcome.target and not (
+        keep and (not worktree.owns_branch or outcome.target != worktree.target)
+    ):
+        hand_over_children(project, worktree, outcome.target)
     if keep:
         return outcome
     try:
@@ -391,9 +426,6 @@ def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
         return "It has gained commits meanwhile, which have not landed."
     if (worktree.git_dir / "locked").exists():
         return "It is locked."
-    stacked = [it.name for it in recorded(project) if it.target == worktree.branch]
-    if worktree.branch and stacked:
-        return f"Its branch is the target of {some(stacked)}."
     # An agent may land its own worktree, but a shell that stands in it must not lose its folder.
     others = who_else_is_working(project, worktree)
     if occupant := others or process_in(worktree.path, ignore_tag=worktree.process_tag):

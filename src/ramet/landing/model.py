@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ramet.errors import RametError
+from ramet.worktrees.own_work import Origin
 
 Strategy = Literal["merge", "squash", "rebase"]
 Status = Literal["landed", "empty", "conflict", "rejected", "blocked", "proposed"]
@@ -21,6 +22,8 @@ class Candidate(NamedTuple):
     """Of its merge or squash commit."""
     protect: tuple[str, ...] = ()
     """Patterns of the files that it may not change or delete."""
+    origin: Origin | None = None
+    """Tells a worktree's own commits from the others. Without it, all of them land."""
 
 
 class Outcome(NamedTuple):

@@ -9,13 +9,16 @@ from ramet.git.remotes import Address, remote_names
 from ramet.landing.gate import Gate
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.protect import protection_refusal
-from ramet.landing.strategies import combined_message, read_commits
+from ramet.landing.strategies import combined_message, read_listed_commits
 from ramet.landing.target import Target
 from ramet.landing.trial import try_landing
 from ramet.process.command import run_command
 from ramet.process.environment import inherited_environment
 from ramet.project import Project
+from ramet.text import count
+from ramet.worktrees.own_work import Origin, Work
 from ramet.worktrees.policy import is_protected
+from ramet.worktrees.registry import shell_word
 
 _TIMEOUT_SECONDS = 300
 # GitHub's limits. They also keep an argument below the 128 KiB that Linux allows.
@@ -63,8 +66,8 @@ def propose(project: Project, candidate: Candidate, target: Target, gate: Gate |
 
 def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate | None) -> Outcome:
     name, branch, tip = candidate.name, candidate.branch, target.tip()
-    commits = read_commits(project.repo.git, candidate.commit, f"^{tip.commit}")
-    if not commits:
+    work = Work(project, candidate.origin or Origin(), candidate.commit, tip.commit)
+    if not work.commits:
         return Outcome(name, "empty", f"{name} has no commits that {target.label} lacks.")
     if not branch:
         raise RametError(f"{name} is not on a branch.", "Give it one with `git switch -c`.")
@@ -76,16 +79,18 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
     remote, upstream = _remotes(project, branch, target.label)
     url = project.repo.config[f"remote.{remote}.url"]
     program = _program(url)
+    _require_only_own_commits(project, name, work, target.label, upstream)
     if gate and (refusal := try_landing(project, candidate, target.ref, gate).refusal):
         return refusal
-    if not gate and (fork := project.repo.merge_base(tip.commit, candidate.commit)):
-        change = (candidate.protect, fork, candidate.commit)
+    if not gate:
+        change = (candidate.protect, work.base, candidate.commit)
         if refusal := protection_refusal(project, name, *change):
             return refusal
     project.notify(f"Pushing {branch} to {remote}.")
     project.repo.git.run(
         "push", "--no-follow-tags", "--", remote, f"{candidate.commit}:refs/heads/{branch}"
     )
+    commits = read_listed_commits(project.repo.git, work.commits)
     title, _, body = combined_message(candidate, commits).partition("\n")
     request = Request(
         branch,
@@ -96,6 +101,26 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
         fork=None if Address.of(url).path == home.path else Address.of(url).path,
     )
     return _open(project, name, program, request, remote)
+
+
+def _require_only_own_commits(
+    project: Project, name: str, work: Work, base: str, remote: str
+) -> None:
+    """A push takes the whole history along, so it would publish commits that were dropped."""
+    if work.keeps_history:
+        return
+    published = [f"^refs/remotes/{remote}/{base}"]
+    shown = project.repo.git.commit_parents(work.head, f"^{work.tip}", heads=published).keys()
+    if others := shown & work.foreign:
+        problem = f"its history has {count(len(others), 'commit')} that {base} does not have"
+    elif not shown >= set(work.commits) and not work.foreign:
+        problem = f"{base} has reverted some of its commits"
+    else:
+        return
+    raise RametError(
+        f"A pull request would not show the work of {name}: {problem}.",
+        f"Run `ramet sync {shell_word(name)}` first, which carries only its own commits over.",
+    )
 
 
 def _remotes(project: Project, branch: str, base: str) -> tuple[str, str]:

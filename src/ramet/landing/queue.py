@@ -27,7 +27,6 @@ from ramet.landing.strategies import Builder, Entry, Tip, merge_message
 from ramet.landing.target import Obstacles, Target, TargetMoved
 from ramet.project import Project
 from ramet.text import some
-from ramet.worktrees.merged import record_landing
 
 if TYPE_CHECKING:
     from ramet.landing.auto.settler import Settler
@@ -182,7 +181,7 @@ class _Queue:
     def _without_stale_resolution(self, entry: Entry, start: Tip) -> Entry:
         """Drop a resolution if the target was reset since: it would bring those commits back."""
         merge = entry.resolution
-        if merge and not self._project.repo.is_ancestor(f"{merge.commit}^", start.commit):
+        if merge and not self._project.repo.is_ancestor(entry.resolved_on, start.commit):
             return entry._replace(resolution=None)
         return entry
 
@@ -211,8 +210,8 @@ class _Queue:
         project, target = self._project, self._target
         fresh = [step for step in steps if step.outcome is None]
         if fresh:
-            for step in fresh if self._strategy != "merge" else ():
-                record_landing(project, step.entry.candidate.commit, target.ref, step.result.commit)
+            for step in fresh:
+                self._builder.record(step.entry, step.result)
             names = some([step.entry.candidate.name for step in fresh])
             advance(project, target, start.commit, fresh[-1].result.commit, f"land {names}")
         elif self._gate:
@@ -227,6 +226,7 @@ class _Queue:
                     conflicts.append((entry, outcome))
             else:
                 message = f"Landed {name}" + (f" on {target.branch}." if target.branch else ".")
+                message += self._builder.note(entry)
                 landed = Outcome(name, "landed", message, commit=result.commit)
                 if settler := self._settler_of(entry):
                     landed = settler.credited(landed)
@@ -238,9 +238,10 @@ class _Queue:
     def _with_advice(self, tip: Tip, entry: Entry, conflict: Outcome) -> Outcome:
         from ramet.landing.auto.settle import has_answer
 
-        if self._on_conflict == "keep" and has_answer(
-            self._project, tip.commit, entry.candidate.commit
-        ):
+        if self._on_conflict != "keep":
+            return conflict
+        ours, theirs = self._builder.sides_to_resolve(tip, entry.candidate)
+        if has_answer(self._project, ours.commit, theirs.commit):
             advice = "`--on-conflict auto` has an answer, which a gate must prove."
             return conflict._replace(message=f"{conflict.message} {advice}")
         return conflict
@@ -251,12 +252,14 @@ class _Queue:
         return settler if settler and merge and settler.is_guess(merge.commit) else None
 
     def _resolve(self, tip: Tip, entry: Entry, conflict: Outcome) -> None:
+        ours, theirs = self._builder.sides_to_resolve(tip, entry.candidate)
+        entry = entry._replace(resolution=None, resolved_on=tip.commit, by_stand_ins=ours != tip)
         if self._gate and self._on_conflict.startswith("auto"):
             from ramet.landing.auto.settler import Settler
 
             settler = self._settlers.setdefault(entry.position, Settler(self._project, self._gate))
             message = merge_message(entry.candidate, self._target.ref)
-            if guess := settler.next_guess(tip.commit, entry.candidate.commit, message):
+            if guess := settler.next_guess(ours.commit, theirs.commit, message):
                 merge = Tip(guess.commit, guess.tree)
                 self._waiting[entry.position] = entry._replace(resolution=merge)
                 return None
@@ -266,7 +269,7 @@ class _Queue:
         entry = entry._replace(attempts=entry.attempts + 1)
         if entry.attempts > MOST_RESOLUTIONS:
             return self._decide(entry, conflict)
-        attempt = self._resolver.resolve(entry.candidate, tip, self._target, self._cancel)
+        attempt = self._resolver.resolve(theirs, ours, self._target, self._cancel)
         if attempt.merge or (attempt.may_retry and entry.attempts < MOST_RESOLUTIONS):
             self._waiting[entry.position] = entry._replace(resolution=attempt.merge)
             return None

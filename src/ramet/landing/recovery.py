@@ -24,6 +24,7 @@ from ramet.store.locks import FileLock
 
 # File times come from a coarser clock than ours.
 _CLOCK_SLACK_SECONDS = 2.0
+LEFT_THE_BRANCH = "ramet-wants-the-target-checked-out"
 
 
 def queue_lock(project: Project, target_ref: str) -> FileLock:
@@ -115,12 +116,16 @@ class Advance:
         return self.is_at_start() and any(map(self._touched, self.stamps))
 
     def fast_forward(self, why: str) -> GitResult:
-        # Each option overrides a setting that would stash, squash or make a commit.
-        options = {f"branch.{self.ref.removeprefix('refs/heads/')}.mergeoptions": ""}
+        """Unless the checkout is on the branch, this fails at once and names `LEFT_THE_BRANCH`."""
+        # Git has no such check, so only this branch is given a merge strategy that exists.
+        config = self.project.repo.config
+        options = {key: "" for key in config if key.endswith(".mergeoptions")}
+        options[f"branch.{self.ref.removeprefix('refs/heads/')}.mergeoptions"] = "--strategy=ort"
+        options["pull.twohead"] = LEFT_THE_BRANCH
         count = {"GIT_CONFIG_COUNT": os.environ.get("GIT_CONFIG_COUNT", "0")}
+        # Each option overrides a setting that would stash, squash or make a commit.
         return self._git.with_env(**with_git_config(count, options), GIT_REFLOG_ACTION=why).run(
-            "merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--strategy=ort",
-            "--quiet", self.new,
+            "merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--quiet", self.new,
             ok=ANY_EXIT,
             finish=True,
         )  # fmt: skip

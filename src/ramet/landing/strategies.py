@@ -2,22 +2,26 @@
 
 It all happens in the object store and moves no ref, so a failure leaves nothing to undo.
 
-1. Look for a part of the candidate that was squashed or rebased into the tip earlier. Git cannot
-   see that in the history, and would land it twice or report conflicts with it.
-2. Merge the trees. That shows conflicts, and work that adds nothing, for every strategy.
-3. Make the strategy's commits, keeping the authors and messages of the original ones.
+1. Find the candidate's own work (`worktrees/own_work.py`), and merge that into the tip's tree.
+   This shows conflicts, and work that adds nothing. Every strategy ends at this same tree.
+2. Refuse to copy work that the target's upstream already has.
+3. Make the strategy's commits, keeping the authors and messages of the original ones. A history
+   with foreign or reverted commits is never joined to the target's: its own commits are replayed.
 """
 
+from collections.abc import Sequence
 from textwrap import indent
 from typing import NamedTuple
 
-from ramet.errors import GitError, RametError
-from ramet.git.repository import TreeMerge
-from ramet.git.runner import Git
+from ramet.errors import GitError
+from ramet.git.merging import TreeMerge, apply_change, merge_commits, stand_in
+from ramet.git.repository import Repository
+from ramet.git.runner import Git, line_joined
 from ramet.landing.model import Candidate, Outcome, Strategy
 from ramet.project import Project
-from ramet.text import some
-from ramet.worktrees.merged import recorded_landings
+from ramet.text import count, some
+from ramet.worktrees.merged import upstream_ahead
+from ramet.worktrees.own_work import Origin, Unrelated, Work, mark, record_copies
 
 _COMMIT_FIELDS = ("%H", "%P", "%an", "%ae", "%ad", "%B")
 
@@ -36,6 +40,10 @@ class Entry(NamedTuple):
     resolution: Tip | None = None
     """An agent's merge of the target (its first parent) and the candidate."""
     attempts: int = 0
+    resolved_on: str = ""
+    """The tip for which the resolution was made."""
+    by_stand_ins: bool = False
+    """The resolution's parents are those of `sides_to_resolve`, so only its tree may land."""
 
     @property
     def source(self) -> Tip:
@@ -65,53 +73,158 @@ class Commit(NamedTuple):
         }
 
 
+class Replay(NamedTuple):
+    top: Tip
+    copies: dict[str, str]
+    """For each replayed commit, the one that holds its work."""
+
+
+class _Built(NamedTuple):
+    work: Work
+    made: Replay
+
+
 class Builder:
     def __init__(self, project: Project, target_ref: str, label: str, strategy: Strategy) -> None:
         self._project, self._repo = project, project.repo
         self._target_ref, self._label, self._strategy = target_ref, label, strategy
+        self._branch = target_ref[11:] if target_ref.startswith("refs/heads/") else None
+        self._built: dict[int, _Built] = {}
 
     def build(self, tip: Tip, entry: Entry) -> Tip | Outcome:
         """The commit that lands the entry on `tip`, or why there is none."""
+        candidate = entry.candidate
+        try:
+            if self._is_collecting(candidate):
+                return self._collect(tip, entry)
+            return self._build(tip, entry, self._work(tip, candidate))
+        except Unrelated:
+            raise Unrelated(candidate.name, self._label) from None
+
+    def record(self, entry: Entry, result: Tip) -> None:
+        """Remember what `result` holds, just before the target moves to it."""
+        if not (built := self._built.get(entry.position)):
+            return
+        top, copies = built.made
+        # The queue may have made the top commit again, with trailers.
+        copies = {
+            commit: result.commit if it == top.commit else it for commit, it in copies.items()
+        }
+        record_copies(self._project, self._target_ref, copies)
+        if uid := built.work.origin.uid:
+            built.work.remember()
+            mark(self._project, uid, "landed", [built.work.head])
+
+    def note(self, entry: Entry) -> str:
+        """What to add to the message of a landing."""
+        built = self._built.get(entry.position)
+        if not built or not built.work.foreign:
+            return ""
+        return (
+            f" It began on {count(len(built.work.foreign), 'commit')} that {self._label} does not"
+            " have. Only its own work landed."
+        )
+
+    def sides_to_resolve(self, tip: Tip, candidate: Candidate) -> tuple[Tip, Candidate]:
+        """Two commits whose plain `git merge` shows the conflicts of this landing."""
+        if self._is_collecting(candidate):
+            return tip, candidate
+        work = self._work(tip, candidate)
+        work.find_unrecorded_copies()
+        if work.is_plain:
+            return tip, candidate
+        ours, theirs = (stand_in(self._repo, it, work.base) for it in (tip.commit, work.head))
+        return Tip(ours, tip.tree), candidate._replace(commit=theirs)
+
+    def _is_collecting(self, candidate: Candidate) -> bool:
+        """A run's private ref only ever gains merges, so git's own merge base is right there."""
+        return not self._branch and not candidate.origin and self._strategy == "merge"
+
+    def _work(self, tip: Tip, candidate: Candidate) -> Work:
+        return Work(self._project, candidate.origin or Origin(), candidate.commit, tip.commit)
+
+    def _collect(self, tip: Tip, entry: Entry) -> Tip | Outcome:
         candidate, source = entry.candidate, entry.source
         if candidate.commit == candidate.base and self._repo.is_ancestor(source.commit, tip.commit):
-            return Outcome(candidate.name, "empty", f"{candidate.name} has no commits to land.")
-        earlier = rewritten_part(self._project, self._target_ref, tip.commit, source.commit)
-        if earlier == candidate.commit:
-            return self._already_landed(candidate, tip)
-        merged = self._merge(tip, entry, earlier)
-        unchanged = merged.clean and merged.tree == tip.tree
-        if unchanged and self._repo.is_ancestor(source.commit, tip.commit):
-            return self._already_landed(candidate, tip)
-        if unchanged and self._strategy != "merge":
-            return self._adds_nothing(candidate)
-        fresh = [candidate.commit, f"^{tip.commit}", *([f"^{earlier}"] if earlier else [])]
-        if self._strategy == "rebase" and not entry.resolution:
-            return self._rebase(tip, candidate, read_commits(self._repo.git, *fresh), merged)
+            return self._has_no_commits(candidate)
+        try:
+            merged = merge_commits(self._repo, tip.commit, source.commit)
+        except GitError:
+            if self._repo.merge_base(tip.commit, source.commit):
+                raise
+            raise Unrelated from None
         if not merged.clean:
             return self._conflict(candidate, merged)
-        if self._strategy == "merge":
-            return self._merge_commit(tip, entry, merged.tree)
-        commits = read_commits(self._repo.git, *fresh)
-        # The author of the first commit stays the author; the date is today's.
-        first = next((commit.authorship for commit in commits if not commit.is_merge), {})
-        author = {key: value for key, value in first.items() if key != "GIT_AUTHOR_DATE"}
-        return self._commit(tip, merged.tree, combined_message(candidate, commits), author)
+        if merged.tree == tip.tree and self._repo.is_ancestor(source.commit, tip.commit):
+            return self._already_landed(candidate, tip)
+        return self._merge_commit(tip, entry, source, merged.tree)
 
-    def _merge(self, tip: Tip, entry: Entry, earlier: str | None) -> TreeMerge:
-        # What was squashed before counts as merged, or later edits of it would conflict with it.
-        ours = self._with_parents(tip, [tip.commit, earlier]) if earlier else tip.commit
-        try:
-            return self._repo.merge_trees(ours, entry.source.commit)
-        except GitError:
-            if self._repo.merge_base(ours, entry.source.commit):
-                raise
-            raise RametError(
-                f"{entry.candidate.name} and {self._label} have no commit in common.",
-                "If this is a shallow clone, run: git fetch --unshallow",
-            ) from None
+    def _build(self, tip: Tip, entry: Entry, work: Work) -> Tip | Outcome:
+        candidate = entry.candidate
+        merged = TreeMerge(tip.tree, True, [])
+        if work.commits and entry.resolution:
+            work.find_unrecorded_copies()
+            merged = apply_change(self._repo, tip.tree, entry.resolved_on, entry.resolution.tree)
+        elif work.commits:
+            merged = work.merge()
+        if not work.commits:
+            if candidate.commit == candidate.base or not work.is_held():
+                return self._has_no_commits(candidate)
+            return self._already_landed(candidate, tip)
+        joins = self._strategy == "merge" and work.keeps_history
+        joins = joins and not (entry.resolution and entry.by_stand_ins)
+        if merged.clean and merged.tree == tip.tree and not joins:
+            return Outcome(
+                candidate.name, "empty", f"{candidate.name} adds nothing to {self._label}."
+            )
+        if refusal := self._published(candidate, work, joins):
+            return refusal
+        if joins and merged.clean:
+            made = Replay(self._merge_commit(tip, entry, entry.source, merged.tree), {})
+        elif isinstance(copied := self._copy(tip, entry, work, merged), Outcome):
+            return copied
+        else:
+            made = copied
+        self._built[entry.position] = _Built(work, made)
+        return made.top
 
-    def _merge_commit(self, tip: Tip, entry: Entry, tree: str) -> Tip:
-        candidate, source = entry.candidate, entry.source
+    def _copy(self, tip: Tip, entry: Entry, work: Work, merged: TreeMerge) -> Replay | Outcome:
+        candidate = entry.candidate
+        if not merged.clean:
+            return self._conflict(candidate, merged)
+        commits = read_listed_commits(self._repo.git, work.commits)
+        if self._strategy != "squash" and not entry.resolution:
+            made = replay(self._repo, tip, commits, merged.tree, candidate.branch or candidate.name)
+            if isinstance(made, Replay) and self._strategy == "merge":
+                return made._replace(top=self._merge_commit(tip, entry, made.top, merged.tree))
+            if isinstance(made, Replay):
+                return made
+            if self._strategy == "rebase":
+                hint = "Its commits conflict one by one but not as a whole: land it with --squash."
+                return self._conflict(candidate, made)._replace(hint=hint)
+        top = squash(self._repo, tip, candidate, commits, merged.tree)
+        return Replay(top, dict.fromkeys(work.commits, top.commit))
+
+    def _published(self, candidate: Candidate, work: Work, joins: bool) -> Outcome | None:
+        """A copy of work that the upstream has would be there twice after the next pull."""
+        upstream = self._branch and upstream_ahead(self._project, self._branch, work.tip)
+        if not upstream or not self._repo.merge_base(upstream.tip, work.head):
+            return None
+        there = Work(self._project, work.origin, work.head, upstream.tip)
+        whole = there.is_held()
+        if not whole and set(work.commits) <= set(there.commits):
+            return None
+        if joins and there.ahead == len(there.commits) and not (whole and there.commits):
+            return None  # The upstream has these very commits, and nothing is copied.
+        return Outcome(
+            candidate.name,
+            "blocked",
+            f"{upstream.name} already has work of {candidate.name}, which {self._label} lacks.",
+            f"Pull {self._label} first.",
+        )
+
+    def _merge_commit(self, tip: Tip, entry: Entry, source: Tip, tree: str) -> Tip:
+        candidate = entry.candidate
         wanted = candidate.message or self._wants_merge_commit()
         may_skip = tree == source.tree and (entry.resolution or not wanted)
         if may_skip and self._repo.is_ancestor(tip.commit, source.commit):
@@ -124,49 +237,12 @@ class Builder:
         never_forward = config.get("merge.ff", "").lower() in ("false", "no", "off", "0")
         return never_forward or "--no-ff" in config.get(f"branch.{branch}.mergeoptions", "").split()
 
-    def _rebase(
-        self, start: Tip, candidate: Candidate, commits: list[Commit], whole: TreeMerge
-    ) -> Tip | Outcome:
-        """Replay each commit. `whole` is what a plain merge gives."""
-        linear = all(len(commit.parents) == 1 for commit in commits)
-        if linear and commits[0].parents == [start.commit]:
-            return Tip(candidate.commit, whole.tree)
-        if not linear and not whole.clean:
-            return self._conflict(candidate, whole)
-        # Commits that were cherry-picked into the target are left out, as `git rebase` does.
-        unpicked = self._repo.git.commits(
-            "--cherry-pick", "--right-only", "--min-parents=1", "--max-parents=1",
-            f"{start.commit}...{candidate.commit}",
-        )  # fmt: skip
-        tip = start
-        for commit in (commit for commit in commits if commit.id in unpicked):
-            picked = self._repo.merge_trees(self._with_parents(tip, commit.parents), commit.id)
-            if not picked.clean and not whole.clean:
-                return self._conflict(candidate, whole)
-            if not picked.clean:
-                hint = "Its commits conflict one by one but not as a whole: land it with --squash."
-                return self._conflict(candidate, picked)._replace(hint=hint)
-            if picked.tree != tip.tree:
-                tip = self._commit(tip, picked.tree, commit.message, commit.authorship)
-        # A replay drops what was edited in merge commits.
-        if not linear and tip.tree != whole.tree:
-            message = f"Keep the changes made in the merges of {candidate.branch or candidate.name}"
-            return self._commit(tip, whole.tree, f"{message}\n", {})
-        return self._adds_nothing(candidate) if tip == start else tip
-
-    def _with_parents(self, tip: Tip, parents: list[str]) -> str:
-        """The tip's tree committed with other parents: git 2.38's only way to set a merge base."""
-        return self._repo.commit_tree(tip.tree, parents, "Stand-in", private=True)
-
-    def _commit(self, tip: Tip, tree: str, message: str, author: dict[str, str]) -> Tip:
-        return Tip(self._repo.commit_tree(tree, [tip.commit], message, author=author), tree)
+    def _has_no_commits(self, candidate: Candidate) -> Outcome:
+        return Outcome(candidate.name, "empty", f"{candidate.name} has no commits to land.")
 
     def _already_landed(self, candidate: Candidate, tip: Tip) -> Outcome:
         message = f"{candidate.name} is already in {self._label}."
         return Outcome(candidate.name, "landed", message, commit=tip.commit)
-
-    def _adds_nothing(self, candidate: Candidate) -> Outcome:
-        return Outcome(candidate.name, "empty", f"{candidate.name} adds nothing to {self._label}.")
 
     def _conflict(self, candidate: Candidate, merged: TreeMerge) -> Outcome:
         where = f" in {some(merged.conflicts)}" if merged.conflicts else ""
@@ -179,24 +255,46 @@ class Builder:
         )
 
 
-def rewritten_part(project: Project, target_ref: str, tip: str, commit: str) -> str | None:
-    """The newest commit up to `commit` that Ramet has already squashed or rebased into `tip`."""
-    if not (results := recorded_landings(project, target_ref)):
-        return None
-    git = project.repo.git
-    for source in git.commits("--topo-order", commit, f"^{tip}"):
-        for result in results.get(source, ()):
-            # Git may have collected a result that never landed; it then exits with 128.
-            if git.run("merge-base", "--is-ancestor", result, tip, ok=(0, 1, 128)).ok:
-                return source
-    return None
+def replay(
+    repo: Repository, start: Tip, commits: list[Commit], tree: str, name: str
+) -> Replay | TreeMerge:
+    """Make each commit again on `start`, and end at `tree`. Or else the first conflict."""
+    top, copies = start, {}
+    for commit in (commit for commit in commits if len(commit.parents) == 1):
+        if commit.parents == [top.commit]:
+            top = Tip(commit.id, repo.git.tree_of(commit.id))
+            continue
+        picked = apply_change(repo, top.tree, commit.parents[0], commit.id)
+        if not picked.clean:
+            return picked
+        if picked.tree != top.tree:
+            top = _commit(repo, top, picked.tree, commit.message, commit.authorship)
+        copies[commit.id] = top.commit
+    if top.tree != tree:  # A replay drops what was edited in merge commits.
+        top = _commit(repo, top, tree, f"Keep the changes made in the merges of {name}\n", {})
+    copies |= {commit.id: top.commit for commit in commits if commit.is_merge}
+    return Replay(top, copies)
 
 
-def read_commits(git: Git, *revisions: str) -> list[Commit]:
-    """Parents come before their children."""
+def squash(
+    repo: Repository, tip: Tip, candidate: Candidate, commits: list[Commit], tree: str
+) -> Tip:
+    # The author of the first commit stays the author; the date is today's.
+    first = next((commit.authorship for commit in commits if not commit.is_merge), {})
+    author = {key: value for key, value in first.items() if key != "GIT_AUTHOR_DATE"}
+    return _commit(repo, tip, tree, combined_message(candidate, commits), author)
+
+
+def _commit(repo: Repository, tip: Tip, tree: str, message: str, author: dict[str, str]) -> Tip:
+    return Tip(repo.commit_tree(tree, [tip.commit], message, author=author), tree)
+
+
+def read_listed_commits(git: Git, ids: Sequence[str]) -> list[Commit]:
+    """In the order given."""
     fields = git.run(
-        "rev-list", "--reverse", "--topo-order", "--no-commit-header", "--date=raw",
-        "--format=" + "".join(f"{field}%x00" for field in _COMMIT_FIELDS), *revisions, "--",
+        "rev-list", "--no-commit-header", "--date=raw",
+        "--format=" + "".join(f"{field}%x00" for field in _COMMIT_FIELDS), "--no-walk=unsorted",
+        "--stdin", "--", stdin=line_joined(ids),
     ).fields  # fmt: skip
     records = zip(*[iter(fields)] * len(_COMMIT_FIELDS), strict=True)
     return [Commit(it.strip(), parents.split(), *rest) for it, parents, *rest in records]

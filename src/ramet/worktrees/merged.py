@@ -1,34 +1,33 @@
-"""Whether a branch's work is in its target, also after a squash or rebase."""
+"""Whether a target, or its fetched upstream, holds some work now."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 from ramet.project import Project
-
-_MOST_COMMITS_COMPARED = 300
-_MOST_PATHS = 50
+from ramet.worktrees.own_work import Origin, Unrelated, Work, upstream_ref
 
 
-def record_landing(project: Project, tip: str, target: str, result: str) -> None:
-    """Note that `result` holds the tip's work. It counts once the target contains `result`."""
-    project.store.execute(
-        "INSERT OR IGNORE INTO landed_tips VALUES (?, ?, ?)",
-        (tip, target.removeprefix("refs/heads/"), result),
-    )
+class Upstream(NamedTuple):
+    name: str
+    """Such as `origin/main`."""
+    tip: str
+    ahead: int
+    """How many of its commits the local branch lacks."""
 
 
-def recorded_landings(project: Project, target_ref: str) -> dict[str, list[str]]:
-    """For each tip that was squashed or rebased, the resulting commits that the ref might hold."""
-    # Branches are merged into each other, so any record counts. A private ref has only its own.
-    rows = project.store.query(
-        "SELECT tip, result FROM landed_tips WHERE ? OR target = ?",
-        (target_ref.startswith("refs/heads/"), target_ref),
-    )
-    results: dict[str, list[str]] = {}
-    for tip, result in rows:
-        results.setdefault(tip, []).append(result)
-    return results
+def upstream_ahead(project: Project, branch: str, tip: str) -> Upstream | None:
+    """The branch's fetched upstream, if that has commits which `tip` lacks."""
+    repo, ref = project.repo, upstream_ref(project.repo, branch)
+    if not any(key.startswith("remote.") for key in repo.config):
+        return None
+    lacking = repo.git.commit_parents("--topo-order", f"^{tip}", heads=[ref])
+    name = ref.removeprefix("refs/remotes/")
+    return Upstream(name, next(iter(lacking)), len(lacking)) if lacking else None
 
 
 def was_landed(project: Project, tip: str, target: str | None) -> bool:
-    """Whether Ramet itself landed the tip, on that target or on the one that it was told to."""
+    """Whether a branch's history has Ramet's copy of the tip, reverted since or not."""
     repo = project.repo
     for row in project.store.query("SELECT * FROM landed_tips WHERE tip = ?", (tip,)):
         branches = (repo.branch_tip(name) for name in {row["target"], target} if name)
@@ -38,32 +37,29 @@ def was_landed(project: Project, tip: str, target: str | None) -> bool:
     return False
 
 
-def is_merged(project: Project, tip: str, target: str) -> bool:
+def is_merged(project: Project, tip: str, target: str, origin: Origin | None = None) -> bool:
     """False when unsure."""
-    repo = project.repo
-    target_tip = repo.branch_tip(target)
-    base = target_tip and (tip if tip == target_tip else repo.merge_base(tip, target_tip))
-    if base == tip or was_landed(project, tip, target):
-        return True
-    if not target_tip or not base or base == target_tip:
-        return False
-    merge = repo.merge_trees(target_tip, tip)
-    if merge.clean:
-        return merge.tree == repo.git.tree_of(target_tip)
-    return _was_squashed(project, base, tip, target_tip)
+    local = project.repo.branch_tip(target)
+    with suppress(Unrelated):
+        if local and Work(project, origin or Origin(), tip, local).is_held():
+            return True
+    upstream = upstream_ahead(project, target, local) if local else None
+    return is_merged_elsewhere(project, tip, target, origin or Origin(), upstream)
 
 
-def _was_squashed(project: Project, base: str, tip: str, target_tip: str) -> bool:
-    """Whether one commit on the target makes the branch's whole change, edited since or not."""
-    git = project.repo.git
-    paths = git.changed_paths(base, tip)[:_MOST_PATHS]
-    commits = git.run(
-        "rev-list", "--no-merges", "--full-history", f"-n{_MOST_COMMITS_COMPARED}",
-        f"{base}..{target_tip}", "--", *paths,
-    ).stdout  # fmt: skip
+def is_merged_elsewhere(
+    project: Project, tip: str, target: str, origin: Origin, upstream: Upstream | None
+) -> bool:
+    """Whether the target's upstream holds the work, or a branch that `--into` named."""
 
-    def patch_ids(*revisions: str, stdin: bytes | None = None) -> set[str]:
-        patches = git.run("diff-tree", "-p", "--full-index", *revisions, stdin=stdin).stdout
-        return {line.split()[0] for line in git.run("patch-id", "--stable", stdin=patches).lines}
+    def places() -> Iterator[str | None]:
+        yield upstream and upstream.tip
+        asked = "SELECT DISTINCT target FROM landed_tips WHERE tip = ? AND target != ?"
+        for (branch,) in project.store.query(asked, (tip, target)):
+            yield project.repo.branch_tip(branch)
 
-    return bool(patch_ids(base, tip) & patch_ids("--stdin", stdin=commits))
+    for place in filter(None, places()):
+        with suppress(Unrelated):
+            if Work(project, origin, tip, place).is_held():
+                return True
+    return False

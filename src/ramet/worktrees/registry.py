@@ -124,6 +124,12 @@ def retarget(project: Project, old: str, new: str) -> None:
     project.store.execute("UPDATE worktrees SET target = ? WHERE target = ?", (new, old))
 
 
+def set_target(project: Project, worktree: Worktree, target: str) -> None:
+    project.store.execute("UPDATE worktrees SET target = ? WHERE uid = ?", (target, worktree.uid))
+    if is_registered(worktree):
+        write_marker(worktree._replace(target=target))
+
+
 def mark_ready(project: Project, worktree: Worktree) -> None:
     write_marker(worktree)
     project.store.execute(

@@ -41,12 +41,14 @@ from ramet.worktrees.in_use import lease, require_no_agent
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Creating, Removing, SpareState, Worktree
 from ramet.worktrees.names import configured_root, own_folder
+from ramet.worktrees.own_work import Origin, mark, origin_of
 from ramet.worktrees.ownership import take_back_command
 from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import Spare, Watch
 from ramet.worktrees.registry import checkouts, registry_lock, unregister, verify_identity
 from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import save_snapshot
+from ramet.worktrees.stacks import hand_over_children
 from ramet.worktrees.submodules import keep_submodule_commits
 
 
@@ -94,8 +96,13 @@ def remove_worktree(
         inspected_at = baseline.stamp(worktree.path) if worktree.path.is_dir() else 0
         found, snapshot = _check_and_save(project, worktree, force, discard)
         tip = snapshot.header["tip"] if snapshot and not keep_branch else None
-        if tip and not discard and _has_unmerged_work(project, worktree, tip):
+        if snapshot:
+            origin = origin_of(project, worktree)
+            mark(project, worktree.uid, "own", origin.own)  # For `restore`: the reflog goes now.
+        if tip and not discard and _has_unmerged_work(project, worktree, tip, origin):
             tip = None
+        if tip and not discard and worktree.target:
+            hand_over_children(project, worktree, worktree.target)
         pool = project if recycle else project.variant(spares=0)
         dropped = remove_saved_worktree(pool, worktree, found, inspected_at, tip)
     project.emit(WorktreeChanged("remove", {**worktree.to_dict(), "force": force}))
@@ -193,9 +200,9 @@ def _require_clean(worktree: Worktree, found: Inventory) -> None:
         )
 
 
-def _has_unmerged_work(project: Project, worktree: Worktree, tip: str) -> bool:
+def _has_unmerged_work(project: Project, worktree: Worktree, tip: str, origin: Origin) -> bool:
     """False if the branch is merged, or has no commit of its own."""
-    if worktree.target and is_merged(project, tip, worktree.target):
+    if worktree.target and is_merged(project, tip, worktree.target, origin):
         return False
     own = project.repo.git.commits(
         "-n1", tip, "--not", f"--exclude={worktree.own_branch}", "--branches",

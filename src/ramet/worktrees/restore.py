@@ -11,6 +11,7 @@ from ramet.setup.local_files import find_local_files
 from ramet.worktrees import conversations, registry, submodules
 from ramet.worktrees.create import Start, add_worktree, plan_worktree, provision, report_creation
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.own_work import inherit_marks
 from ramet.worktrees.policy import is_protected
 from ramet.worktrees.registry import checkouts
 from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest, write_files
@@ -39,6 +40,7 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
     # Its own git settings and sparse patterns affect the checkout, so they are restored first.
     shapes_checkout = manifest and any(it["path"] == "config.worktree" for it in manifest["admin"])
     planned = _plan(project, snapshot)
+    inherit_marks(project, header["worktree"]["uid"], planned.uid)
     with telemetry.span("git.worktree.add", planned.span_attributes()):
         worktree = add_worktree(
             project,

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import RametError
-from ramet.git.runner import ANY_EXIT, Git, nul_joined
+from ramet.git.merging import FIXED_DATES
+from ramet.git.runner import Git, nul_joined
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.worktrees import registry
 from ramet.worktrees.changes.index import PLAIN_INDEX, Index, RememberedIndex
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
 from ramet.worktrees.install_state import failed_installs
-from ramet.worktrees.merged import is_merged, was_landed
+from ramet.worktrees.merged import is_merged_elsewhere, upstream_ahead, was_landed
 from ramet.worktrees.model import Worktree, anchored_git, timestamp
+from ramet.worktrees.own_work import Unrelated, Work, origin_of
 
 _LARGEST_COUNTED_FILE = 1 << 20
-# The same work then gives the same commit, however often a dashboard looks at it.
-_FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@4000000000 +0000")
 
 
 class Status(NamedTuple):
@@ -38,6 +38,9 @@ class Status(NamedTuple):
     failed_installs: Sequence[str] = ()
     active_at: float = 0.0
     """When it was last committed to or edited. Its age counts from then."""
+    upstream: str | None = None
+    """The target's fetched upstream, if the target is behind it."""
+    target_behind: int = 0
 
     @property
     def dirty(self) -> bool:
@@ -62,7 +65,6 @@ def statuses(project: Project, worktrees: Sequence[Worktree]) -> list[Status]:
 
 def worktree_status(project: Project, worktree: Worktree) -> Status:
     registry.require_present(worktree)
-    repo = project.repo
 
     def read_index(git: Git) -> Index:
         return Index(git) if worktree.kind == "foreign" else RememberedIndex(git, worktree.git_dir)
@@ -78,45 +80,85 @@ def worktree_status(project: Project, worktree: Worktree) -> Status:
     )
     if found.head is None:
         return status
-    head, other = found.head, _reference(project, worktree, found.head)
-    behind = ahead = 0
-    if other != head:
-        counts = repo.git.text("rev-list", "--left-right", "--count", f"{other}...{head}")
-        behind, ahead = map(int, counts.split())
-    fork = other if not behind else head if not ahead else repo.merge_base(head, other)
+    try:
+        work = own_work(project, worktree, found.head)
+    except Unrelated:
+        insertions, deletions = _count_lines(worktree, found, found.head)
+        ahead = project.repo.git.count_commits(found.head)
+        return status._replace(ahead=ahead, insertions=insertions, deletions=deletions)
+    return _compared(project, worktree, found, work, status)
+
+
+def _compared(
+    project: Project, worktree: Worktree, found: Inventory, work: Work, status: Status
+) -> Status:
+    target, head = worktree.target, work.head
+    upstream = upstream_ahead(project, target, work.tip) if target else None
     merged = False
     at_rest = not found.operation and worktree.own_branch in (None, found.branch)
-    if worktree.target and at_rest and (ahead or _made_commits(project, worktree, head)):
-        merged = is_merged(project, head, worktree.target)
-    conflicts: list[str] = []
-    if fork and behind and (status.dirty or (ahead and not merged)):
-        conflicts = repo.merge_trees(other, _commit_of(project, worktree, found)).conflicts
-    insertions, deletions = _count_lines(worktree, found, fork or worktree.base_sha or head)
+    if target and at_rest and (work.ahead or _made_commits(project, worktree, work)):
+        merged = work.is_held() or is_merged_elsewhere(project, head, target, work.origin, upstream)
+    conflicts: set[str] = set()
+    if (status.dirty or (work.commits and not merged)) and (
+        work.behind or work.foreign or upstream
+    ):
+        content = _commit_of(project, worktree, found)
+        conflicts.update(work.merge(content).conflicts)
+        if upstream and project.repo.merge_base(upstream.tip, head):
+            conflicts.update(
+                Work(project, work.origin, head, upstream.tip).merge(content).conflicts
+            )
+    insertions, deletions = _count_lines(worktree, found, work.base)
     return status._replace(
-        ahead=ahead,
-        behind=behind,
+        ahead=work.ahead,
+        behind=work.behind,
         insertions=insertions,
         deletions=deletions,
         merged=merged,
-        conflicts=conflicts,
+        conflicts=sorted(conflicts),
+        upstream=upstream.name if upstream else None,
+        target_behind=upstream.ahead if upstream else 0,
     )
+
+
+def own_work(project: Project, worktree: Worktree, head: str) -> Work:
+    """As against its target, or without one, the commit where it began."""
+    tip = project.repo.branch_tip(worktree.target) if worktree.target else None
+    return Work(project, origin_of(project, worktree), head, tip or worktree.base_sha or head)
 
 
 def worktree_diff(
     project: Project, worktree: Worktree, stat: bool = False, *, colour: bool = False
 ) -> bytes:
-    """All that merging would bring, uncommitted and untracked work included."""
-    commit = working_commit(project, worktree)
-    other = _reference(project, worktree, worktree.head or commit)
-    fork = project.repo.merge_base(commit, other) or worktree.base_sha or other
+    """What the target would gain, uncommitted and untracked work included."""
+    change = change_to_land(project, worktree, *working_state(project, worktree))
     form = ["--stat" if stat else "--patch", "--color" if colour else "--no-color"]
-    return project.repo.git.run("diff-tree", "-r", "-M", *form, fork, commit).stdout
+    return project.repo.git.run("diff-tree", "-r", "-M", *form, *change).stdout
+
+
+def change_to_land(
+    project: Project, worktree: Worktree, head: str, content: str
+) -> tuple[str, str]:
+    """The target before and after the landing. Work that conflicts is shown against its base."""
+    try:
+        work = own_work(project, worktree, head)
+        merged = work.merge(content)
+        return (work.tip, merged.tree) if merged.clean else (work.base, content)
+    except Unrelated:
+        return worktree.base_sha or head, content
+
+
+def working_state(project: Project, worktree: Worktree) -> tuple[str, str]:
+    """HEAD and `working_commit`, as of one moment."""
+    registry.require_present(worktree)
+    found = take_inventory(worktree, project.settings.caches)
+    content = _commit_of(project, worktree, found)
+    return found.head or content, content
 
 
 def working_commit(project: Project, worktree: Worktree) -> str:
     """HEAD if the worktree is clean, or else a commit of its files that no ref points to."""
-    registry.require_present(worktree)
-    return _commit_of(project, worktree, take_inventory(worktree, project.settings.caches))
+    return working_state(project, worktree)[1]
 
 
 def _last_activity(worktree: Worktree, found: Inventory) -> float:
@@ -127,20 +169,11 @@ def _last_activity(worktree: Worktree, found: Inventory) -> float:
     return max([worktree.created_at, *(it.st_mtime for it in map(files.lstat, traces) if it)])
 
 
-def _made_commits(project: Project, worktree: Worktree, head: str) -> bool:
+def _made_commits(project: Project, worktree: Worktree, work: Work) -> bool:
     """Tells a merged worktree from a new one that has only been fast-forwarded to its target."""
-    if head == worktree.base_sha:
+    if work.head == worktree.base_sha:
         return False
-    own = "--grep-reflog=^(commit|cherry-pick|revert|am)"
-    made = worktree.git.run(
-        "rev-list", "--walk-reflogs", "-E", own, "-n1", "HEAD", "--", ok=ANY_EXIT
-    )
-    return bool(made.stdout) or was_landed(project, head, worktree.target)
-
-
-def _reference(project: Project, worktree: Worktree, head: str) -> str:
-    tip = project.repo.branch_tip(worktree.target) if worktree.target else None
-    return tip or worktree.base_sha or head
+    return bool(work.origin.own) or was_landed(project, work.head, worktree.target)
 
 
 def _addable(found: Inventory) -> list[str]:
@@ -171,7 +204,7 @@ def _commit_of(project: Project, worktree: Worktree, found: Inventory) -> str:
         tree = git.run("write-tree", config=PLAIN_INDEX).text
     parents = [found.head] if found.head else []
     return project.repo.commit_tree(
-        tree, parents, "Uncommitted work", private=True, author=_FIXED_DATES
+        tree, parents, "Uncommitted work", private=True, author=FIXED_DATES
     )
 
 

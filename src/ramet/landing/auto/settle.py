@@ -66,7 +66,7 @@ def has_answer(project: Project, ours: str, theirs: str) -> bool:
 
 
 def find_answer(project: Project, ours: str, theirs: str) -> Answer:
-    tree, conflicts = conflicted_merge(project.repo.git, ours, theirs)
+    tree, conflicts = conflicted_merge(project.repo, ours, theirs)
     if not conflicts:
         raise NoAnswer("the conflict is not in the text of a file")
     if len(conflicts) > MOST_FILES:

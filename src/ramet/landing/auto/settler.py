@@ -7,7 +7,7 @@ from pathlib import Path
 from ramet.landing.auto.settle import Guess, NoAnswer, find_answer, guesses
 from ramet.landing.gate import Gate, Verdict
 from ramet.landing.model import Outcome
-from ramet.landing.strategies import Tip, read_commits
+from ramet.landing.strategies import Tip, read_listed_commits
 from ramet.landing.trailers import with_trailers
 from ramet.project import Project
 from ramet.text import count
@@ -51,7 +51,7 @@ class Settler:
         """The commit that lands the guess, with trailers even where a strategy wrote its own."""
         assert self.guess
         repo = self.project.repo
-        [commit] = read_commits(repo.git, "--max-count=1", built.commit)
+        [commit] = read_listed_commits(repo.git, [built.commit])
         message = with_trailers(commit.message, self.guess.files)
         if message == commit.message:
             return built

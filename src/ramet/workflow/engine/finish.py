@@ -31,8 +31,10 @@ from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.merged import is_merged
+from ramet.worktrees.own_work import origin_of
 from ramet.worktrees.registry import find_worktree
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
+from ramet.worktrees.status import change_to_land
 
 CUSTOM_MERGE_WARNING = (
     "Warning: this workflow has its own `merge:` steps. They replace Ramet's merge and its "
@@ -71,7 +73,8 @@ class _Conclusion:
         ctx, run = self._ctx, self._run
         if not (proposal := self._proposal()).commit_count:
             return self._without_commits()
-        if run.target and is_merged(self._project, self._tip, run.target):
+        origin = origin_of(self._project, self._worktree)
+        if run.target and is_merged(self._project, self._tip, run.target, origin):
             ctx.say(f"Its work is already in {run.target}.")
             self._remove()
             return "merged"
@@ -122,8 +125,8 @@ class _Conclusion:
         project = self._project
         if not (patterns := protected_patterns(project, self._workspace.run_terms())):
             return None
-        fork = project.repo.merge_base(self._target_tip(), self._tip) or self._run.base
-        return protection_refusal(project, self._worktree.name, patterns, fork, self._tip)
+        change = change_to_land(project, self._worktree, self._tip, self._tip)
+        return protection_refusal(project, self._worktree.name, patterns, *change)
 
     def _stop(self, outcome: Outcome) -> NoReturn:
         log = f" Output: {outcome.log}" if outcome.log else ""
@@ -152,8 +155,8 @@ class _Conclusion:
 
     def _diff(self, colour: bool) -> bytes:
         repo, form = self._project.repo, "--color" if colour else "--no-color"
-        fork = repo.merge_base(self._target_tip(), self._tip) or self._run.base
-        return repo.git.run("diff-tree", "-r", "-M", "--patch", form, fork, self._tip).stdout
+        change = change_to_land(self._project, self._worktree, self._tip, self._tip)
+        return repo.git.run("diff-tree", "-r", "-M", "--patch", form, *change).stdout
 
     def _without_commits(self) -> Ending:
         ctx, name = self._ctx, self._worktree.name

@@ -1,0 +1,393 @@
+"""A worktree's own work: what `diff` shows, `ls` counts, `merge` lands and `sync` carries over.
+
+Git's merge base is the wrong place to measure from once either side has been rewritten. So:
+
+1. List the commits that the head has and the target lacks.
+2. Leave out the foreign ones: those below the recorded base, those that the target once had and
+   dropped, those of the branch that the work began on, and those on the target's upstream. A
+   commit that was made in this worktree is never foreign.
+3. Leave out those that the target holds as a squashed or rebased copy.
+4. Put back the worktree's commits that landed and that the target has reverted since.
+5. What is left is the work. Its base is the state just below it, and landing means making the
+   change from that base to the head in the target.
+
+Usually steps 2 to 4 find nothing, cost no git process, and the base is git's merge base.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from ramet.errors import RametError
+from ramet.files import read
+from ramet.git.merging import TreeMerge, apply_change, merge_commits, settled_as, stand_in
+from ramet.git.repository import Repository
+from ramet.git.runner import ANY_EXIT, Git, line_joined
+from ramet.project import Project
+from ramet.worktrees.model import Worktree
+
+Graph = dict[str, list[str]]
+"""Each commit's parents. Children come before their parents."""
+Mark = Literal["base", "own", "landed"]
+
+_MOST_COMMITS_COMPARED = 300
+_MOST_PATHS = 50
+# The reflog's words for a commit that was made here, as opposed to one that was moved to.
+_MADE_HERE = re.compile(
+    r"(commit|revert|am)\b|cherry-pick: (?!fast-forward)|[^:]*: Merge made by"
+    r"|(rebase|pull)[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\): (?!fast-forward)"
+)
+_REVERTS = re.compile(r"This reverts commit ([0-9a-f]{7,})")
+
+
+class Origin(NamedTuple):
+    """What is known about where a worktree's commits came from."""
+
+    bases: tuple[str, ...] = ()
+    """Commits that it was built on: the recorded base, and later ones."""
+    own: frozenset[str] = frozenset()
+    """Commits that are known to be its own, including ones that were rewritten since."""
+    landed: frozenset[str] = frozenset()
+    """Its heads at its earlier landings."""
+    branches: tuple[str, ...] = ()
+    """Whatever is or was on these branches, or on their upstreams, is theirs."""
+    uid: str = ""
+
+
+class Unrelated(RametError):
+    def __init__(self, name: str = "It", target: str = "its target") -> None:
+        super().__init__(
+            f"{name} and {target} have no commit in common.",
+            "If this is a shallow clone, run: git fetch --unshallow",
+        )
+
+
+def origin_of(project: Project, worktree: Worktree, into: str | None = None) -> Origin:
+    if worktree.kind == "foreign":
+        return Origin()
+    marks: dict[str, set[str]] = {"base": {worktree.base_sha}, "own": set(), "landed": set()}
+    for row in project.store.query("SELECT * FROM work_marks WHERE uid = ?", (worktree.uid,)):
+        marks[row["kind"]].add(row["commit_id"])
+    logs = _reflog(project.repo, Git.in_git_dir(worktree.git_dir), "HEAD")
+    if worktree.branch and worktree.branch != worktree.own_branch:
+        logs += _reflog(project.repo, None, f"refs/heads/{worktree.branch}")
+    made = {commit for commit, why in logs if _MADE_HERE.match(why)} - {worktree.base_sha}
+    return Origin(
+        (worktree.base_sha, *sorted(marks["base"] - {worktree.base_sha})),
+        frozenset(made | marks["own"]),
+        frozenset(marks["landed"]),
+        tuple(dict.fromkeys(filter(None, (into, worktree.target)))),
+        worktree.uid,
+    )
+
+
+def mark(project: Project, uid: str, kind: Mark, commits: Iterable[str]) -> None:
+    """Remember what the reflogs will not: they expire, and go with a worktree or its branch."""
+    if rows := [(uid, commit, kind) for commit in commits]:
+        with project.store.transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO work_marks VALUES (?, ?, ?)", rows)
+
+
+def inherit_marks(project: Project, former_uid: str, uid: str) -> None:
+    project.store.execute(
+        "INSERT OR IGNORE INTO work_marks SELECT ?, commit_id, kind FROM work_marks WHERE uid = ?",
+        (uid, former_uid),
+    )
+
+
+def record_copies(project: Project, target_ref: str, copies: Mapping[str, str]) -> None:
+    """Note which commit holds the work of each. That counts once the target contains it."""
+    target = target_ref.removeprefix("refs/heads/")
+    if rows := [(commit, target, result) for commit, result in copies.items()]:
+        with project.store.transaction() as db:
+            db.executemany("INSERT OR IGNORE INTO landed_tips VALUES (?, ?, ?)", rows)
+
+
+def upstream_ref(repo: Repository, branch: str) -> str:
+    """Where the branch's upstream is after a fetch. That ref need not exist."""
+    remote = repo.config.get(f"branch.{branch}.remote", ".")
+    name = repo.config.get(f"branch.{branch}.merge", branch).removeprefix("refs/heads/")
+    return f"refs/remotes/origin/{branch}" if remote == "." else f"refs/remotes/{remote}/{name}"
+
+
+class Work:
+    """The own work of `head`, as against the commit `tip` of its target."""
+
+    def __init__(self, project: Project, origin: Origin, head: str, tip: str) -> None:
+        self._project, self._repo, self._git = project, project.repo, project.repo.git
+        self.origin, self.head, self.tip = origin, head, tip
+        self._graph: Graph = {}
+        self._theirs: Graph = {}
+        self._searched = False
+        self._merges: dict[str, TreeMerge] = {}
+        if head != tip:
+            listing = ("--left-right", "--topo-order", "--parents", f"{tip}...{head}")
+            for commit, *parents in map(str.split, self._git.commits(*listing)):
+                (self._theirs if commit[0] == "<" else self._graph)[commit[1:]] = parents
+        self._ahead = list(self._graph)
+        self.behind = len(self._theirs)
+        if self._ahead and not _edge(self._graph, head, self._graph):
+            raise Unrelated
+        self.foreign = self._find_foreign()
+        """Commits in its history that are neither its own nor in the target."""
+        self._mine = [it for it in self._ahead if it not in self.foreign]
+        self._copies = self._recorded_copies(self._mine)
+        self._merged_in = self._find_merged_in()
+        self._copies |= self._recorded_copies(self._merged_in)
+        self._settle()
+
+    @property
+    def ahead(self) -> int:
+        return len({*self._mine, *self.commits})
+
+    def is_held(self) -> bool:
+        """Whether it has work, all of which the target holds now."""
+        if not self.commits:
+            return self.head not in self.foreign
+        if not self._theirs:
+            return False
+        merged = self.merge()
+        return not self.commits or (merged.clean and merged.tree == self._git.tree_of(self.tip))
+
+    @property
+    def keeps_history(self) -> bool:
+        """Whether the head can join the target's history. If not, `commits` are replayed."""
+        return not self.foreign and not self._reverted
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `git merge` does the right thing with it."""
+        return self.keeps_history and self._pending == set(self._ahead)
+
+    def merge(self, content: str | None = None) -> TreeMerge:
+        """The target with the work in it. `content` is a commit of uncommitted work on the head."""
+        content = content or self.head
+        if content not in self._merges:
+            merged = self._merge(content)
+            if not merged.clean and self.find_unrecorded_copies():
+                merged = self._merge(content)
+            self._merges[content] = merged
+        return self._merges[content]
+
+    def _merge(self, content: str) -> TreeMerge:
+        if self.is_plain:
+            return merge_commits(self._repo, self.tip, content)
+        return apply_change(self._repo, self.tip, self.base, content)
+
+    @property
+    def edge(self) -> list[str]:
+        """The commits that its own were built on."""
+        return _edge(self._graph, self.head, self._pending)
+
+    @cached_property
+    def base(self) -> str:
+        """A commit with all that the head holds apart from the work. It may be made for this."""
+        return self._base_below(self._pending)
+
+    def remember(self) -> None:
+        """Store which commits are its own, and what they were built on."""
+        project, uid = self._project, self.origin.uid
+        mark(project, uid, "own", self.origin.own.union(self._mine))
+        mark(project, uid, "base", _edge(self._graph, self.head, {*self._mine, *self._merged_in}))
+
+    def find_unrecorded_copies(self) -> bool:
+        """Look for squashes and cherry-picks that Ramet did not make. Says if there were any.
+
+        They only matter once the target has edited the same lines, so this waits for a conflict.
+        """
+        if self._searched or not self.commits or not self._theirs:
+            return False
+        self._searched = True
+        git, base = self._git, self.base
+        singles = [it for it in self.commits if len(self._graph[it]) == 1]
+        paths = git.changed_paths(base, self.head)[:_MOST_PATHS]
+        theirs = git.run(
+            "rev-list", "--no-merges", "--full-history", f"-n{_MOST_COMMITS_COMPARED}", self.tip,
+            f"^{self.head}", "--", *paths,
+        ).lines  # fmt: skip
+        by_patch = dict(_patch_ids(git, reversed(theirs)))
+        newest = self.commits[-_MOST_COMMITS_COMPARED:]
+        found = {it: by_patch[patch] for patch, it in _patch_ids(git, singles) if patch in by_patch}
+        for patch, commit in _patch_ids(git, (f"{it} {base}" for it in newest)):
+            if patch in by_patch:
+                found |= dict.fromkeys(_reachable(self._graph, [commit]), by_patch[patch])
+        before = self.commits
+        for commit in found.keys() & set(before):
+            self._copies.setdefault(commit, set()).add(found[commit])
+        self._settle()
+        return self.commits != before
+
+    def _find_foreign(self) -> set[str]:
+        origin, repo = self.origin, self._repo
+        doubtful = set(self._ahead) - origin.own
+        if not doubtful or not origin.bases:
+            return set()
+        refs = [
+            ref for it in origin.branches for ref in (f"refs/heads/{it}", upstream_ref(repo, it))
+        ]
+        former = {commit for ref in refs for commit, _ in _reflog(repo, None, ref)}
+        others = (f"^{it}" for it in (*origin.bases, *refs, *former))
+        return doubtful - self._git.commit_parents(self.head, f"^{self.tip}", heads=others).keys()
+
+    def _find_merged_in(self) -> list[str]:
+        """Its own commits that are part of the target's history."""
+        own = self.origin.own.difference(self._ahead)
+        if not own or not (self._theirs or self.foreign):
+            return []  # With nothing after them in the target, none was reverted.
+        floor = [f"^{self.origin.bases[0]}"]
+        below = self._git.commit_parents("--topo-order", self.head, heads=floor)
+        self._graph |= below
+        return [commit for commit in below if commit in own]
+
+    def _recorded_copies(self, commits: list[str]) -> dict[str, set[str]]:
+        """For each commit, those of the target into which Ramet squashed or rebased it."""
+        found: dict[str, set[str]] = {}
+        for start in range(0, len(commits), 500):
+            some = commits[start : start + 500]
+            marks = ",".join("?" * len(some))
+            for row in self._project.store.query(
+                f"SELECT tip, result FROM landed_tips WHERE tip IN ({marks})", some
+            ):
+                found.setdefault(row["tip"], set()).add(row["result"])
+        unsure = {it for results in found.values() for it in results} - self._theirs.keys()
+        # Git may have collected a result that never landed; it then exits with 128.
+        absent = {
+            it
+            for it in unsure
+            if not self._git.run("merge-base", "--is-ancestor", it, self.tip, ok=(0, 1, 128)).ok
+        }
+        recorded = set(found)
+        for commit in commits:  # Format 1 recorded only the head of each landing.
+            for parent in set(self._graph[commit]).intersection(commits) - recorded:
+                found.setdefault(parent, set()).update(found.get(commit, ()))
+        return {commit: results - absent for commit, results in found.items() if results - absent}
+
+    def _settle(self) -> None:
+        """Decide which of its commits the target holds now."""
+        vars(self).pop("base", None)
+        self._merges.clear()
+        holders = {it: {it} for it in self._merged_in}
+        for commit, results in self._copies.items():
+            holders[commit] = holders.get(commit, set()) | results
+        undone = self._reverted_in_target() if holders else set()
+        self._reverted = {commit for commit, held_by in holders.items() if held_by <= undone}
+        # Where the head has merged the copy, git's merge base is already past the original.
+        absorbed = {
+            it for it in self._mine if it in holders and not holders[it] & self._theirs.keys()
+        }
+        self._pending = (set(self._mine) - holders.keys()) | self._reverted | absorbed
+        oldest_first = list(reversed(self._graph))
+        held = [it for it in oldest_first if it in holders and it not in self._pending]
+        for landing in reversed(self._landings(held)):
+            if not self._was_undone_by_hand(landing):
+                break
+            self._reverted.update(landing)
+            self._pending.update(landing)
+        own = {*self._mine, *self._merged_in}
+        for commit in oldest_first:  # A merge of the target says nothing about what has landed.
+            parents = self._graph[commit]
+            if commit in own and len(parents) > 1 and parents[0] in self._reverted:
+                self._reverted.add(commit)
+                self._pending.add(commit)
+        self.commits = [it for it in oldest_first if it in self._pending and it not in absorbed]
+        """Its own commits that the target does not hold, parents first."""
+
+    def _reverted_in_target(self) -> set[str]:
+        """What `git revert` has taken back since the head last met the target, and stays so."""
+        if not self._theirs:
+            return set()
+        fields = self._git.run(
+            "rev-list", "--topo-order", "--no-commit-header", "--format=%H%x00%B%x00",
+            "--fixed-strings", "--grep=This reverts commit ", self.tip, f"^{self.head}", "--",
+        ).fields  # fmt: skip
+        undone: set[str] = set()
+        known = {**self._graph, **self._theirs}
+        for revert, message in zip(fields[::2], fields[1::2], strict=True):
+            for name in () if revert.strip() in undone else _REVERTS.findall(message):
+                for commit in [it for it in known if it.startswith(name)]:
+                    undone.add(commit)
+                    if len(known[commit]) > 1:
+                        undone.update(self._git.commits(commit, f"^{known[commit][0]}"))
+        return undone
+
+    def _landings(self, held: list[str]) -> list[list[str]]:
+        groups: list[list[str]] = [[]]
+        for commit in held:
+            groups[-1].append(commit)
+            if commit in self.origin.landed:
+                groups.append([])
+        return [group for group in groups if group]
+
+    def _was_undone_by_hand(self, landing: list[str]) -> bool:
+        """Whether the target has no trace of these commits left, whatever its messages say."""
+        if not self._theirs:
+            return False
+        after, before = (
+            self._base_below(self._pending),
+            self._base_below({*self._pending, *landing}),
+        )
+        changed = self._git.changed_paths(before, after)
+        if not changed or not set(changed) <= set(self._git.changed_paths(after, self.tip)):
+            return False
+        without = apply_change(self._repo, self.tip, after, before)
+        return without.clean and without.tree == self._git.tree_of(self.tip)
+
+    def _base_below(self, work: set[str]) -> str:
+        repo, edge = self._repo, _edge(self._graph, self.head, work)
+        if not edge:
+            raise Unrelated
+        if len(edge) > 1:
+            edge = self._git.run("merge-base", "--independent", *edge).lines
+        base = edge[0]
+        for other in edge[1:]:
+            # Whoever merged these two has chosen, and the head holds that choice.
+            both = settled_as(repo, merge_commits(repo, base, other), self.tip)
+            base = stand_in(repo, both, base, other)
+        # Work can lie below its base, as when a later commit of the target was merged on top.
+        buried = _reachable(self._graph, edge) & work
+        for commit in (it for it in self._graph if it in buried and len(self._graph[it]) == 1):
+            [parent] = self._graph[commit]
+            without = settled_as(repo, apply_change(repo, base, commit, parent), parent)
+            base = stand_in(repo, without, base)
+        return base
+
+
+def _edge(graph: Graph, head: str, inside: Collection[str]) -> list[str]:
+    """The commits just below those inside; the head itself if it is not inside."""
+    if head not in inside:
+        return [head]
+    return sorted({parent for commit in inside for parent in graph[commit] if parent not in inside})
+
+
+def _reachable(graph: Graph, starts: Iterable[str]) -> set[str]:
+    seen, unseen = set(), list(starts)
+    while unseen:
+        if (commit := unseen.pop()) not in seen and commit in graph:
+            seen.add(commit)
+            unseen += graph[commit]
+    return seen
+
+
+def _patch_ids(git: Git, changes: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """The patch id and the commit of each change, which is a commit and perhaps a parent for it."""
+    patches = git.without_index().run(
+        "diff-tree", "-p", "--full-index", "--stdin", stdin=line_joined(changes)
+    )
+    for line in git.run("patch-id", "--stable", stdin=patches.stdout).lines:
+        patch, _, commit = line.partition(" ")
+        yield patch, commit
+
+
+def _reflog(repo: Repository, git: Git | None, ref: str) -> list[tuple[str, str]]:
+    """Each commit that the ref has pointed to, and why. Only reftable needs a git process."""
+    git = git or Git.in_git_dir(repo.common_dir)
+    if (repo.common_dir / "reftable").is_dir():
+        listing = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", ref, "--")
+        lines = git.run("log", *listing, ok=ANY_EXIT).lines
+        return [(commit, why) for commit, _, why in (it.partition(" ") for it in lines)]
+    found = []
+    for line in (read(git.cwd / "logs" / ref) or "").split("\n"):
+        if match := re.match(r"(\w+) (\w+) [^\t]*\t?(.*)", line):
+            found += [(match[1], ""), (match[2], match[3])]
+    return [(commit, why) for commit, why in found if commit.strip("0")]

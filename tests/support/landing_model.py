@@ -1,0 +1,368 @@
+"""Random histories, landed with real git and checked against a model that knows no merge bases.
+
+Every change adds a file of its own, or sets a line of `shared` that belongs to its maker. So the
+model only has to remember which changes each worktree made and still has: those, and no others,
+must reach the target. Conflicts come from `hot`, which everybody writes. A file named `bad-*` fails
+the gate. While work lands, the user acts between any two git calls.
+"""
+
+import random
+import subprocess
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count
+
+from ramet.errors import RametError
+from ramet.git.runner import Git
+from ramet.landing.forecast import forecast
+from ramet.landing.merge import MergeRequest, merge_worktrees
+from ramet.project import Project
+from ramet.worktrees.create import NewRequest, create_worktree
+from ramet.worktrees.registry import find_worktree
+from ramet.worktrees.restore import restore_worktree
+from ramet.worktrees.status import worktree_diff, worktree_status
+from support.repos import Checkout
+
+GATE = "! ls | grep -q ^bad-"
+STRATEGIES = ("merge", "squash", "rebase")
+MAKERS = ("main", "a", "b", "c", "d")
+STEPS = 16
+
+
+@dataclass
+class Tree:
+    name: str
+    checkout: Checkout
+    own: set[str] = field(default_factory=set)
+    """The changes that it has made, or that landed on it."""
+    fresh: int = 0
+    """How many commits at its head are its own, and were never landed, synced or built on."""
+
+
+def changes_in(repo, revision):
+    """The changes that a commit holds: its files, and the lines of `shared` that are set."""
+    names = set(repo.git("ls-tree", "--name-only", revision).split())
+    lines = repo.git("show", f"{revision}:shared").split()
+    return (names - {"shared", "hot", "notes"}) | {line for line in lines if "=" in line}
+
+
+class Sequence:
+    def __init__(self, seed, folder, tally):
+        self.random, self.numbers, self.tally = random.Random(seed), count(1), tally
+        self.folder, self.log = folder, []
+        self.trees, self.removed = {}, {}
+        shared = "".join(f"slot{number}\n.\n.\n.\n" for number in range(2 * STEPS + 8))
+        first = Checkout.init(folder / "first", files={"shared": shared, "hot": "0", "notes": ""})
+        first.git("clone", "-q", "--bare", ".", folder / "origin.git")
+        self.colleague = first
+        self.bare = self.chance(0.3)
+        if self.bare:
+            first.git("clone", "-q", "--bare", folder / "origin.git", folder / "repo.git")
+            self.repo = Checkout(folder / "repo.git")
+            self.repo.git("config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
+            self.repo.git("fetch", "-q")
+            self.repo.git("worktree", "add", "-q", folder / "user", "main")
+            self.user = Checkout(folder / "user")
+        else:
+            first.git("clone", "-q", folder / "origin.git", folder / "user")
+            self.repo = self.user = Checkout(folder / "user")
+        for branch in ("release", "side"):
+            self.repo.git("branch", branch, "main")
+        self.project = Project(self.repo.path).variant(spares=0)
+        self.notes = ""
+        self.revertible = []
+
+    def chance(self, odds):
+        return self.random.random() < odds
+
+    def say(self, *words):
+        self.log.append(" ".join(map(str, words)))
+
+    def run(self):
+        self.new()
+        actions = {
+            self.new: 2, self.commit: 5, self.rewrite_own: 2, self.take_in_target: 2,
+            self.commit_on_main: 2, self.rewrite_main: 2, self.revert_on_main: 2,
+            self.remote_moves: 1, self.restore: 2, self.land: 6,
+        }  # fmt: skip
+        for action in self.random.choices(list(actions), list(actions.values()), k=STEPS):
+            action()
+        self.land()
+
+    def pick(self):
+        return self.random.choice(list(self.trees.values())) if self.trees else None
+
+    def worktree(self, tree):
+        return find_worktree(self.project, tree.name)
+
+    def change(self, checkout, maker, *options):
+        """Commit a new change, and return its name."""
+        number, files = next(self.numbers), {}
+        name = f"{'bad-' if maker != 'main' and self.chance(0.06) else ''}{maker}{number}"
+        if not name.startswith("bad") and self.chance(0.35):
+            name = f"slot{number}={maker}"
+            files["shared"] = checkout.read("shared").replace(f"slot{number}\n", f"{name}\n")
+        else:
+            files[name] = f"{name}\n"
+        if self.chance(0.08):
+            files["hot"] = name
+        checkout.write(files)
+        checkout.git("add", *files)
+        checkout.git("commit", "-qm", name, *options, *files)
+        self.say(maker, "commits", name, *files, *options)
+        return name
+
+    def new(self):
+        free = [it for it in MAKERS[1:] if it not in self.trees and it not in self.removed]
+        if not free:
+            return
+        bases = ["main", "main", "origin/main", "release"]
+        base = self.random.choice([*bases, *(f"wt/{name}/work" for name in [*self.trees] * 2)])
+        made = create_worktree(self.project, NewRequest(free[0], base=base))
+        tree = self.trees[free[0]] = Tree(free[0], Checkout(made.path))
+        self.say("new", tree.name, "from", base)
+        self.commit(tree)
+
+    def commit(self, tree=None):
+        if tree := tree or self.pick():
+            tree.own.add(self.change(tree.checkout, tree.name))
+            tree.fresh += 1
+
+    def rewrite_own(self):
+        if not (tree := self.pick()) or not tree.fresh:
+            return
+        how = self.random.choice(["amend", "reset", "revert"])
+        self.say(tree.name, how)
+        if how == "amend":
+            tree.own.add(self.change(tree.checkout, tree.name, "--amend"))
+        elif how == "reset":
+            tree.checkout.git("reset", "-q", "--hard", "HEAD^")
+            tree.fresh -= 1
+        else:
+            tree.checkout.git("revert", "--no-edit", "HEAD")
+            tree.fresh += 1
+
+    def take_in_target(self):
+        """With plain git, which knows nothing of Ramet's records."""
+        if not (tree := self.pick()):
+            return
+        target, checkout = self.worktree(tree).target, tree.checkout
+        how, before = self.random.choice(["merge", "rebase"]), changes_in(checkout, "HEAD")
+        source = "origin/main" if target == "main" and self.chance(0.3) else target
+        if not self.repo.git("rev-parse", "-q", "--verify", source, check=False):
+            return
+        head = checkout.head
+        checkout.git(how, *(["--no-edit"] if how == "merge" else []), source, check=False)
+        checkout.git(how, "--abort", check=False)
+        self.say(tree.name, "runs git", how, source)
+        if checkout.head != head:
+            tree.fresh = 0
+        if how == "rebase":  # What git has replayed, the user has made their own.
+            for commit in checkout.git("rev-list", f"{source}..", f"^{head}").split():
+                tree.own |= changes_in(checkout, commit) - changes_in(checkout, f"{commit}^")
+        tree.own -= before - changes_in(checkout, "HEAD")
+
+    @contextmanager
+    def on(self, branch):
+        self.user.git("checkout", "-q", "--", "notes")
+        self.notes = ""
+        self.user.git("switch", "-q", branch)
+        yield self.user
+        if self.chance(0.3):
+            self.user.git("switch", "-q", "side")
+
+    def commit_on_main(self):
+        with self.on("release" if self.chance(0.2) else "main") as user:
+            self.change(user, "main")
+
+    def rewrite_main(self):
+        with self.on("main") as user:
+            if not user.git("rev-list", "-n1", "origin/main..main"):
+                return
+            gained = changes_in(user, "HEAD") - changes_in(user, "HEAD^")
+            if self.chance(0.5):
+                self.say("main drops its last commit")
+                user.git("reset", "-q", "--hard", "HEAD^")
+            elif keys := sorted(it for it in gained if it.startswith("main")):
+                self.say("main amends away", *keys)
+                user.git("rm", "-q", *keys)
+                self.change(user, "main", "--amend", "--include")
+
+    def revert_on_main(self):
+        with self.on("main") as user:
+            if not self.revertible:
+                return
+            before, after = self.revertible.pop()
+            if user.git("merge-base", after, "main") != after:
+                return
+            if user.git("rev-parse", f"{after}^") == before:
+                merge = ["-m1"] if user.git("rev-list", "--merges", f"{after}^!") else []
+                commits = [*merge, after]
+            else:
+                commits = user.git("rev-list", "--no-merges", f"{before}..{after}").split()
+            self.say("main reverts", *commits)
+            user.git("revert", "--no-edit", *commits, check=False)
+            user.git("revert", "--abort", check=False)
+
+    def remote_moves(self):
+        self.change(self.colleague, "main")
+        self.colleague.git("push", "-q", self.folder / "origin.git", "main")
+        self.repo.git("fetch", "-q")
+        self.say("that was a colleague, and is fetched")
+        if self.chance(0.3):
+            with self.on("main") as user:
+                self.say("main merges origin/main")
+                user.git("merge", "--no-edit", "origin/main", check=False)
+                user.git("merge", "--abort", check=False)
+
+    def restore(self):
+        if self.removed:
+            name, tree = self.removed.popitem()
+            self.say("restore", name)
+            tree.checkout = Checkout(restore_worktree(self.project, name).path)
+            self.trees[name] = tree
+
+    def user_acts(self):
+        """Each of these may be refused by git, which then changes nothing."""
+        what = self.random.choice(["main", "main", "side", "release", "new", "edit", "edit"])
+        self.say("  the user:", what)
+        if what == "edit":
+            self.notes = f"note {self.random.random()}\n"
+            self.user.write({"notes": self.notes})
+        elif what == "new":
+            name = f"mine-{len(self.log)}"
+            self.user.git("switch", "-q", "-c", name)
+            self.branches[f"refs/heads/{name}"] = self.user.head
+        else:
+            self.user.git("switch", "-q", what, check=False)
+
+    @contextmanager
+    def watching(self):
+        """Let the user act between git calls, then check the third invariant."""
+        self.branches = self.project.repo.refs("refs/heads")
+        run, odds = Git.run, self.random.choice([0, 0.03, 0.1])
+        main_thread = threading.current_thread()
+
+        def interrupted(git, *args, **options):
+            # Most of the danger lies around the calls that move the target.
+            near = args[0] in ("merge", "update-ref", "read-tree", "worktree") or "then" in options
+            if threading.current_thread() is main_thread and self.chance(odds * (5 if near else 1)):
+                self.say("  before git", args[0])
+                self.user_acts()
+            return run(git, *args, **options)
+
+        Git.run = interrupted
+        try:
+            yield
+        finally:
+            Git.run = run
+        assert self.user.git("status", "--porcelain") == (" M notes" if self.notes else "")
+        assert self.user.read("notes") == self.notes
+
+    def assert_moved_only(self, allowed):
+        now = self.project.repo.refs("refs/heads")
+        moved = {ref for ref, commit in now.items() if self.branches.get(ref) != commit}
+        assert moved <= {f"refs/heads/{it}" for it in allowed}, moved
+        gone = {ref.split("/")[3] for ref in self.branches.keys() - now.keys()}
+        assert gone <= self.removed.keys(), gone
+
+    def assert_clone_passes(self, branch):
+        clone = self.folder / f"clone{len(self.log)}-{branch.replace('/', '-')}"
+        self.repo.git("clone", "-q", "-b", branch, ".", clone)
+        assert subprocess.run(["sh", "-c", GATE], cwd=clone).returncode == 0
+
+    def work_of(self, tree):
+        return tree.own & changes_in(tree.checkout, "HEAD")
+
+    def land(self):
+        if not self.trees:
+            return
+        chosen = self.random.sample(list(self.trees.values()), k=len(self.trees))
+        chosen = chosen if self.chance(0.25) else chosen[:1]
+        worktrees = [self.worktree(tree) for tree in chosen]
+        into = self.random.choice(["main", "release"]) if self.chance(0.15) else None
+        strategy, keep = self.random.choice(STRATEGIES), self.chance(0.5)
+        work = {tree.name: self.work_of(tree) for tree in chosen}
+        # The gate costs most of the time, and can only matter while there is something bad.
+        gated = any("bad" in it for tree in self.trees.values() for it in tree.own)
+        gate = GATE if gated or self.chance(0.1) else None
+        self.say("land", *work, strategy, "into", into, "keep", keep, "gate", bool(gate))
+        alone = len(chosen) == 1 and not into
+        shown = self.look(worktrees[0], work[chosen[0].name]) if alone else None
+        request = MergeRequest(worktrees, strategy, into, gate, keep=keep, skip_unready=True)
+        with self.watching():
+            outcomes = merge_worktrees(self.project, request)
+        for outcome in outcomes:
+            self.say("  ", outcome.status, outcome.message)
+            self.tally[outcome.status] += 1
+            if outcome.removed:
+                self.removed[outcome.name] = self.trees.pop(outcome.name)
+        landed = [it for it in outcomes if it.status == "landed"]
+        self.assert_moved_only({it.target for it in landed})
+        for tree in chosen:
+            tree.fresh = 0
+        for outcome in outcomes:
+            self.assert_true_cause(outcome, work[outcome.name])
+        for target in {it.target for it in landed}:
+            gained = set().union(*(work[it.name] for it in landed if it.target == target))
+            self.assert_landed(target, gained, shown)
+
+    def look(self, worktree, work):
+        """What `diff` shows, after checking that `ls` and `conflicts` agree with the model."""
+        if not self.project.repo.branch_tip(worktree.target):
+            return None
+        status = worktree_status(self.project, worktree)
+        if status.merged:
+            places = ("main", "release", "origin/main", *(f"wt/{it}/work" for it in self.trees))
+            assert any(work <= changes_in(self.repo, it) for it in places), "said to be merged"
+        if self.chance(0.2):
+            collisions = forecast(self.project).collisions
+            mine = [it.files for it in collisions if it.with_target and it.a == worktree.name]
+            assert status.merged or sorted(sum(mine, [])) == status.conflicts  # noqa: RUF017
+        return worktree_diff(self.project, worktree)
+
+    def assert_true_cause(self, outcome, work):
+        if outcome.status == "conflict":
+            assert outcome.files == ("hot",)
+        elif outcome.status == "rejected":
+            assert any(it.startswith("bad") for it in work)
+        elif outcome.status == "empty":
+            assert work <= changes_in(self.repo, outcome.target)
+        elif outcome.status == "blocked":
+            causes = ("already fails the gate", "is stacked on", "There is no branch", "overwrite")
+            assert any(cause in outcome.message for cause in causes)
+
+    def assert_landed(self, target, gained, shown):
+        before = self.branches[f"refs/heads/{target}"]
+        after = self.repo.git("rev-parse", f"refs/heads/{target}")
+        had = changes_in(self.repo, before)
+        assert changes_in(self.repo, after) == had | gained, (had, gained)
+        if shown is not None:
+            diff = ("diff-tree", "-r", "-M", "--patch", before, after)
+            assert self.repo.git(*diff) == shown.decode().rstrip("\n")
+        if after == before:
+            return
+        # Nor may a foreign change come back as history.
+        subjects = self.repo.git("log", "--no-merges", "--format=%s", f"{before}..{after}")
+        trees = [*self.trees.values(), *self.removed.values()]
+        adopted = set().union(*(tree.own for tree in trees))
+        assert all("main" not in it or it in adopted or " " in it for it in subjects.splitlines())
+        self.assert_clone_passes(target)
+        if target == "main":
+            self.revertible.append((before, after))
+        elif target.startswith("wt/"):
+            parent = (self.trees | self.removed)[target.split("/")[1]]
+            parent.own |= gained - had
+            parent.fresh = 0
+
+
+def run_sequence(seed, folder, tally):
+    sequence = Sequence(seed, folder, tally)
+    try:
+        sequence.run()
+    except (AssertionError, RametError) as error:
+        error.add_note("\n".join([f"Seed {seed}, bare: {sequence.bare}", *sequence.log]))
+        raise
+    finally:
+        sequence.project.store.close()
