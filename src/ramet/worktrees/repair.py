@@ -89,9 +89,11 @@ def broken_refs(project: Project) -> dict[str, str]:
     refs = project.repo.refs("refs/ramet/")
 
     def are_whole(commits: Iterable[str]) -> bool:
+        # Given a bare id and --missing, newer git passes over a missing commit.
+        tips = line_joined(f"{commit}^{{object}}" for commit in commits)
         return project.repo.git.run(
             "rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin",
-            "--not", "--branches", "--remotes", stdin=line_joined(commits), ok=ANY_EXIT,
+            "--not", "--branches", "--remotes", stdin=tips, ok=ANY_EXIT,
         ).ok  # fmt: skip
 
     # If even no commit fails, the damage is in the user's own refs.

@@ -170,7 +170,7 @@ def is_collecting_garbage(project: Project) -> bool:
 def is_whole(project: Project, snapshot: Snapshot) -> bool:
     """Whether git has its commit, and every file that it saved."""
     files = ["--objects", "--missing=allow-promisor"] if snapshot.header["manifest"] else []
-    check = ("rev-list", "--quiet", "--no-walk", *files, snapshot.commit, "--")
+    check = ("rev-list", "--quiet", "--no-walk", *files, f"{snapshot.commit}^{{commit}}", "--")
     return project.repo.git.run(*check, ok=ANY_EXIT).ok
 
 
