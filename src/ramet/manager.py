@@ -12,10 +12,13 @@ from ramet.service.compare import diff_between
 from ramet.service.create import NewRequest, new
 from ramet.service.manage import Collection
 from ramet.service.merge import (
+    Check,
+    CheckRequest,
     Collision,
     MergeRequest,
     Outcome,
     Strategy,
+    check_worktrees,
     forecast,
     merge_worktrees,
 )
@@ -125,14 +128,32 @@ class WorktreeManager:
         gate: str | None = None,
         commit: bool = False,
         keep: bool = False,
+        allow_protected: bool = False,
     ) -> _List[Outcome]:
         """As `ramet merge`. A conflict or a failed gate is an outcome, not an exception."""
         project = self._open()
         found = [_resolve(project, worktree) for worktree in worktrees]
         return merge_worktrees(
             project,
-            MergeRequest(found, strategy=strategy, into=into, gate=gate, commit=commit, keep=keep),
+            MergeRequest(
+                found,
+                strategy=strategy,
+                into=into,
+                gate=gate,
+                commit=commit,
+                keep=keep,
+                allow_protected=allow_protected,
+            ),
         )
+
+    def check(
+        self, *worktrees: Handle, gate: str | None = None, into: str | None = None,
+        again: bool = False,
+    ) -> _List[Check]:  # fmt: skip
+        """As `ramet check`. Landing the same tree soon after a pass does not run the gate again."""
+        project = self._open()
+        found = [_resolve(project, worktree) for worktree in worktrees]
+        return check_worktrees(project, CheckRequest(found, gate, into, again=again))
 
     def conflicts(self) -> _List[Collision]:
         return forecast(self._open()).collisions

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ramet import events
 from ramet.cli.invocation import say
-from ramet.text import printable, without_colour
+from ramet.text import for_terminal, printable, without_colour
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -38,7 +38,8 @@ class GateRows:
             case events.Install() if not event.item:
                 self._output += f"{event.text}\n"
             case events.GateEnded() if self._running:
-                took, self._running = clock(time.monotonic() - self._running[1]), None
+                seconds, self._running = time.monotonic() - self._running[1], None
+                took = f"{seconds:.1f} s" if seconds < 60 else clock(seconds)
                 if event.reason:
                     return f"The gate failed after {took}: {event.reason}."
                 return f"The gate passed in {took}."
@@ -79,7 +80,7 @@ def showing_gates() -> Iterator[events.Listener]:
         if line is not None and live:
             from rich.text import Text
 
-            live.console.print(Text(line), soft_wrap=True)
+            live.console.print(Text.from_ansi(for_terminal(line)), soft_wrap=True)
         elif line is not None:
             say(line)
 

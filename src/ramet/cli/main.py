@@ -42,6 +42,7 @@ SECTIONS = {
         "setup": "setup",
     },
     "Land or drop work": {
+        "check": "check",
         "merge": "merge",
         "conflicts": "merge",
         "rm": "rm",

@@ -80,11 +80,6 @@ class Verdict(NamedTuple):
         )
 
 
-def configured_gate(project: Project, given: str | None = None) -> str | None:
-    """The given command, or else the config's. Raises if that one is not trusted."""
-    return project.settings.command("gate") if given is None else given
-
-
 def require_proof(on_conflict: str | None, gated: bool) -> None:
     if not gated and str(on_conflict).startswith("auto"):
         raise InvalidInput(
@@ -191,10 +186,30 @@ class Gate:
         )  # fmt: skip
 
     def _reuse_or_judge(self, commit: str, subject: str) -> Verdict:
-        if verdict := self._recorded_pass(commit, subject):
-            return verdict
-        with gate_slot(self._project, subject, self._cancel):
-            return self._announce_and_judge(commit, subject)
+        with self._after_other_checks(commit, subject):
+            if verdict := self._recorded_pass(commit, subject):
+                return verdict
+            with gate_slot(self._project, subject, self._cancel):
+                return self._announce_and_judge(commit, subject)
+
+    @contextmanager
+    def _after_other_checks(self, commit: str, subject: str) -> Iterator[None]:
+        """Wait for a check of the same tree, whose pass comes sooner than a new run's would."""
+        project = self._project
+        others = any(project.store.lock("judging").path.parent.glob("judging-*"))
+        if not (self._record or others) or os.environ.get(INSIDE_GATE):
+            yield
+            return
+        lock = project.store.lock(f"judging-{self.pass_key(commit)[:20]}")
+        if not lock.acquire(timeout=0):
+            project.notify(f"Waiting for a check that is running the gate on {subject}.")
+            while not lock.acquire(timeout=0.2):
+                if self._cancel.is_set():
+                    raise Cancelled
+        try:
+            yield
+        finally:
+            lock.release()
 
     def _recorded_pass(self, commit: str, subject: str) -> Verdict | None:
         project = self._project
@@ -359,12 +374,8 @@ def new_log(project: Project, kind: str, commit: str) -> Path:
     return new_log_file(directory, f"{kind}-{commit[:10]}", project.settings.ttl)
 
 
-def gate_excerpt(outcome: Outcome) -> list[str]:
-    """The end of the gate's output. A conflict's log is an agent's transcript, so not shown."""
-    return excerpt(outcome.log) if outcome.log and outcome.status != "conflict" else []
-
-
 def excerpt(log: Path, most: int = 15) -> list[str]:
+    """The end of a gate's output, ready to be shown."""
     lines = without_colour(_tail(log, most)).splitlines()
     return [f"  | {printable(line.expandtabs())}" for line in lines]
 

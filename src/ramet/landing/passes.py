@@ -56,8 +56,9 @@ def machine_digest(project: Project, programs: Iterable[str]) -> str:
     """Covers the local files and the programs."""
     digest = hashlib.sha256()
     for path in find_local_files(project):
+        digest.update(os.fsencode(path) + b"\0")
         with suppress(OSError), (project.home / path).open("rb") as file:
-            digest.update(os.fsencode(path) + b"\0" + hashlib.file_digest(file, "sha256").digest())
+            digest.update(hashlib.file_digest(file, "sha256").digest())
     for name in programs:
         if found := shutil.which(os.path.expanduser(name)):
             status = os.stat(found)

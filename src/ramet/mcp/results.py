@@ -155,6 +155,15 @@ class Merged(OfWorktree):
     branch_deleted: bool
 
 
+class Checked(OfWorktree):
+    status: str = Field(description="passed, failed, conflict, blocked or empty.")
+    passed: bool
+    reused: bool = Field(description="Whether the same tree had already passed.")
+    target_branch: str | None
+    files: list[str] = Field(description="The files that conflict, or are protected.")
+    log: str | None = Field(description="The path of the gate's output.")
+
+
 class Collision(BaseModel):
     a: str
     b: str = Field(description="Another worktree, or the target branch.")

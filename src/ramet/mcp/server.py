@@ -14,7 +14,7 @@ from ramet.errors import InvalidInput
 from ramet.mcp.calls import StartDirectory, as_handler, to_tool_result
 from ramet.mcp.results import Result
 from ramet.mcp.tools.create import worktree_detect_ecosystems, worktree_run_setup, worktree_start
-from ramet.mcp.tools.land import worktree_cleanup, worktree_merge, worktree_restore
+from ramet.mcp.tools.land import worktree_check, worktree_cleanup, worktree_merge, worktree_restore
 from ramet.mcp.tools.manage import (
     worktree_delete_branch,
     worktree_lock,
@@ -50,6 +50,7 @@ TOOLS: dict[Callable[..., Result], ToolAnnotations] = {
     worktree_status: _READS,
     worktree_diff: _READS,
     worktree_conflicts: _READS,
+    worktree_check: _hints(network=True),
     worktree_merge: _hints(destroys=True, network=True),
     worktree_cleanup: _hints(destroys=True, network=True),
     worktree_restore: _hints(),

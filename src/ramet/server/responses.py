@@ -143,6 +143,18 @@ class Merged(Answer):
     branch_deleted: bool
 
 
+class Checked(Answer):
+    name: str
+    status: Literal["passed", "failed", "conflict", "blocked", "empty"]
+    message: str
+    hint: str | None
+    target: str | None
+    files: list[str]
+    reused: bool
+    log: str | None
+    """The end of the gate's output, after a failure."""
+
+
 class Conflict(Answer):
     """`a` and `b` are worktrees' names, or a target branch."""
 

@@ -4,6 +4,7 @@ import sys
 from typing import TYPE_CHECKING, cast
 
 from ramet.project import Project
+from ramet.service.auto_check import check_soon
 from ramet.worktrees import registry
 from ramet.worktrees.conversations import State
 from ramet.worktrees.model import Worktree
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 def after_turn(project: Project, worktree: Worktree, state: State) -> None:
     """Runs in the keeper after each turn's checkpoint. Slow work must go to another process."""
+    if state == "done":
+        check_soon(project, worktree)
 
 
 def main(repository: str, uid: str, mode: str) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from ramet.errors import RametError, WorktreeNotFound
 from ramet.project import Project
 from ramet.worktrees import policy
-from ramet.worktrees.in_use import lease
+from ramet.worktrees.in_use import lease, who_else_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import refreshed
 from ramet.worktrees.remove import Removal, prune, remove_worktree
@@ -24,7 +24,13 @@ def remove(
     keep_branch: bool = False,
 ) -> Removal:
     """Remove the worktree if it passes the safety check, and then drop stale entries."""
+    occupant = who_else_is_working(project, worktree)
     done = remove_worktree(project, worktree, force=force, discard=discard, keep_branch=keep_branch)
+    if occupant and occupant.pid:
+        project.notify(
+            f"Warning: {occupant.name} was still working in '{worktree.name}', and has lost its "
+            "folder. It was not stopped."
+        )
     prune(project)
     return done
 

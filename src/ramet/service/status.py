@@ -1,5 +1,6 @@
 """`ls`, `status` and `diff`: what worktrees hold. Nothing here changes one."""
 
+from ramet.landing.latest_check import LatestCheck, latest_checks
 from ramet.project import Project
 from ramet.worktrees.conversations import NEEDS_USER, AgentStatus, agent_of, all_agents
 from ramet.worktrees.model import Worktree
@@ -8,9 +9,11 @@ from ramet.worktrees.status import Status, statuses, worktree_diff, worktree_sta
 __all__ = [
     "NEEDS_USER",
     "AgentStatus",
+    "LatestCheck",
     "Status",
     "agent_of",
     "all_agents",
+    "latest_checks",
     "statuses",
     "worktree_diff",
     "worktree_status",

@@ -26,6 +26,9 @@ _COLOURS = {
     "install-failed": "red",
     "dirty,install-failed": "red",
     "merged": "cyan",
+    "passed": "green",
+    "failed": "red",
+    "running": "cyan",
 }
 
 
@@ -48,15 +51,25 @@ def ls(call: Invocation, everything: bool, detailed: bool, live: bool) -> None:
 
 def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
     from ramet.service.project import list_worktrees
-    from ramet.service.status import statuses
+    from ramet.service.status import latest_checks, statuses
 
     worktrees = list_worktrees(call.project, all=everything)
     pairs = list(zip(worktrees, statuses(call.project, worktrees), strict=True))
     sizes = {it.path: _size(it) for it in worktrees if detailed}
     rows = [_row(worktree, found, sizes.get(worktree.path)) for worktree, found in pairs]
+    checks = latest_checks(call.project, worktrees)
+    for row, check in zip(rows, checks, strict=True) if any(checks) else ():
+        row["CHECK"] = check.state if check else "-"
+    facts = [
+        {"bytes": sizes.get(it.path), "check": check and check.to_dict()}
+        for it, check in zip(worktrees, checks, strict=True)
+    ]
     return Listing(
         worktrees,
-        [{**it.to_dict(), **found.to_dict(), "bytes": sizes.get(it.path)} for it, found in pairs],
+        [
+            {**it.to_dict(), **found.to_dict(), **more}
+            for (it, found), more in zip(pairs, facts, strict=True)
+        ],
         table(list(rows[0]), [list(row.values()) for row in rows], _COLOURS) if rows else "",
     )
 
@@ -110,7 +123,7 @@ def _state(worktree: "Worktree", found: "Status") -> str:
 def status(call: Invocation, name: str) -> None:
     """Show one worktree in full; without NAME, the one you are in."""
     from ramet.service.project import find_worktree
-    from ramet.service.status import agent_of, variables, worktree_status
+    from ramet.service.status import agent_of, latest_checks, variables, worktree_status
 
     worktree = find_worktree(call.project, name, foreign=True)
     found = worktree_status(call.project, worktree)
@@ -120,6 +133,10 @@ def status(call: Invocation, name: str) -> None:
         "LOCK": worktree.lock_reason or facts["LOCK"],
         "PORT": own.get("RAMET_PORT", "-"),
     }
+    [check] = latest_checks(call.project, [worktree])
+    if check:
+        outdated = check.state in ("running", "stale")
+        facts["CHECK"] = check.state if outdated else f"{check.state}: {check.message}"
     if agent := agent_of(call.project, worktree):
         since = format_duration(time.time() - agent.since)
         queued = f", {agent.queued} queued" if agent.queued else ""
@@ -137,6 +154,7 @@ def status(call: Invocation, name: str) -> None:
         if paths := getattr(found, title):
             lines += ["", f"{title.capitalize()}:", *(f"  {printable(path)}" for path in paths)]
     extra = {"variables": own, "bytes": size, "agent": agent and agent.to_dict()}
+    extra["check"] = check and check.to_dict()
     call.result({**worktree.to_dict(), **found.to_dict(), **extra}, "\n".join(lines))
 
 

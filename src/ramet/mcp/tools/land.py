@@ -8,7 +8,16 @@ from ramet.errors import RametError
 from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.service.manage import restore_worktree
-from ramet.service.merge import MergeRequest, Outcome, Strategy, gate_of, merge_worktrees
+from ramet.service.merge import (
+    Check,
+    CheckRequest,
+    MergeRequest,
+    Outcome,
+    Strategy,
+    check_worktrees,
+    gate_of,
+    merge_worktrees,
+)
 from ramet.service.remove import list_snapshots, remove, require_removable
 from ramet.text import some
 
@@ -64,14 +73,35 @@ def worktree_merge(
     )
 
 
-def _verdict(outcome: Outcome) -> dict[str, Any]:
+def worktree_check(
+    call: Call, worktree_path: WorktreePath, target_branch: _Target = None
+) -> results.Checked:
+    """Run the user's gate, such as the tests, on a worktree as merged with its target, uncommitted
+    changes included. Nothing lands. After a pass, merging the same work is instant.
+    """
+    worktree = call.worktree(worktree_path)
+    request = CheckRequest([worktree], into=target_branch)
+    [check] = check_worktrees(call.project, request, cancel=call.cancel)
+    return results.Checked(
+        worktree_path=str(worktree.path),
+        status=check.status,
+        passed=check.status == "passed",
+        reused=check.reused,
+        target_branch=check.target,
+        files=list(check.files),
+        log=str(check.log) if check.log else None,
+        **_verdict(check, "check"),
+    )
+
+
+def _verdict(outcome: Outcome | Check, action: str = "merge") -> dict[str, Any]:
     if outcome.ok:
         return {"messages": [outcome.message]}
     log = outcome.log.read_bytes() if outcome.log and outcome.log.is_file() else b""
     tail = log[-_LOG_TAIL_BYTES:].decode(errors="replace")
     return {
         "success": False,
-        "code": f"merge_{outcome.status}",
+        "code": f"{action}_{outcome.status}",
         "error": outcome.message,
         "hint": outcome.hint,
         "messages": [f"The log ends:\n{tail}"] if tail else [],

@@ -1,11 +1,14 @@
 """Landing work, dropping it, and getting it back."""
 
+from pathlib import Path
+
 from fastapi import APIRouter
 
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, needs
 from ramet.server.requests import Handle, MergeRequest
 from ramet.server.responses import (
+    Checked,
     Conflict,
     Discarded,
     Merged,
@@ -56,6 +59,16 @@ def merge_worktree(
 
 
 @router.post(
+    "/worktrees/{id}/check", responses=failures(404), openapi_extra=needs("worktrees:merge")
+)
+def check_worktree(id: Handle, project: ProjectToChange, server: CurrentServer) -> Checked:
+    """Run the repository's gate on what it would land. A pass spares its landing the gate."""
+    request = merge.CheckRequest([find_worktree(project, id)])
+    [check] = merge.check_worktrees(project, request, cancel=server.stopping)
+    return Checked.model_validate(check.to_dict() | {"log": _end_of(check.log)})
+
+
+@router.post(
     "/worktrees/{id}/discard", responses=failures(404), openapi_extra=needs("worktrees:write")
 )
 def discard_worktree(id: Handle, project: ProjectToChange) -> Discarded:
@@ -84,12 +97,15 @@ def list_snapshots(project: ProjectToRead) -> list[SnapshotResponse]:
 
 
 def _not_landed(outcome: Outcome) -> Refusal:
-    log = outcome.log
     return Refusal(
         409,
         f"merge_{outcome.status}",
         outcome.message,
         outcome.hint,
         files=list(outcome.files),
-        log=read_part(log, -_LOG_TAIL).text if log and log.is_file() else None,
+        log=_end_of(outcome.log),
     )
+
+
+def _end_of(log: Path | None) -> str | None:
+    return read_part(log, -_LOG_TAIL).text if log and log.is_file() else None
