@@ -1,7 +1,9 @@
 """Which job may start next. It runs nothing and stores nothing."""
 
+import heapq
+import itertools
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
 
@@ -14,6 +16,9 @@ MOST_CONFLICTS = 3
 
 class Schedule:
     """Jobs are known by number. One is `active` from `take` until it is settled or put back.
+
+    Of the jobs that are ready, the one with the longest chain of others behind it starts first,
+    because that chain decides when the run can end.
 
     A job that runs again after a conflict would only conflict anew with whatever else is
     changing the same files. So it waits for all first attempts, and for other such jobs that
@@ -41,7 +46,12 @@ class Schedule:
         self._over = known - self._needs.keys() - self.active
         self._dead_ends = self._over - collected
         self._held_back: set[int] = set()
-        self._fresh = deque[int]()
+        self._chain: Counter[int] = Counter()
+        for number in reversed([*TopologicalSorter(waits).static_order()]):
+            for need in waits.get(number, ()):
+                self._chain[need] = max(self._chain[need], self._chain[number] + 1)
+        self._fresh: list[tuple[int, int, int]] = []
+        self._arrivals = itertools.count()
         self._delayed: dict[int, float] = {}
         self._conflicted: dict[int, None] = {}
         self._files: dict[int, frozenset[str]] = {}
@@ -58,11 +68,11 @@ class Schedule:
         now = time.monotonic()
         for number in [number for number, due in self._delayed.items() if due <= now]:
             del self._delayed[number]
-            self._fresh.append(number)
+            self._offer(number)
         if any(self._must_be_alone(number) for number in self.active):
             return None
         if self._fresh:
-            number = self._fresh.popleft()
+            number = heapq.heappop(self._fresh)[-1]
         elif (unopposed := next(filter(self._is_unopposed, self._conflicted), None)) is not None:
             del self._conflicted[number := unopposed]
         else:
@@ -106,7 +116,10 @@ class Schedule:
                     self._held_back.add(number)
                     self._graph.done(number)
                 elif number in self._needs:
-                    self._fresh.append(number)
+                    self._offer(number)
+
+    def _offer(self, number: int) -> None:
+        heapq.heappush(self._fresh, (-self._chain[number], next(self._arrivals), number))
 
     def _must_be_alone(self, number: int) -> bool:
         return self._conflicts[number] == MOST_CONFLICTS - 1
