@@ -43,7 +43,10 @@ def test_the_unfit_drop_out_and_the_smaller_diff_wins(runner, repo):
     runner.assert_tidy()
     shown = run.to_dict()["attempts"][2]
     assert (shown["gate"], shown["files"], shown["added"]) == ("passed", 1, 9)
-    assert Checkout(repo.ramet("restore", shown["name"])).read("a.txt").count("\n") == 9
+    assert (
+        Checkout(repo.ramet_json("restore", shown["name"])["path"]).read("a.txt").count("\n") == 9
+    )
+    assert "chosen. It has the smallest diff." in repo.ramet("runs", "show").stdout
 
 
 def test_agents_take_turns_and_the_judge_sees_only_the_best_scored(runner, repo, agents):

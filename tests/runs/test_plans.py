@@ -74,10 +74,13 @@ def test_a_plan_that_is_not_committed_is_ticked_in_place_once_it_lands(runner, r
         repo.commit({"todo.md": "- [ ] One\n"})
     file.write_text("- [ ] One\n- [ ] Two\n")
     run = plan(runner, file, merge=False)
-    assert ticks(file.read_text()) == [] and f"ramet resume {run.id} -y" in runner.said
+    assert ticks(file.read_text()) == []
 
     file.write_text("- [ ] Added\n- [ ] One\n- [ ] Two\n")
-    assert runner.resume(run).merged
+    if place == "outside":
+        repo.ramet("merge", run.worktree_name)
+    else:
+        assert runner.resume(run).merged
     assert file.read_text() == "- [ ] Added\n- [x] One\n- [x] Two\n"
 
 
@@ -129,7 +132,8 @@ def test_a_killed_plan_calls_the_agent_again_only_for_tasks_in_flight(runner, re
 
 def test_a_dry_run_draws_the_graph_and_creates_nothing(repo):
     repo.write({"tasks.md": PLAN})
-    assert "5 jobs in 3 rounds; up to 2 can run at once" in repo.ramet("plan", "tasks.md", "--dry-run")
+    drawing = repo.ramet("plan", "tasks.md", "--dry-run").stdout
+    assert "5 jobs in 3 rounds; up to 2 can run at once" in drawing
     tasks = repo.ramet_json("plan", "tasks.md", "--dry-run")["tasks"]
     shown = {"id": "T4", "title": "Label in beds.txt", "needs": ["T2", "T3"], "done": False}
     assert len(tasks) == 6 and tasks[3].items() >= shown.items()

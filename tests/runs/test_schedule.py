@@ -37,6 +37,11 @@ def test_conflicts_in_different_files_run_again_side_by_side():
     assert [schedule.take() for _ in range(3)] == [0, 2, None]
 
 
+def test_the_job_with_the_longest_chain_behind_it_starts_first():
+    schedule = Schedule([Job(0), Job(1), Job(2), Job(3, needs=(2,)), Job(4, needs=(3, 1))])
+    assert [schedule.take() for _ in range(3)] == [2, 1, 0]
+
+
 @st.composite
 def graphs(draw):
     """Jobs without a circle, numbered in any order. An earlier process may have run some."""
@@ -48,7 +53,9 @@ def graphs(draw):
         needs = (
             draw(st.sets(st.sampled_from([it.number for it in jobs]), max_size=3)) if jobs else ()
         )
-        jobs.append(Job(number, status=draw(statuses), needs=tuple(needs)))
+        soft = tuple(need for need in needs if draw(st.integers(0, 3)) == 0)
+        hard = tuple(need for need in needs if need not in soft)
+        jobs.append(Job(number, status=draw(statuses), needs=hard, after=soft))
     return jobs
 
 
@@ -57,12 +64,14 @@ def graphs(draw):
 def test_a_job_waits_for_its_needs_and_a_failure_holds_back_no_others(jobs, slots, chance):
     schedule = Schedule(sorted(jobs))
     needs = {job.number: set(job.needs) for job in jobs}
+    after = {job.number: job.after for job in jobs if job.status != "landing"}
     collected = {job.number for job in jobs if job.status in ("landed", "empty")}
     failed = {job.number for job in jobs if job.status == "failed"}
     while schedule.waiting or schedule.active:
         while len(schedule.active) < slots and (number := schedule.take()) is not None:
             assert needs[number] <= collected
             assert number not in collected | failed
+            assert set(after.get(number, ())) <= collected | failed | schedule.held_back()
         number = chance.choice(sorted(schedule.active))
         ending = chance.choice(["collected", "collected", "failed", "retry", "conflict"])
         if ending == "retry" and needs[number] <= collected:

@@ -190,6 +190,36 @@ def map_run(repo):
     _assert_nothing_left(repo)
 
 
+# Its first try at T2 fails the gate, and the second attempt at T1 is the larger one.
+_PLAN_AGENT = """\
+[agents]
+mine = ['sh', '-c', '''
+if grep -q 'could not land'; then echo right > T2.txt
+elif [ $RAMET_TASK_ID = T2 ]; then echo wrong > T2.txt
+else seq $RAMET_ATTEMPT > T1.txt; fi''']
+"""
+
+
+def plan_run(repo):
+    repo.commit({"tasks.md": "- [ ] T1 One\n- [ ] T2 Two\n", ".ramet.toml": _PLAN_AGENT})
+    repo.ramet("trust")
+    _with_users_edits(repo)
+    tries = ("--attempts", "2", "--parallel", "1", "--repairs", "1", "--gate", "! grep wrong *.txt")
+    yield (command := ("plan", "tasks.md", "--agent", "mine", *tries, "-y"))
+    runs = repo.ramet_json("runs", "ls")
+    if not runs:
+        repo.ramet(*command)
+    elif _names(repo) or not runs[0]["merged"]:
+        repo.ramet("resume", "-y", "--retry-failed")
+    assert [repo.read(f"T{number}.txt") for number in (1, 2)] in (
+        ["1\n", "right\n"],
+        ["1\n2\n", "right\n"],  # The first attempt failed, for lack of space.
+    )
+    assert repo.read("tasks.md") == "- [x] T1 One\n- [x] T2 Two\n"
+    _assert_users_edits(repo)
+    _assert_nothing_left(repo)
+
+
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
@@ -202,6 +232,7 @@ SCENARIOS = {
         merge,
         gated_squash,
         map_run,
+        plan_run,
         gc_idle,
         repair_refs,
         new_with_stale_local_files,

@@ -123,7 +123,10 @@ def test_needs_are_found_in_prose(words, expected):
         ("- Area\n    - [ ] A\n        - [ ] inner\n    - [ ] B\n", {"1": "", "2": "1"}),
         ("- [ ] 1.1 A\n- [ ] 1.10 B\n- [link](x)\n- [x](y)\n", {"1.1": "", "1.10": "1.1"}),
         ("- [ ] T1 A (depends on T2)\n- [ ] T2 B\n", {"T1": "T2", "T2": ""}),
-        ("- [ ] [T1] A\n- [ ] TXXX B\n- [ ] TXXX C\n", {"T1": "", "line-2": "T1", "line-3": "line-2"}),
+        (
+            "- [ ] [T1] A\n- [ ] TXXX B\n- [ ] TXXX C\n",
+            {"T1": "", "line-2": "T1", "line-3": "line-2"},
+        ),
     ],
 )
 def test_other_checklists(text, expected):
@@ -171,7 +174,9 @@ def test_the_current_tag_is_run_unless_another_is_named(tmp_path):
 
 def test_groups(prepare):
     def jobs(group):
-        return [(it.id, it.needs, len(it.tasks)) for it in prepare(SPEC_KIT, group=group).assignments]
+        return [
+            (it.id, it.needs, len(it.tasks)) for it in prepare(SPEC_KIT, group=group).assignments
+        ]
 
     assert jobs("phase") == [("phase-1", [], 2), ("phase-2", ["phase-1"], 5)]
     assert jobs("story")[2:] == [("US1", ["T002", "T003"], 4), ("US2", ["US1"], 1)]
@@ -195,8 +200,33 @@ def test_a_tick_changes_no_other_byte(codec, end):
 
 PIECES = st.sampled_from(
     [
-        *("- [ ] ", "- [x] ", "1. [ ] ", "[ ]", "  ", "\t", "\n", "\n", "\n\n", "\r\n", "## ", "> "),
-        *("```", "T1 ", "T2 ", "T3 ", "[P] ", "[US1] ", "a.py ", "(depends on ", ")", "word ", "\f"),
+        *(
+            "- [ ] ",
+            "- [x] ",
+            "1. [ ] ",
+            "[ ]",
+            "  ",
+            "\t",
+            "\n",
+            "\n",
+            "\n\n",
+            "\r\n",
+            "## ",
+            "> ",
+        ),
+        *(
+            "```",
+            "T1 ",
+            "T2 ",
+            "T3 ",
+            "[P] ",
+            "[US1] ",
+            "a.py ",
+            "(depends on ",
+            ")",
+            "word ",
+            "\f",
+        ),
     ]
 )
 

@@ -4,18 +4,19 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ramet import events
+from ramet.cli.attempts import attempt_table
 from ramet.cli.gate_display import GateRows, can_draw, clock, spinner
 from ramet.cli.invocation import Invocation, say
-from ramet.cli.table import table
 from ramet.service.runs import ItemCounts, Rival, Usage
 from ramet.service.workflows import Choice, Proposal, Questions
-from ramet.text import count, for_terminal, printable, with_colours_reset
+from ramet.text import for_terminal, printable, with_colours_reset
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -37,6 +38,8 @@ class RunDisplay(Questions):
         self._lock = threading.RLock()
         self._started = time.monotonic()
         self._doing: dict[str | None, tuple[str, float]] = {}
+        self._open: Counter[str | None] = Counter()
+        """How many attempts of each item are at work. They share its row."""
         self._titles: dict[str | None, str] = {}
         self._unfinished_lines: dict[str | None, str] = {}
         self._echoed = 0
@@ -74,16 +77,21 @@ class RunDisplay(Questions):
             case events.Output():
                 self._output(item, event.text)
             case events.WorkStarted() if item:
-                self._titles[item] = f"{event.title}: "
+                with self._lock:
+                    self._open[item] += 1
+                    self._titles[item] = f"{event.title}: "
             case events.StepStarted():
                 self._now_doing(item, event.label)
             case events.Activity():
                 self._now_doing(item, event.text)
                 self._output(item, f"· {printable(event.text)}\n")
             case events.WorkEnded():
-                self._doing.pop(item, None)
-                self._titles.pop(item, None)
                 with self._lock:
+                    self._open[item] -= 1
+                    if self._open[item] <= 0:
+                        del self._open[item]
+                        self._doing.pop(item, None)
+                        self._titles.pop(item, None)
                     self._flush(item)
             case events.ItemsCounted():
                 self._items = ItemCounts.of(event.by_status)
@@ -128,8 +136,7 @@ class RunDisplay(Questions):
         names = {str(it.rival): it.name for it in attempts if it.status == "passed"}
         offered, best = ", ".join(sorted(names, key=int)), attempts[0].rival
         with self._paused():
-            header = ("ATTEMPT", "AGENT", "GATE", "SCORE", "SIZE", "TIME", "COST", "")
-            sys.stderr.write(f"{table(header, list(map(_compared, attempts)))}\n")
+            sys.stderr.write(f"{attempt_table(attempts)}\n")
             while True:
                 sys.stderr.write(
                     f"Which one for {label}? {offered}, [v]iew the diff (Enter takes {best}): "
@@ -241,17 +248,6 @@ class RunDisplay(Questions):
         finished = self._items.done - done_before
         pace = (now - began) / finished if finished > 0 else 0
         return pace * (self._items.total - self._items.done) or None
-
-
-def _compared(attempt: Rival) -> list[str]:
-    cost, passed = attempt.usage.cost_usd, attempt.status == "passed"
-    return [
-        str(attempt.rival), attempt.agent or "-", attempt.gate or "-",
-        "-" if attempt.score is None else f"{attempt.score:g}",
-        f"{count(attempt.files, 'file')} +{attempt.added} -{attempt.removed}",
-        clock(attempt.seconds), "-" if cost is None else f"${cost:.2f}",
-        (attempt.reason or "") if passed else attempt.status,
-    ]  # fmt: skip
 
 
 def _last_drawn(line: str) -> str:

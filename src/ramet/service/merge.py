@@ -11,6 +11,7 @@ from ramet.landing.merge import MergeRequest, RunHooks
 from ramet.landing.model import Outcome, Strategy
 from ramet.landing.terms import decide_terms
 from ramet.project import Project
+from ramet.workflow.runs import is_plan
 from ramet.workflow.terms import record_merged, run_terms
 from ramet.worktrees.model import Worktree
 
@@ -35,8 +36,16 @@ def merge_worktrees(
     def by_steps(run_id: str, worktree: Worktree) -> Outcome:
         return _merge_by_steps(project, request, run_id, worktree, cancel)
 
-    hooks = RunHooks(run_terms, record_merged, by_steps)
+    hooks = RunHooks(run_terms, _after_run_merged, by_steps)
     return merge.merge_worktrees(project, request, cancel=cancel, runs=hooks)
+
+
+def _after_run_merged(project: Project, run_id: str, commit: str) -> None:
+    record_merged(project, run_id, commit)
+    if is_plan(project, run_id):
+        from ramet.workflow.engine.plan import tick_after_merge  # It loads the whole engine.
+
+        tick_after_merge(project, run_id, commit)
 
 
 def check_worktrees(

@@ -203,6 +203,11 @@ def run_attempts(project: Project, run_id: str) -> list[Rival]:
     return [Rival.from_record(json.loads(row[0])) for row in rows]
 
 
+def is_plan(project: Project, run_id: str) -> bool:
+    rows = project.store.query("SELECT notes FROM runs WHERE id = ?", (run_id,))
+    return any(json.loads(row[0]).get("plan") for row in rows)
+
+
 def dead_letters(project: Project, run: Run) -> list[Item]:
     """The items that `resume --retry-failed` runs again."""
     return [item for item in run_items(project, run) if item.status in DEAD_LETTERS]

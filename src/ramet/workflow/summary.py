@@ -23,7 +23,7 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
             "changed nothing": sum(item.status == "empty" for item in items),
             "not landed": counts.not_landed,
             "failed": counts.failed,
-            "unfinished": counts.total - counts.done,
+            "held back" if run.status == "partial" else "unfinished": counts.total - counts.done,
         }
         told = ", ".join(f"{number} {what}" for what, number in parts.items() if number)
         lines.append(f"{count(counts.total, 'item')}: {told}.")
@@ -34,6 +34,9 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
         lines += (f"  {line}" for line in _gate_output(item.error, _LINES_PER_ITEM))
     if len(notable) > most:
         lines.append(f"  and {len(notable) - most} more; see: ramet runs show {run.id}")
+    waiting = [item.label for item in items if item.status == "pending"]
+    if waiting and run.status == "partial":
+        lines.append(f"  Held back, since what they need was not collected: {some(waiting, most)}")
     if run.usage:
         lines.append(f"Agents used {run.usage.describe()}.")
     lines += (f"Warning: {text}" for text in _warnings(project, run))

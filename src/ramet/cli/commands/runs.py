@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ramet.cli.attempts import attempt_table
 from ramet.cli.invocation import PATH_KEY, Invocation, command, examples_epilog, path_option, say
 from ramet.cli.table import table
 from ramet.errors import InvalidInput, NotFound
@@ -84,6 +85,8 @@ def show(call: Invocation, reference: str | None) -> None:
         parts.append(table(("STEP", "STATUS", "TIME", "COST", "WHAT"), rows, _COLOURS))
     if items:
         parts.append(_item_table(items))
+    if run.attempts:
+        parts.append(attempt_table(run.attempts, {it.number: it.label for it in items}))
     parts.append("\n".join(service.summary(project, run, most=len(items))))
     details = {
         "logs": str(facts["Logs"]),

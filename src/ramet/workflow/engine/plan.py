@@ -18,10 +18,11 @@ from ramet.errors import InvalidInput
 from ramet.git.commit import NO_HOOKS
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.jobs.model import COLLECTED
+from ramet.masking import Masker
 from ramet.project import Project
 from ramet.text import count, printable, some
 from ramet.workflow.engine.context import RunContext
-from ramet.workflow.engine.journal import Notes
+from ramet.workflow.engine.journal import Journal, Notes
 from ramet.workflow.plans.assignments import Assignment, PlanSource, prompt
 from ramet.workflow.plans.file import ticked
 from ramet.workflow.runs import Item, Run, find_run, run_items
@@ -67,11 +68,19 @@ def tick_on_branch(ctx: RunContext, worktree: Worktree, items: list[Item]) -> No
         )
 
 
-def tick_in_place(project: Project, run: Run, notes: Notes) -> None:
-    """Once the run's work has landed."""
+def tick_after_merge(project: Project, run_id: str, landed: str) -> None:
+    """For `ramet merge` of a run's worktree, which after a kill may lack what was collected."""
+    notes = Notes(**Journal(project, run_id, Masker()).read("notes"))
+    tick_in_place(project, find_run(project, run_id), notes, landed)
+
+
+def tick_in_place(project: Project, run: Run, notes: Notes, within: str | None = None) -> None:
+    """Once the run's work has landed, or the part of it that the commit `within` holds."""
     if notes.plan and not notes.plan_on_branch:
         file = Path(notes.plan["file"])
         done = [item for item in run_items(project, run) if item.status in COLLECTED]
+        if within:
+            done = [item for item in done if project.repo.is_ancestor(str(item.head), within)]
         if _tick(project, notes, file, done):
             number = sum(len(item.value["tasks"]) for item in done)
             project.notify(f"Ticked {count(number, 'task')} in {printable(str(file))}.")

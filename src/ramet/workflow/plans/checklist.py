@@ -134,8 +134,10 @@ def _leading_id(words: str) -> re.Match[str] | None:
 def _with_ids(entries: list[_Entry]) -> list[_Entry]:
     """Where tasks have ids like T001, a section without any is a list of criteria, not of tasks."""
     matches = [_leading_id(entry.words) for entry in entries]
-    # "S3 bucket" and "2.0 release" begin like ids, so those count only if most tasks have one.
-    usual = 2 * sum(map(bool, matches)) > len(entries)
+    # "S3 bucket" and "2.0 release" begin like ids, so those count only as a series in most tasks.
+    names = {match["lettered"] or match["number"] or "" for match in matches if match}
+    in_series = len({re.split(r"\d", name)[0] for name in names}) < len(names)
+    usual = in_series and 2 * sum(map(bool, matches)) > len(entries)
     sections = set()
     for entry, match in zip(entries, matches, strict=True):
         name = match and (match["lettered"] or match["number"] or match["placeholder"])

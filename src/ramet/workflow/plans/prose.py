@@ -75,7 +75,8 @@ class Ids:
         line = plain(line)
         if not (verb := _DEPENDS.search(line)):
             return [], []
-        return list(self.mentioned(line[: verb.start()])), self.required_by(line)
+        subjects = self.mentioned(line[: verb.start()])
+        return list(subjects), list(self.mentioned(_clause(line[verb.end() :])))
 
     def _following(self, verbs: re.Pattern[str], text: str) -> list[str]:
         found: list[str] = []

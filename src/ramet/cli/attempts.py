@@ -1,0 +1,28 @@
+"""The table that compares attempts."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from ramet.cli.table import table
+from ramet.text import count, format_duration
+
+if TYPE_CHECKING:
+    from ramet.service.runs import Rival
+
+
+def attempt_table(attempts: "Sequence[Rival]", labels: Mapping[int, str] | None = None) -> str:
+    """With `labels`, each row begins with that of its item."""
+    header = ["ITEM"] * bool(labels) + ["ATTEMPT", "AGENT", "GATE", "SCORE", "SIZE", "TIME", "COST"]
+    rows = [([labels[it.job]] if labels else []) + _cells(it) for it in attempts]
+    return table([*header, "RESULT"], rows)
+
+
+def _cells(attempt: "Rival") -> list[str]:
+    cost, result = attempt.usage.cost_usd, "chosen" if attempt.chosen else attempt.status
+    return [
+        str(attempt.rival), attempt.agent or "-", attempt.gate or "-",
+        "-" if attempt.score is None else f"{attempt.score:g}",
+        f"{count(attempt.files, 'file')} +{attempt.added} -{attempt.removed}",
+        format_duration(attempt.seconds), "-" if cost is None else f"${cost:.2f}",
+        f"{result}. {attempt.reason}" if attempt.status == "passed" else result,
+    ]  # fmt: skip
