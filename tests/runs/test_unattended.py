@@ -64,6 +64,16 @@ def test_resuming_after_a_kill_continues_the_conversation(runner, repo, claude, 
     assert continued(program) and "half.txt" in runner.files
 
 
+def test_the_conversation_of_a_killed_run_can_be_sent_to(runner, repo, claude):
+    program = claude(prints(BEGUN, then=f"echo x > $MARKS/in; {until('go')}"), WORKS)
+    with runner.started("run", runner.file([ASK])):
+        runner.wait_for("in")
+        wait_until(lambda: run_conversation(Project(repo.path), runner.latest.id))
+    (runner.marks / "go").touch()
+    repo.ramet("send", runner.latest.worktree_name, "Go on", "--wait")
+    assert calls(program) == 2 and continued(program)
+
+
 def test_a_kept_worktree_keeps_its_conversation(runner, repo, claude):
     claude(WORKS)
     run, project = runner.run([ASK], merge=False), Project(repo.path)

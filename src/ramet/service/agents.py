@@ -8,8 +8,6 @@ from ramet.agents.live.control import (
     LONGEST_PROMPT,
     WaitTimedOut,
     peek,
-    require_agent,
-    send,
     wait,
 )
 from ramet.agents.live.tmux import LEAVE
@@ -33,8 +31,6 @@ __all__ = [
     "agent_of",
     "all_agents",
     "peek",
-    "require_agent",
-    "send",
     "wait",
 ]
 
@@ -105,10 +101,38 @@ def _existing(project: Project, request: "NewRequest") -> Worktree | None:
     return found
 
 
+def send(project: Project, worktree: Worktree, text: str) -> AgentStatus:
+    """Queue the next turn of the conversation, and resume the agent if it is not running."""
+    _take_over_from_killed_run(project, worktree)
+    return control.send(project, worktree, text)
+
+
+def require_agent(project: Project, worktree: Worktree) -> AgentStatus:
+    _take_over_from_killed_run(project, worktree)
+    return control.require_agent(project, worktree)
+
+
+def _take_over_from_killed_run(project: Project, worktree: Worktree) -> None:
+    """A run hands its conversation to its worktree as it ends, which a killed one never did."""
+    if not worktree.run or agent_of(project, worktree):
+        return
+    from ramet.workflow.runs import run_conversation, run_lock, run_terms
+    from ramet.worktrees.environment import stop_processes
+
+    found = run_conversation(project, worktree.run)
+    if found and not run_lock(project, worktree.run).is_held():
+        stop_processes(worktree)  # Its agent may have outlived it, in that same conversation.
+        sandbox = run_terms(project, worktree).sandbox or project.settings.sandbox
+        conversations.record_conversation(
+            project, worktree, found.agent, found.id, sandbox=sandbox, state="stopped"
+        )
+
+
 def attach(project: Project, worktree: Worktree) -> AgentStatus:
     """Hand the terminal to the agent until the user leaves. A stopped agent is resumed."""
     from ramet.service.agent_keeper import after_turn
 
+    _take_over_from_killed_run(project, worktree)
     return control.attach(project, worktree, after_turn)
 
 
