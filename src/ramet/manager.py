@@ -123,14 +123,17 @@ class WorktreeManager:
     def merge(
         self,
         *worktrees: Handle,
-        strategy: Strategy = "merge",
+        strategy: Strategy | None = "merge",
         into: str | None = None,
         gate: str | None = None,
         commit: bool = False,
         keep: bool = False,
         allow_protected: bool = False,
     ) -> _List[Outcome]:
-        """As `ramet merge`. A conflict or a failed gate is an outcome, not an exception."""
+        """As `ramet merge`. A conflict or a failed gate is an outcome, not an exception.
+
+        A `strategy` of None leaves it to the setting.
+        """
         project = self._open()
         found = [_resolve(project, worktree) for worktree in worktrees]
         return merge_worktrees(

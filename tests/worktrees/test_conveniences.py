@@ -62,6 +62,17 @@ def test_two_worktrees_are_compared_with_their_uncommitted_work(repo, trees):
     assert WorktreeManager(repo.path).compare("one", "two") == patch
 
 
+def test_a_setting_gives_the_default_strategy(repo, trees):
+    for name, tree in trees.items():
+        tree.commit({name: "1\n"})
+        tree.commit({name: "2\n"})
+    before, setting = repo.head, {"RAMET_STRATEGY": "squash"}
+    repo.ramet("merge", "one", env=setting)
+    assert repo.git("rev-list", "--count", f"{before}..") == "1"
+    repo.ramet("merge", "two", "--merge", env=setting)
+    assert repo.git("rev-list", "--count", f"{before}..") == "4"
+
+
 @pytest.mark.slow
 def test_a_missing_name_is_picked_on_a_terminal_and_an_error_elsewhere(repo, trees):
     assert "Missing argument" in repo.ramet("path", code=2).stderr

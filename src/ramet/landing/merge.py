@@ -63,7 +63,8 @@ class MergeRequest(NamedTuple):
     """The flags of `ramet merge`. `terms.py` says how they combine with the settings and a run."""
 
     worktrees: Sequence[Worktree]
-    strategy: Strategy = "merge"
+    strategy: Strategy | None = None
+    """None leaves it to the run and the setting."""
     into: str | None = None
     gate: str | None = None
     """Replaces every other gate, so it must come from a person."""
@@ -105,7 +106,7 @@ def merge_worktrees(
     runs: RunHooks | None = None,
 ) -> list[Outcome]:
     """Land each worktree on its target. A conflict or a failed gate is an outcome, not an error."""
-    if request.pull_request and request.strategy != "merge":
+    if request.pull_request and request.strategy not in (None, "merge"):
         raise InvalidInput(
             f"A pull request cannot be combined with --{request.strategy}.",
             "Choose how it lands when you accept it.",
@@ -275,7 +276,7 @@ class _Merge:
 
     def _by_steps(self, worktree: Worktree, run: RunTerms) -> Outcome:
         request, name = self._request, worktree.name
-        restyled = request.strategy != "merge" or request.message
+        restyled = request.strategy not in (None, "merge") or request.message
         elsewhere = request.into and request.into.removeprefix("refs/heads/") != worktree.target
         obstacles = {
             "its run has not reached them": run.unfinished,

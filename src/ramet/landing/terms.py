@@ -28,7 +28,7 @@ def decide_terms(
     gate: str | None = None,
     extra_gate: str | None = None,
     allow_protected: bool = False,
-    strategy: Strategy = "merge",
+    strategy: Strategy | None = None,
     message: str | None = None,
 ) -> Terms:
     """`gate` and `allow_protected` are a person's word, and must never come from an agent.
@@ -52,7 +52,7 @@ def decide_terms(
         _all_of([*commands, extra_gate] if extra_gate else commands),
         run.sandbox or settings.sandbox,
         () if allow_protected else protected_patterns(project, run),
-        "squash" if run.squash and strategy == "merge" else strategy,
+        "squash" if run.squash and strategy in (None, "merge") else strategy or settings.strategy,
         (message or "").strip() or run.message,
     )
 

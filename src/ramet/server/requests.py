@@ -45,7 +45,7 @@ class PruneRequest(Body):
 
 
 class MergeRequest(Body):
-    strategy: Strategy = "merge"
+    strategy: Strategy | None = Field(default=None, description="By default, the setting.")
     into: Name | None = Field(
         default=None, description="A branch, in place of the recorded target."
     )

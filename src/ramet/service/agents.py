@@ -116,7 +116,8 @@ def _take_over_from_killed_run(project: Project, worktree: Worktree) -> None:
     """A run hands its conversation to its worktree as it ends, which a killed one never did."""
     if not worktree.run or agent_of(project, worktree):
         return
-    from ramet.workflow.runs import run_conversation, run_lock, run_terms
+    from ramet.workflow.runs import run_conversation, run_lock
+    from ramet.workflow.terms import run_terms
     from ramet.worktrees.environment import stop_processes
 
     found = run_conversation(project, worktree.run)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ramet.cli.arguments import names_or_all
 from ramet.cli.commands.setup import ask_what_to_install, setup_option
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.table import table
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
 
 
 @command("merge", "ramet merge fix-login", "ramet merge a b c --squash --gate 'make test'")
-@click.argument("names", nargs=-1, metavar="NAME...")
+@names_or_all
 @click.option("--all", "everything", is_flag=True, help="Land every worktree that is ready.")
 @click.option("--squash", is_flag=True, help="Land each worktree as one commit.")
 @click.option("--rebase", is_flag=True, help="Replay its commits on the target.")
+@click.option("--merge", "plain", is_flag=True, help="Merge, whatever the strategy setting says.")
 @click.option("--into", metavar="BRANCH", help="Land here, not on the branch it began from.")
 @click.option("--gate", metavar="CMD", help="Land only what passes this command once merged.")
 @setup_option
@@ -41,6 +43,7 @@ def merge(
     everything: bool,
     squash: bool,
     rebase: bool,
+    plain: bool,
     into: str | None,
     gate: str | None,
     setup: SetupMode | None,
@@ -63,8 +66,8 @@ def merge(
 
     if bool(names) == everything:
         raise InvalidInput("Name the worktrees to merge, or pass --all.", "See them with: ramet ls")
-    if squash and rebase:
-        raise InvalidInput("--squash and --rebase exclude each other.", "Choose one.")
+    if squash + rebase + plain > 1:
+        raise InvalidInput("--merge, --squash and --rebase exclude each other.", "Choose one.")
     project = call.project
     worktrees = [find_worktree(project, name) for name in names] or list_worktrees(project)
     ecosystems = None
@@ -73,7 +76,7 @@ def merge(
         ecosystems = [it.label for it in ask_what_to_install(call, worktrees[0].path)]
     request = MergeRequest(
         worktrees,
-        strategy="squash" if squash else "rebase" if rebase else "merge",
+        strategy="squash" if squash else "rebase" if rebase else "merge" if plain else None,
         into=into,
         gate=gate,
         setup=setup,

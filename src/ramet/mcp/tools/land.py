@@ -30,7 +30,7 @@ _Target = Annotated[Text | None, Field(description="Default: the branch that it 
 def worktree_merge(
     call: Call,
     worktree_path: WorktreePath,
-    strategy: Strategy = "merge",
+    strategy: Annotated[Strategy | None, Field(description="Default: the user's setting.")] = None,
     target_branch: _Target = None,
     gate: Annotated[
         Text | None,

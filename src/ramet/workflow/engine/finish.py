@@ -148,7 +148,8 @@ class _Conclusion:
         )  # fmt: skip
         diffstat = "\n".join(f" {printable(line)}" for line in stat.lines)
         branch, custom = self._worktree.branch or "HEAD", self._ctx.workflow.merge is not None
-        squash = self._ctx.options.squash
+        by_default = self._project.settings.strategy == "squash" and not custom
+        squash = self._ctx.options.squash or by_default
         return Proposal(
             branch, run.target, total, commits, diffstat, custom, squash, [], self._diff
         )
@@ -184,7 +185,7 @@ class _Conclusion:
 
         request = MergeRequest(
             [self._worktree],
-            strategy="squash" if squash else "merge",
+            strategy="squash" if squash else None,
             into=self._run.target,
             on_conflict=ctx.options.on_conflict,
             resolver=workspace.resolver,
