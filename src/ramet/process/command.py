@@ -92,9 +92,7 @@ def run_command(
             if on_output:
                 on_output(stream, chunk)
 
-        env, mark = with_tag(env, tag), records.new_mark()
-        child = _start(_marked(argv, mark, cwd, env), cwd, env, stdin)
-        record = records.begin(env[TAGS_VARIABLE].split(), mark, child.pid)
+        child, record = _start_recorded(argv, cwd, with_tag(env, tag), stdin)
         record_at = _RECORD_SECONDS[0]
         pipes = _Pipes(child, deliver)
         stack.callback(pipes.abandon)
@@ -126,16 +124,42 @@ def run_command(
     )
 
 
-def _marked(argv: Sequence[str], mark: int, cwd: Path, env: Mapping[str, str]) -> Sequence[str]:
-    """A program that cannot be found stays unmarked, so that starting it gives the usual error."""
-    folders = [""] if os.sep in argv[0] else os.get_exec_path(env)
-    files = (os.path.join(cwd, folder, argv[0]) for folder in folders)
-    found = any(os.path.isfile(file) and os.access(file, os.X_OK) for file in files)
-    return [*platform.marker(mark), *argv] if found else argv
+def _start_recorded(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes | None
+) -> tuple[subprocess.Popen[bytes], records.Record]:
+    """Where environments are hidden, the command waits until its record exists, and never runs if
+    Ramet is killed before that. Otherwise a later Ramet could not find it, and would run it twice.
+    """
+    mark, tags = records.new_mark(), env[TAGS_VARIABLE].split()
+    # A program that cannot be found is started as it is, which gives the usual error.
+    found = _can_be_found(argv[0], cwd, env)
+    if not found or platform.shows_environments():
+        child = _start([*platform.marker(mark), *argv] if found else argv, cwd, env, stdin)
+        return child, records.begin(tags, mark, child.pid)
+    waiting, release = os.pipe()
+    try:
+        hold = ["/bin/sh", "-c", f'(read -r go) </dev/fd/{waiting} && exec "$@"', "sh"]
+        child = _start([*hold, *argv], cwd, env, stdin, pass_fds=[waiting])
+        record = records.begin(tags, mark, child.pid)
+        os.write(release, b"\n")
+    finally:
+        os.close(waiting)
+        os.close(release)
+    return child, record
+
+
+def _can_be_found(program: str, cwd: Path, env: Mapping[str, str]) -> bool:
+    folders = [""] if os.sep in program else os.get_exec_path(env)
+    files = (os.path.join(cwd, folder, program) for folder in folders)
+    return any(os.path.isfile(file) and os.access(file, os.X_OK) for file in files)
 
 
 def _start(
-    argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes | None
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    stdin: bytes | None,
+    pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
     with ExitStack() as stack:
         source: IO[bytes] | int = subprocess.DEVNULL
@@ -155,6 +179,7 @@ def _start(
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
+                pass_fds=pass_fds,
             )
         except (OSError, ValueError) as error:
             if not cwd.is_dir():
