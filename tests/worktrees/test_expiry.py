@@ -7,6 +7,7 @@ from ramet.config.settings import DAY
 from ramet.service.manage import collect
 from ramet.worktrees.snapshots.catalogue import list_snapshots
 from support.repos import wait_until
+from support.trees import collect_garbage
 
 
 def test_an_old_worktree_that_is_still_worked_in_is_young(project, new):
@@ -49,3 +50,22 @@ def test_logs_and_the_output_of_landed_items_expire_unasked(repo, project):
     repo.ramet("new", "a", env={"RAMET_WT_TTL": "0"})
     wait_until(lambda: saved() == ["idle.out"])
     assert not logs.exists()
+
+
+def test_the_record_of_a_landing_lasts_as_long_as_its_commit(repo, project, new):
+    def rows():
+        return [
+            len(project.store.query(f"SELECT * FROM {it}")) for it in ("landed_tips", "work_marks")
+        ]
+
+    new()[1].commit({"work": ""})
+    repo.ramet("merge", "a", "--squash")
+    before = rows()
+    collect_garbage(repo)
+    collect(project)
+    assert rows() == before
+    assert before[0] == 1
+    collect(project, expire=0)
+    collect_garbage(repo)
+    collect(project)
+    assert rows() == [0, 0]

@@ -46,11 +46,26 @@ def expire_gate_output(project: Project, result: Collection) -> None:
         result.freed_bytes += size if result.dry_run else drop_output(project)
 
 
+def expire_landing_records(project: Project) -> None:
+    """Forget what is known of commits that git has collected, and of worktrees gone for good."""
+    store, git = project.store, project.repo.git.with_env(GIT_NO_LAZY_FETCH="1")
+    tips = [tip for (tip,) in store.query("SELECT DISTINCT tip FROM landed_tips")]
+    present = git.object_ids(tips) if tips else []
+    with store.transaction() as db:
+        gone = [(tip,) for tip, found in zip(tips, present, strict=True) if not found]
+        db.executemany("DELETE FROM landed_tips WHERE tip = ?", gone)
+        db.execute(
+            "DELETE FROM work_marks WHERE uid NOT IN (SELECT uid FROM worktrees"
+            " UNION SELECT json_extract(header, '$.worktree.uid') FROM snapshots)"
+        )
+
+
 def expire_all(project: Project) -> None:
     result, ttl = Collection(dry_run=False), project.settings.ttl
     expire_runs(project, result, ttl)
     expire_gate_output(project, result)
     gc.expire_snapshots(project, result, time.time() - ttl, unique_too=False)
+    expire_landing_records(project)
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def collect(
     dry_run: bool = False,
 ) -> Collection:
     """`gc`: the worktrees, spares and snapshots, and then the logs of runs."""
-    from ramet.service.expiry import expire_gate_output, expire_runs
+    from ramet.service.expiry import expire_gate_output, expire_landing_records, expire_runs
 
     result = gc.collect(
         project,
@@ -57,6 +57,8 @@ def collect(
     )
     expire_runs(project, result, project.settings.ttl if expire is None else expire)
     expire_gate_output(project, result)
+    if not dry_run:
+        expire_landing_records(project)
     return result
 
 

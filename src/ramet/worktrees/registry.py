@@ -339,6 +339,7 @@ def _write_registration(
     repo, draft = project.repo, _aside(project, git_dir)
     files.delete(draft)
     (draft / "logs").mkdir(parents=True)
+    (draft / "refs").mkdir()
     head = f"ref: refs/heads/{branch}" if branch else commit
     when = f"{int(time.time())} {time.strftime('%z')}"
     (draft / "logs/HEAD").write_text(

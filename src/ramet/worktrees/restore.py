@@ -29,6 +29,8 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
         write_files(project.repo.git, worktree.git_dir, manifest["admin"] if manifest else [])
 
     def restore_content(worktree: Worktree) -> None:
+        # Only now that it is recorded: marks without a worktree expire.
+        inherit_marks(project, header["worktree"]["uid"], worktree.uid)
         _restore_head(worktree, header)
         if manifest:
             restore_git_directory(worktree)
@@ -40,7 +42,6 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
     # Its own git settings and sparse patterns affect the checkout, so they are restored first.
     shapes_checkout = manifest and any(it["path"] == "config.worktree" for it in manifest["admin"])
     planned = _plan(project, snapshot)
-    inherit_marks(project, header["worktree"]["uid"], planned.uid)
     with telemetry.span("git.worktree.add", planned.span_attributes()):
         worktree = add_worktree(
             project,
