@@ -90,3 +90,5 @@ def test_only_long_output_is_paged(repo, trees):
     assert on_terminal(repo, "diff", "one", **pager).count("paged:") > 50
     assert "paged:" not in on_terminal(repo, "diff", "two", **pager)
     assert on_terminal(repo, "diff", "one", GIT_PAGER="no-such-pager").count("line") == 50
+    repo.ramet("exec", "seq 50")
+    assert on_terminal(repo, "runs", "logs", **pager).count("paged:") > 50

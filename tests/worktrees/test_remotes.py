@@ -79,3 +79,16 @@ def test_a_pull_request_is_fetched_and_can_be_pulled(repo, colleague, refs, bran
 def test_an_unknown_pull_request_is_named(colleague, manager):
     with pytest.raises(RametError, match="no pull request 8"):
         manager.create("review", pr=8)
+
+
+def test_the_fetched_upstream_counts_before_it_is_pulled(repo, colleague, manager):
+    done, clashing = manager.create("done"), manager.create("clashing")
+    Checkout(done.path).commit({"done": "1\n"})
+    Checkout(clashing.path).commit({"shared": "mine\n"})
+    colleague.commit({"done": "1\n"}, "Squashed on the service")
+    push(colleague, {"shared": "theirs\n"}, "heads/main")
+    repo.git("fetch", "-q")
+    assert manager.status(done).merged and list(manager.status(clashing).conflicts) == ["shared"]
+    assert "shared" in repo.ramet("conflicts", code=None).stdout
+    manager.gc(merged=True)
+    assert [it.name for it in manager.list()] == ["clashing"]

@@ -1,6 +1,7 @@
 """`ramet runs`, and Prodigy's names for it: `sessions` and `dlq`."""
 
 import codecs
+import io
 import os
 import sys
 import time
@@ -32,6 +33,7 @@ _COLOURS = {
     **dict.fromkeys(("partial", "paused", "interrupted", "cancelled", "uncommitted"), "yellow"),
     "running": "cyan",
 }
+_LARGEST_PAGED = 16 << 20
 _CANCEL_SECONDS = 30
 
 
@@ -115,7 +117,10 @@ def logs(call: Invocation, reference: str | None, part: str | None, follow: bool
     if call.as_json:
         call.result([{"name": name, "path": str(path)} for name, path in files.items()])
         return
-    out, heading, at_line_start = sys.stdout.buffer, None, True
+    paged = not follow and call.interactive and sys.stdout.isatty()
+    paged = paged and sum(path.stat().st_size for path in files.values()) <= _LARGEST_PAGED
+    page = io.BytesIO()
+    out, heading, at_line_start = page if paged else sys.stdout.buffer, None, True
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     for name, chunk in service.stream_logs(call.project, run, part, follow):
         if name != heading:
@@ -124,6 +129,7 @@ def logs(call: Invocation, reference: str | None, part: str | None, follow: bool
         text = for_terminal(decoder.decode(chunk))
         out.write(os.fsencode(with_colours_reset(text) if out.isatty() else text))
         out.flush()
+    call.result(None, os.fsdecode(page.getvalue()))
 
 
 @command("cancel", "ramet runs cancel 3fa85f64", group=runs)
