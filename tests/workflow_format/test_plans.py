@@ -122,6 +122,7 @@ def test_needs_are_found_in_prose(words, expected):
         ("* [ ] [P] A\n* [ ] [P] B\n+ [ ] [P] C (depends on 1)\n", {"1": "", "2": "", "3": "1"}),
         ("- Area\n    - [ ] A\n        - [ ] inner\n    - [ ] B\n", {"1": "", "2": "1"}),
         ("- [ ] 1.1 A\n- [ ] 1.10 B\n- [link](x)\n- [x](y)\n", {"1.1": "", "1.10": "1.1"}),
+        ("-\xa0[\xa0]\xa0T1 A\n- [ ] \x1b[1mT2 B\n", {"T1": "", "T2": "T1"}),
         ("- [ ] T1 A (depends on T2)\n- [ ] T2 B\n", {"T1": "T2", "T2": ""}),
         (
             "- [ ] [T1] A\n- [ ] TXXX B\n- [ ] TXXX C\n",

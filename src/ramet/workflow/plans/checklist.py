@@ -22,10 +22,10 @@ from ramet.workflow.graph import earliest_first, link
 from ramet.workflow.plans.model import Plan, Task, refusal
 from ramet.workflow.plans.prose import LETTERED_ID, Ids, is_same_file, named_files, plain
 
-# The last of these is a no-break space in a file that is not UTF-8.
+# A tick looks at the file as it is saved, where a no-break space is one of the last two.
 BOX = re.compile(r"\[[ ~/\xa0\udca0]{0,2}\]")
 _ITEM = re.compile(
-    r"[\s>]*(?:[-*+•]|\d{1,9}[.)])\s*(?P<box>\[(?P<mark>[ ~/\xa0]{0,2}| ?[-xX✓✔✅] ?)\])(?!\()"
+    r"[\s>]*(?:[-*+•]|\d{1,9}[.)])\s*(?P<box>\[(?P<mark>[ ~/]{0,2}| ?[-xX✓✔✅] ?)\])(?!\()"
 )
 _TAGS = r"(?:\[[^\]]{1,30}\] ?)*"
 _ID = re.compile(

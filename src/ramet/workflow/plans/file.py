@@ -7,9 +7,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from unicodedata import normalize
 
 from ramet.errors import InvalidInput
-from ramet.text import decode, read_text
+from ramet.text import decode, read_text, without_colour
 from ramet.workflow.plans import checklist, task_master
 from ramet.workflow.plans.model import Plan, refusal
 
@@ -20,18 +21,20 @@ _CODECS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 def read_plan(file: Path, tag: str | None = None) -> Plan:
     text = read_text(file, MAX_BYTES)
-    return parse_plan(text, str(file), tag, _current_tag(file) if _is_json(text) else None)
+    return parse_plan(text, str(file), tag, _current_tag(file))
 
 
 def parse_plan(text: str, name: str, tag: str | None = None, current: str | None = None) -> Plan:
-    if _is_json(text):
+    if _is_json(text, name):
         plan = task_master.read_task_master(text, name, tag, current)
     elif tag is not None:
         raise InvalidInput("--tag applies only to a Task Master file.", "Leave it out.")
     elif len(checklist.BOX.findall(text)) > 4 * MAX_TASKS:  # Subtasks have boxes too.
         raise refusal(name, 1, f"It has over {4 * MAX_TASKS:,} open boxes.", "Split the plan.")
     else:
-        plan = checklist.read_checklist(text, name)
+        plan = checklist.read_checklist(
+            normalize("NFC", without_colour(text)).replace("\xa0", " "), name
+        )
     if len(plan.tasks) > MAX_TASKS:
         line = plan.tasks[MAX_TASKS].line
         raise refusal(name, line, f"It has over {MAX_TASKS:,} tasks.", "Split the plan.")
@@ -43,8 +46,8 @@ def ticked(data: bytes, name: str, tag: str | None, keys: Collection[str]) -> by
     text = decode(data)
     tasks = [it for it in parse_plan(text, name, tag).tasks if it.key in keys and not it.done]
     wanted, numbers = {box for task in tasks for box in task.boxes}, count()
-    tick = task_master.tick if _is_json(text) else checklist.tick
-    pattern = task_master.BOX if _is_json(text) else checklist.BOX
+    tick = task_master.tick if _is_json(text, name) else checklist.tick
+    pattern = task_master.BOX if _is_json(text, name) else checklist.BOX
     codec = _CODECS.get(data[:2], "utf-8")
     errors = "surrogateescape" if codec == "utf-8" else "surrogatepass"
     exact = data.decode(codec, errors)
@@ -52,8 +55,8 @@ def ticked(data: bytes, name: str, tag: str | None, keys: Collection[str]) -> by
     return changed.encode(codec, errors)
 
 
-def _is_json(text: str) -> bool:
-    return bool(re.match(r'\s*(\{\s*["}]|\[\s*\{)', text))
+def _is_json(text: str, name: str) -> bool:
+    return name.lower().endswith(".json") or bool(re.match(r'\s*(\{\s*["}]|\[\s*\{)', text))
 
 
 def _current_tag(file: Path) -> str | None:

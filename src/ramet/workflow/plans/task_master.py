@@ -52,8 +52,13 @@ def tick(box: re.Match[str]) -> str:
 def read_task_master(text: str, file: str, tag: str | None, current_tag: str | None) -> Plan:
     """Without `tag`, it reads the current one, or else `master`, or else the only one."""
     try:
-        # Numbers stay as they are spelled: 1.10 is not 1.1.
-        document = json.loads(text, object_pairs_hook=_Object, parse_int=str, parse_float=str)
+        # Numbers stay as they are spelled: 1.10 is not 1.1. But 2.0 is 2.
+        document = json.loads(
+            text,
+            object_pairs_hook=_Object,
+            parse_int=str,
+            parse_float=lambda it: it.removesuffix(".0"),
+        )
         _number_boxes(document, count())
     except json.JSONDecodeError as error:
         raise refusal(file, error.lineno, f"This is not JSON: {error.msg}.", _SHAPE) from None
