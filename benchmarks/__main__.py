@@ -10,7 +10,17 @@ from pathlib import Path
 from benchmarks.harness import Bench, Result
 from benchmarks.report import chart, table
 
-NAMES = ("worktrees", "maps", "plans", "setup", "forecast", "prompt", "server", "cluster")
+NAMES = (
+    "worktrees",
+    "maps",
+    "plans",
+    "setup",
+    "forecast",
+    "landing",
+    "prompt",
+    "server",
+    "cluster",
+)
 
 
 def main() -> None:

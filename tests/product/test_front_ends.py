@@ -44,6 +44,9 @@ class Cli:
     def merge(self, name):
         return self._call("merge", name)[0]["status"]
 
+    def check(self, name):
+        return self._call("check", name)[0]["status"]
+
     def conflicts(self):
         return [it["files"] for it in self._call("conflicts")]
 
@@ -87,6 +90,9 @@ class Http:
             return self._call("POST", f"/worktrees/{name}/merge")["status"]
         except Refused as refusal:
             return status_in(refusal)
+
+    def check(self, name):
+        return self._call("POST", f"/worktrees/{name}/check")["status"]
 
     def conflicts(self):
         return [it["files"] for it in self._call("GET", "/conflicts")]
@@ -133,6 +139,12 @@ class Mcp:
         except Refused as refusal:
             return status_in(refusal)
 
+    def check(self, name):
+        try:
+            return self._call("check", worktree_path=name)["status"]
+        except Refused as refusal:
+            return status_in(refusal, "check")
+
     def conflicts(self):
         return [it["files"] for it in self._call("conflicts")["conflicts"]]
 
@@ -174,6 +186,9 @@ class Python:
     def merge(self, name):
         return self._call("merge", name)[0].status
 
+    def check(self, name):
+        return self._call("check", name)[0].status
+
     def conflicts(self):
         return [list(it.files) for it in self._call("conflicts")]
 
@@ -190,11 +205,11 @@ class Python:
         self._call("unlock", name)
 
 
-def status_in(refusal):
+def status_in(refusal, action="merge"):
     """HTTP and MCP report work that did not land as the error `merge_STATUS`."""
-    if not str(refusal).startswith("merge_"):
+    if not str(refusal).startswith(f"{action}_"):
         raise refusal
-    return str(refusal).removeprefix("merge_")
+    return str(refusal).removeprefix(f"{action}_")
 
 
 def refused(code):
@@ -238,7 +253,10 @@ def test_only_work_that_merges_and_passes_the_trusted_gate_lands(ramet, repo):
     assert ramet.conflicts() == [["shared"]]
     with refused("worktree_forbidden"):
         ramet.merge("a")
+    with refused("worktree_forbidden"):
+        ramet.check("a")
     repo.ramet("trust")
+    assert [ramet.check(name) for name in "ac"] == ["passed", "failed"]
     assert [ramet.merge(name) for name in "abc"] == ["landed", "conflict", "rejected"]
     assert (repo.read("shared"), ramet.names()) == ("a", ["b", "c"])
 

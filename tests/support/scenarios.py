@@ -159,6 +159,16 @@ def gated_squash(repo):
     yield from _merging(repo, ["a", "b"], "--squash", "--gate", "test -f README.md")
 
 
+def merge_with_kept_output(repo):
+    """The gate's output moves into its tree, and out again for the next gate."""
+    repo.write({".git/info/exclude": "out/\n.ramet.toml\n", ".ramet.toml": 'gate_caches = ["out"]'})
+    gate = "mkdir -p out && touch out/built"
+    _with_commit(repo, "earlier", {"earlier.txt": "work\n"})
+    repo.ramet("check", "earlier", "--gate", gate)
+    repo.ramet("discard", "earlier")
+    yield from _merging(repo, ["a"], "--gate", gate)
+
+
 _MAP = """\
 name: small
 mode: mapreduce
@@ -231,6 +241,7 @@ SCENARIOS = {
         mv,
         merge,
         gated_squash,
+        merge_with_kept_output,
         map_run,
         plan_run,
         gc_idle,

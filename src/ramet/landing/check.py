@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput, RametError
 from ramet.events import CheckChanged
+from ramet.git.status import unfinished_operation
 from ramet.landing.gate import Gate
 from ramet.landing.latest_check import CheckRecord, check_lock, save_check
 from ramet.landing.merge import candidate_of, target_of
@@ -111,8 +112,10 @@ def _check(
         reuse=not request.again,
     ) as gate:  # fmt: skip
         try:
+            if operation := unfinished_operation(worktree.git_dir):
+                raise RametError(f"A {operation} is under way in {name}.", "Finish or abort it.")
             work = working_commit(project, worktree)
-            candidate = candidate_of(project, worktree, work, terms)
+            candidate = candidate_of(project, worktree, work, terms, target)
             start, merged, refusal = try_landing(project, candidate, target_ref, gate)
         except Cancelled:
             raise

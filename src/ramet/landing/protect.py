@@ -12,7 +12,7 @@ from ramet.text import count, some
 
 _TEST_FILE = re.compile(
     r"(?i:(^|/)(tests?|specs?|__tests__|e2e)/|(^|/)(test_[^/]*|tests?|conftest)\.\w+$"
-    r"|[._-](test|spec)s?\.\w+$)|[a-z0-9](Test|Spec)s?\.\w+$"
+    r"|[._-](test|spec)s?\.\w+$)|\w(Test|Spec)s?\.\w+$"
 )
 
 

@@ -9,10 +9,10 @@ from ramet.worktrees import policy
 from ramet.worktrees.in_use import lease, who_else_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import refreshed
-from ramet.worktrees.remove import Removal, prune, remove_worktree
+from ramet.worktrees.remove import Removal, prune, rehearse_removal, remove_worktree
 from ramet.worktrees.snapshots.catalogue import Snapshot, list_snapshots
 
-__all__ = ["Removal", "Snapshot", "list_snapshots"]
+__all__ = ["Removal", "Snapshot", "list_snapshots", "rehearse_removal"]
 
 
 def remove(

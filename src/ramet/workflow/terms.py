@@ -6,10 +6,17 @@ import re
 from ramet.landing.model import RunTerms
 from ramet.project import Project
 from ramet.workflow.runs import WORKTREE_PREFIX
+from ramet.worktrees.conversations import agent_of
 from ramet.worktrees.model import Worktree
 
 
 def run_terms(project: Project, worktree: Worktree) -> RunTerms:
+    """Code that an agent wrote in the sandbox is also tested in it."""
+    terms, agent = _recorded_terms(project, worktree), agent_of(project, worktree)
+    return terms._replace(sandbox=True) if agent and agent.sandbox else terms
+
+
+def _recorded_terms(project: Project, worktree: Worktree) -> RunTerms:
     """They also hold for the run's worktree or one of its items once that has been restored."""
     named = re.match(rf"{WORKTREE_PREFIX}([0-9a-f]{{8}})(?:-|$)", worktree.name)
     run_id = worktree.run if worktree.kind == "run" else named and named[1]

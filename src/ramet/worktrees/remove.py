@@ -81,17 +81,13 @@ def remove_worktree(
     `discard` also accepts uncommitted changes and drops an unmerged branch; both are saved.
     `force` accepts uncommitted changes, and goes on even if they cannot be saved.
     """
-    if worktree.kind == "foreign":
-        raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
+    _require_made_by_ramet(worktree)
     if force:
         policy.require_force_allowed(project)
     started = time.monotonic()
     attributes = {**worktree.span_attributes(), "worktree.force": force}
     with telemetry.span("git.worktree.remove", attributes), lease(project, worktree):
-        worktree = registry.refreshed(project, worktree)
-        policy.require_unlocked(worktree)
-        require_no_agent(project, worktree)
-        _require_own_folder(project, worktree)
+        worktree = _removable(project, worktree)
         _stop_work(project, worktree, accept_changes=force or discard, force=force)
         inspected_at = baseline.stamp(worktree.path) if worktree.path.is_dir() else 0
         found, snapshot = _check_and_save(project, worktree, force, discard)
@@ -114,6 +110,29 @@ def remove_worktree(
     telemetry.add("worktrees_active", -1)
     spares.tidy_soon(project)
     return Removal(worktree, snapshot, dropped)
+
+
+def rehearse_removal(project: Project, worktree: Worktree, *, discard: bool = False) -> None:
+    """Raise what `remove_worktree` would, as far as that shows without its hook and snapshot."""
+    _require_made_by_ramet(worktree)
+    with lease(project, worktree):
+        worktree = _removable(project, worktree)
+        if not discard:
+            _require_clean(worktree, take_inventory(worktree, project.settings.caches))
+
+
+def _require_made_by_ramet(worktree: Worktree) -> None:
+    if worktree.kind == "foreign":
+        raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
+
+
+def _removable(project: Project, worktree: Worktree) -> Worktree:
+    """The worktree as it is now, unless something keeps it. The caller holds its lease."""
+    worktree = registry.refreshed(project, worktree)
+    policy.require_unlocked(worktree)
+    require_no_agent(project, worktree)
+    _require_own_folder(project, worktree)
+    return worktree
 
 
 def remove_despite_leftovers(project: Project, worktree: Worktree) -> tuple[Removal, list[str]]:

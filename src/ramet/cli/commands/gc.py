@@ -76,6 +76,7 @@ def clean(
     from ramet.cli.commands import rm
     from ramet.service.manage import collect
     from ramet.service.project import find_worktree
+    from ramet.service.remove import rehearse_removal
 
     if name is None:
         age = 0.0 if everything and older_than is None else older_than
@@ -83,6 +84,7 @@ def clean(
         call.result(result.to_dict(), "\n".join(_summary(result)))
     elif dry_run:
         worktree = find_worktree(call.project, name)
+        rehearse_removal(call.project, worktree, discard=force)
         call.result(worktree.to_dict(), f"Would remove '{worktree.name}'.")
     else:
         rm.remove_and_report(call, name, discard=force)

@@ -1,0 +1,94 @@
+"""Git's config, hooks and stash are shared with the user's checkout."""
+
+import pytest
+
+from ramet import WorktreeManager
+from ramet.service.repository import examine
+from ramet.setup.shared.watch import SharedWatch, undoing_changes
+from support.landing import adding, gated, script, statuses, worktree
+
+HOOK = '"$(git rev-parse --git-path hooks)/pre-commit"'
+
+
+def stash(repo):
+    repo.write({"README.md": "unfinished\n"})
+    repo.git("stash", "push", "-qm", "mine")
+    return repo.git("stash", "list", "--format=%H %gs")
+
+
+def test_an_installs_changes_are_put_back(repo, project, tmp_path, monkeypatch):
+    damage = f"echo $PWD > {HOOK}; git config core.hooksPath .husky; git config --unset my.key"
+    npm = script(tmp_path / "bin/npm", f"mkdir -p node_modules; {damage}")
+    monkeypatch.setenv("PATH", str(npm.parent), prepend=":")
+    repo.commit({"package.json": '{"dependencies": {"a": "1"}}', ".gitignore": "node_modules/\n"})
+    repo.git("config", "my.key", "-1")
+    hook = script(repo.path / ".git/hooks/pre-commit", "true")
+    before = sorted(repo.git("config", "-l").splitlines()), hook.read_text(), hook.stat().st_mode
+    assert statuses(gated(project, adding(repo, "a"), "true")[0]) == ["landed"]
+    after = sorted(repo.git("config", "-l").splitlines()), hook.read_text(), hook.stat().st_mode
+    assert after == before
+
+
+def test_overlapping_installs_go_back_to_before_the_first(repo, project):
+    (one, _), (two, _) = worktree(project, "one"), worktree(project, "two")
+    hook, watch = repo.path / ".git/hooks/pre-commit", SharedWatch(project)
+    first, second = undoing_changes(project, one.path), undoing_changes(project, two.path)
+    first.__enter__()
+    script(hook, "one")
+    second.__enter__()
+    assert watch.check("a step") == []
+    first.__exit__(None, None, None)
+    script(hook, "two")
+    second.__exit__(None, None, None)
+    assert not hook.exists()
+
+
+def test_an_install_in_the_users_checkout_keeps_its_hooks(repo, project):
+    with undoing_changes(project, repo.path):
+        hook = script(repo.path / ".git/hooks/pre-commit", "true")
+    assert hook.exists()
+
+
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        ("git stash pop", "stash entry 'On main: mine'"),
+        ("git stash clear", "stash entry 'On main: mine'"),
+        ("git config core.bare true", "core.bare"),
+        ("git config user.name Robot", "user.name"),
+        (f"echo $PWD > {HOOK}", "pre-commit"),
+    ],
+)
+def test_a_run_that_changes_it_lands_only_for_a_person(repo, damage, named):
+    entries, tip = stash(repo), repo.head
+    run = repo.ramet_json("exec", f"touch a; {damage}", "-y", code=1)
+    assert named in run["error"]
+    assert (repo.head, repo.git("status", "-s")) == (tip, "")
+    assert repo.git("stash", "list", "--format=%H %gs") == entries
+    assert not (repo.path / ".git/hooks/pre-commit").exists()
+    assert WorktreeManager(repo.path).merge(run["worktree_name"])[0].status == "blocked"
+    assert named in repo.ramet("merge", run["worktree_name"]).stderr
+
+
+@pytest.mark.parametrize("where", ["RAMET_GATE", "RAMET_PRE_MERGE", "RAMET_POST_CREATE"])
+def test_so_does_one_whose_gate_or_hook_changes_it(repo, where):
+    run = repo.ramet_json("exec", "touch a", "-y", env={where: "git config my.key 1"}, code=1)
+    assert "does not land unattended" in run["error"]
+
+
+def test_what_the_user_does_meanwhile_is_left_alone(repo, project):
+    stash(repo)
+    watch = SharedWatch(project)
+    repo.git("stash", "pop", "-q")
+    repo.git("remote", "add", "origin", "../elsewhere")
+    repo.git("config", "branch.main.remote", "origin")
+    assert (watch.check("a step"), repo.git("stash", "list")) == ([], "")
+
+
+def test_doctor_and_resume_know_what_a_killed_run_took(repo, project):
+    entries = stash(repo)
+    SharedWatch(project, name="run 12345678")
+    repo.git("stash", "drop", "-q")
+    assert any("'On main: mine' went" in it.message for it in examine(project))
+    SharedWatch(project, name="run 12345678").check("the run")
+    assert repo.git("stash", "list", "--format=%H %gs") == entries
