@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from ramet.service.runs import Run as Run
     from ramet.service.setup import SetupResult as SetupResult
     from ramet.service.status import Status as Status
+    from ramet.service.sync import Synced as Synced
+    from ramet.service.undo import Undone as Undone
     from ramet.service.workflows import RunOptions as RunOptions
     from ramet.version import __version__ as __version__
 
@@ -60,6 +62,8 @@ _NAMES_BY_MODULE = {
     "service.remove": ("Removal", "Snapshot"),
     "service.setup": ("SetupResult",),
     "service.status": ("Status",),
+    "service.sync": ("Synced",),
+    "service.undo": ("Undone",),
     "version": ("__version__",),
     "api": ("resume_run", "run_plan", "run_workflow"),
     "service.workflows": ("RunOptions",),

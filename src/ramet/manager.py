@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ramet.config.settings import SetupMode, parse_setup_mode
+from ramet.config.settings import OnConflict, SetupMode, parse_setup_mode
 from ramet.errors import RametError
 from ramet.service import manage, remove, status
 from ramet.service.compare import diff_between
@@ -34,6 +34,8 @@ from ramet.service.project import (
 from ramet.service.remove import Removal, Snapshot
 from ramet.service.setup import SetupRequest, SetupResult, environment, set_up
 from ramet.service.status import Status
+from ramet.service.sync import Synced, SyncRequest, sync_worktrees
+from ramet.service.undo import Undone, UndoRequest, undo
 from ramet.text import parse_duration
 
 Handle = Worktree | str | Path
@@ -157,6 +159,22 @@ class WorktreeManager:
         project = self._open()
         found = [_resolve(project, worktree) for worktree in worktrees]
         return check_worktrees(project, CheckRequest(found, gate, into, again=again))
+
+    def sync(
+        self, *worktrees: Handle, rebase: bool = False, fetch: bool = False, resolve: bool = False,
+        on_conflict: OnConflict | None = None,
+    ) -> _List[Synced]:  # fmt: skip
+        """As `ramet sync`; without worktrees, as `--all`. A conflict is a result."""
+        project = self._open()
+        found = [_resolve(project, worktree) for worktree in worktrees] or list_worktrees(project)
+        request = SyncRequest(found, rebase, fetch, on_conflict, resolve, not worktrees)
+        return sync_worktrees(project, request)
+
+    def undo(
+        self, name: str | None = None, *, gate: str | None = None, allow_protected: bool = False
+    ) -> _List[Undone]:
+        """As `ramet undo`. A conflict or a failed gate is a result."""
+        return undo(self._open(), name, UndoRequest(gate, allow_protected))
 
     def conflicts(self) -> _List[Collision]:
         return forecast(self._open()).collisions

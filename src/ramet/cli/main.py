@@ -43,6 +43,8 @@ SECTIONS = {
     },
     "Land or drop work": {
         "check": "check",
+        "sync": "sync",
+        "undo": "sync",
         "merge": "merge",
         "conflicts": "merge",
         "rm": "rm",

@@ -18,11 +18,12 @@ class Change(NamedTuple):
     old_mode: str
     mode: str
     blob: str
+    old_blob: str
 
     @classmethod
     def parse(cls, header: str, path: str) -> "Change":
-        old_mode, mode, _, blob, status = header.removeprefix(":").split(" ")
-        return cls(path, status, old_mode, mode, blob)
+        old_mode, mode, old_blob, blob, status = header.removeprefix(":").split(" ")
+        return cls(path, status, old_mode, mode, blob, old_blob)
 
 
 def parse_changes(fields: Sequence[str]) -> list[Change]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ramet.errors import RametError, WorktreeForbidden
 from ramet.git.remotes import Address, remote_names
 from ramet.landing.gate import Gate
+from ramet.landing.history import heads_before_syncs
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.protect import protection_refusal
 from ramet.landing.strategies import combined_message, read_listed_commits
@@ -18,7 +19,7 @@ from ramet.project import Project
 from ramet.text import count
 from ramet.worktrees.own_work import Origin, Work
 from ramet.worktrees.policy import is_protected
-from ramet.worktrees.registry import shell_word
+from ramet.worktrees.registry import recorded, shell_word
 
 _TIMEOUT_SECONDS = 300
 # GitHub's limits. They also keep an argument below the 128 KiB that Linux allows.
@@ -80,6 +81,7 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
     url = project.repo.config[f"remote.{remote}.url"]
     program = _program(url)
     _require_only_own_commits(project, name, work, target.label, upstream)
+    _require_pushed_parent(project, name, target.label, upstream)
     if gate and (refusal := try_landing(project, candidate, target.ref, gate).refusal):
         return refusal
     if not gate:
@@ -88,8 +90,9 @@ def _propose(project: Project, candidate: Candidate, target: Target, gate: Gate 
             return refusal
     project.notify(f"Pushing {branch} to {remote}.")
     project.repo.git.run(
-        "push", "--no-follow-tags", "--", remote, f"{candidate.commit}:refs/heads/{branch}"
-    )
+        "push", "--no-follow-tags", *_lease(project, work.origin.uid, remote, branch),
+        "--", remote, f"{candidate.commit}:refs/heads/{branch}",
+    )  # fmt: skip
     commits = read_listed_commits(project.repo.git, work.commits)
     title, _, body = combined_message(candidate, commits).partition("\n")
     request = Request(
@@ -121,6 +124,24 @@ def _require_only_own_commits(
         f"A pull request would not show the work of {name}: {problem}.",
         f"Run `ramet sync {shell_word(name)}` first, which carries only its own commits over.",
     )
+
+
+def _require_pushed_parent(project: Project, name: str, base: str, remote: str) -> None:
+    parent = next((it for it in recorded(project) if it.own_branch == base), None)
+    if parent and not project.repo.resolve(f"refs/remotes/{remote}/{base}"):
+        raise RametError(
+            f"{name} is stacked on {parent.name}, whose branch {remote} does not have.",
+            f"Open both requests: ramet merge {shell_word(parent.name)} {shell_word(name)} --pr",
+        )
+
+
+def _lease(project: Project, uid: str, remote: str, branch: str) -> list[str]:
+    """The push may replace only commits that `sync` has carried over, and so nobody else's."""
+    repo, earlier = project.repo, heads_before_syncs(project, uid)
+    pushed = repo.resolve(f"refs/remotes/{remote}/{branch}") if earlier else None
+    if pushed and not repo.git.commit_parents(pushed, heads=(f"^{it}" for it in earlier)):
+        return [f"--force-with-lease=refs/heads/{branch}:{pushed}"]
+    return []
 
 
 def _remotes(project: Project, branch: str, base: str) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ramet import telemetry
 from ramet.config.settings import OnConflict
 from ramet.errors import InvalidInput, RametError
+from ramet.landing import history
 from ramet.landing.advance import advance
 from ramet.landing.gate import Gate, require_proof
 from ramet.landing.model import Cancelled, Candidate, Outcome, Strategy
@@ -210,10 +211,10 @@ class _Queue:
         project, target = self._project, self._target
         fresh = [step for step in steps if step.outcome is None]
         if fresh:
-            for step in fresh:
-                self._builder.record(step.entry, step.result)
+            moves = [it for step in fresh for it in self._builder.record(step.entry, step.result)]
             names = some([step.entry.candidate.name for step in fresh])
             advance(project, target, start.commit, fresh[-1].result.commit, f"land {names}")
+            history.set_state(project, moves, "done")
         elif self._gate:
             self._require_unmoved(start)
         conflicts = []

@@ -1,4 +1,4 @@
-"""The record of a target's move, and settling a move that was interrupted.
+"""The record of a branch's move, by a landing or a sync, and settling a move that was interrupted.
 
 Whoever finds a record left over settles it: the move is finished if the index was written, and
 taken back otherwise. The stamps show which files git reached. The user's later edits are kept.
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet import platform
-from ramet.errors import RametError, WorktreeConflict
+from ramet.errors import GitError, RametError, WorktreeConflict
 from ramet.files import is_real_directory, lstat, remove_empty_parents
 from ramet.git.changes import LINK, SUBMODULE, Change, changes_between
 from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
@@ -56,6 +56,7 @@ def recover_target(project: Project, target_ref: str) -> None:
                 continue
         except (RametError, OSError) as error:
             record.warn(str(error))
+            record.carried = None  # Its pin stays, since it may be the only copy.
             record.forget()  # Or it would block this branch for ever.
             continue
         raise WorktreeConflict(
@@ -70,6 +71,19 @@ class FileStamp(NamedTuple):
     changed_ns: int
 
 
+class Carried(NamedTuple):
+    """The trees of a worktree's index and files, before and after a sync that merges into them."""
+
+    staged: str
+    new_staged: str
+    files: str
+    new_files: str
+
+    @staticmethod
+    def pin(branch_ref: str) -> str:
+        return f"refs/ramet/carried/{branch_ref.removeprefix('refs/heads/')}"
+
+
 class Plan(NamedTuple):
     """What recovery needs to know about a move. It is stored as JSON in `advances.plan`."""
 
@@ -78,12 +92,14 @@ class Plan(NamedTuple):
     checkout: str | None
     stamps: dict[str, FileStamp | None]
     """How each file that is about to change looked before; None if it did not exist."""
+    carried: Carried | None = None
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":
         stored = json.loads(text)
         stamps = {path: it and FileStamp(*it) for path, it in stored["stamps"].items()}
-        return cls(stored["old"], stored["new"], stored["checkout"], stamps)
+        carried = Carried(*stored["carried"]) if stored.get("carried") else None
+        return cls(stored["old"], stored["new"], stored["checkout"], stamps, carried)
 
 
 class Advance:
@@ -91,17 +107,20 @@ class Advance:
 
     def __init__(self, project: Project, ref: str, started_at: float, plan: Plan) -> None:
         self.project, self.ref, self.started_at = project, ref, started_at
-        self.old, self.new, self.checkout, self.stamps = plan
+        self.old, self.new, self.checkout, self.stamps, self.carried = plan
 
     @classmethod
     def begin(
-        cls, project: Project, ref: str, old: str, new: str, checkout: Path | None
-    ) -> "Advance":
+        cls, project: Project, ref: str, old: str, new: str, checkout: Path | None,
+        changes: list[Change] | None = None, carried: Carried | None = None,
+    ) -> "Advance":  # fmt: skip
+        """`changes` are those that the files will get, if they are known."""
         stamps = {}
         if checkout:
-            changes = changes_between(project.repo.git, old, new)
+            changes = changes_between(project.repo.git, old, new) if changes is None else changes
             stamps = {change.path: _stamp(checkout / change.path) for change in changes}
-        now, plan = time.time(), Plan(old, new, str(checkout) if checkout else None, stamps)
+        place = str(checkout) if checkout else None
+        now, plan = time.time(), Plan(old, new, place, stamps, carried)
         project.store.execute(
             "INSERT OR REPLACE INTO advances VALUES (?, ?, ?, ?)",
             (ref, PROCESS_TAG, now, json.dumps(plan._asdict())),
@@ -132,20 +151,26 @@ class Advance:
 
     def settle(self) -> None:
         """Finish the move or take it back, then delete its record."""
-        if self.is_halfway():
+        if self.carried and self.is_at_start():
+            self._take_back_carried(self.carried)
+        elif self.is_halfway():
             if self.stamps.keys() & self._git.staged_paths(self.new):
-                self._take_back(changes_between(self._git, self.old, self.new))
+                self._take_back(self._git, changes_between(self._git, self.old, self.new))
             elif not self.fast_forward("ramet: finish a landing").ok:
                 self._take_back_index()
         self.forget()
 
     def forget(self) -> None:
         self.project.store.execute("DELETE FROM advances WHERE target = ?", (self.ref,))
+        if self.carried:
+            self.project.repo.delete_ref(Carried.pin(self.ref))
 
     def warn(self, cause: str) -> None:
         self.project.notify(
             f"A landing stopped halfway in {self.checkout}, and could not be taken back: {cause}\n"
             f"Check `git status` there. The landing's commit is {self.new}."
+            + f" Your uncommitted work is in {Carried.pin(self.ref)}^."
+            * bool(self.carried)
         )
 
     def drop_dead_locks(self) -> bool:
@@ -175,8 +200,16 @@ class Advance:
     def _touched(self, path: str) -> bool:
         return _stamp(self._git.cwd / path) != self.stamps[path]
 
-    def _take_back(self, changes: list[Change]) -> None:
-        """Undo git's writes. A file with any other content is the user's, and stays."""
+    def _take_back_carried(self, carried: Carried) -> None:
+        git = self._git
+        with git.temporary_index() as (before, _):
+            before.run("read-tree", carried.files, config={"core.splitIndex": "false"})
+            self._take_back(before, changes_between(git, carried.files, carried.new_files))
+        git.run("read-tree", "-i", "-m", carried.new_staged, carried.staged, finish=True)
+        git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
+
+    def _take_back(self, index: Git, changes: list[Change]) -> None:
+        """Put the index's files back. One that git did not write is the user's, and stays."""
         top = self._git.cwd
         written = [it for it in changes if self._touched(it.path) and self._git_wrote(it)]
         for change in written:
@@ -190,7 +223,7 @@ class Advance:
             it.path for it in written if it.status != "A" and not is_real_directory(top / it.path)
         ]
         self._warn_if_failed(
-            self._git.run(
+            index.run(
                 "checkout-index", "--force", "--index", "-z", "--stdin",
                 stdin=nul_joined(paths), ok=ANY_EXIT, finish=True,
             )
@@ -202,6 +235,8 @@ class Advance:
         )
 
     def _warn_if_failed(self, undone: GitResult) -> None:
+        if not undone.ok and self.carried:
+            raise GitError(undone.stderr, "Fix what git reports. The next command tries again.")
         if not undone.ok:
             self.warn(undone.stderr)
 

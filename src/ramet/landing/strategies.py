@@ -9,6 +9,7 @@ It all happens in the object store and moves no ref, so a failure leaves nothing
    with foreign or reverted commits is never joined to the target's: its own commits are replayed.
 """
 
+import shlex
 from collections.abc import Sequence
 from textwrap import indent
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from ramet.errors import GitError
 from ramet.git.merging import TreeMerge, apply_change, merge_commits, stand_in
 from ramet.git.repository import Repository
 from ramet.git.runner import Git, line_joined
+from ramet.landing.history import plan_move
 from ramet.landing.model import Candidate, Outcome, Strategy
 from ramet.project import Project
 from ramet.text import count, some
@@ -101,29 +103,40 @@ class Builder:
         except Unrelated:
             raise Unrelated(candidate.name, self._label) from None
 
-    def record(self, entry: Entry, result: Tip) -> None:
-        """Remember what `result` holds, just before the target moves to it."""
+    def record(self, entry: Entry, result: Tip) -> list[int]:
+        """Remember what `result` holds, just before the target moves to it.
+
+        Returns the id of the landing in the history, if it is a worktree's.
+        """
         if not (built := self._built.get(entry.position)):
-            return
-        top, copies = built.made
+            return []
+        project, work, (top, copies) = self._project, built.work, built.made
         # The queue may have made the top commit again, with trailers.
         copies = {
             commit: result.commit if it == top.commit else it for commit, it in copies.items()
         }
-        record_copies(self._project, self._target_ref, copies)
-        if uid := built.work.origin.uid:
-            built.work.remember()
-            mark(self._project, uid, "landed", [built.work.head])
+        record_copies(project, self._target_ref, copies)
+        if not (uid := work.origin.uid) or not self._branch:
+            return []
+        work.remember()
+        # A worktree that is kept may take the copies in, and they are its work too.
+        mark(project, uid, "own", set(copies.values()) - {work.tip})
+        mark(project, uid, "landed", [work.head, result.commit])
+        who, span = (uid, entry.candidate.name), (work.tip, result.commit)
+        return [plan_move(project, "landing", who, self._branch, span)]
 
     def note(self, entry: Entry) -> str:
         """What to add to the message of a landing."""
         built = self._built.get(entry.position)
-        if not built or not built.work.foreign:
+        if not built or not (others := built.work.left_out()):
             return ""
-        return (
-            f" It began on {count(len(built.work.foreign), 'commit')} that {self._label} does not"
-            " have. Only its own work landed."
+        commits = count(len(others), "commit")
+        note = (
+            f" Only its own work landed, without the {commits} below it that {self._label} lacks."
         )
+        if self._branch and (ahead := upstream_ahead(self._project, self._branch, built.work.tip)):
+            note += f" {self._label} is behind {ahead.name}."
+        return note
 
     def sides_to_resolve(self, tip: Tip, candidate: Candidate) -> tuple[Tip, Candidate]:
         """Two commits whose plain `git merge` shows the conflicts of this landing."""
@@ -237,6 +250,11 @@ class Builder:
         never_forward = config.get("merge.ff", "").lower() in ("false", "no", "off", "0")
         return never_forward or "--no-ff" in config.get(f"branch.{branch}.mergeoptions", "").split()
 
+    def _how_to_resolve(self, candidate: Candidate) -> str:
+        if candidate.origin and candidate.origin.branches == (self._branch,):
+            return f"Run `ramet sync {shlex.quote(candidate.name)} --resolve`, and land it again."
+        return f"Merge {self._label} into it, resolve the conflicts, and land it again."
+
     def _has_no_commits(self, candidate: Candidate) -> Outcome:
         return Outcome(candidate.name, "empty", f"{candidate.name} has no commits to land.")
 
@@ -250,7 +268,7 @@ class Builder:
             candidate.name,
             "conflict",
             f"{candidate.name} conflicts with {self._label}{where}.",
-            f"Merge {self._label} into it, resolve the conflicts, and land it again.",
+            self._how_to_resolve(candidate),
             files=tuple(merged.conflicts),
         )
 

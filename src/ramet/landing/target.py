@@ -22,6 +22,8 @@ from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.registry import checkouts
 
+PRIVATE_LABEL = "the work landed so far"
+
 
 class TargetMoved(RametError):
     """Somebody else moved the target since the landing was built."""
@@ -38,7 +40,7 @@ class Target:
             ref = self._git.run("symbolic-ref", "--quiet", ref, ok=ANY_EXIT).text or ref
             self.branch = ref.removeprefix("refs/heads/")
         self.ref = ref
-        self.label = self.branch or "the work landed so far"
+        self.label = self.branch or PRIVATE_LABEL
 
     def tip(self) -> Tip:
         found = self._git.run("for-each-ref", "--format=%(refname) %(objectname) %(tree)", self.ref)

@@ -155,6 +155,32 @@ class Merged(OfWorktree):
     branch_deleted: bool
 
 
+class Synced(BaseModel):
+    name: str
+    status: str = Field(description="synced, current, skipped, conflict or blocked.")
+    target: str | None
+    commit: str | None
+    files: list[str] = Field(description="The files that conflict.")
+
+
+class SyncResults(Result):
+    worktrees: list[Synced]
+
+
+class Undone(BaseModel):
+    name: str
+    kind: str = Field(description="landing or sync.")
+    status: str = Field(description="undone, conflict, rejected or blocked.")
+    commit: str | None
+    path: str | None = Field(description="Of the worktree.")
+    files: list[str]
+    log: str | None = Field(description="The path of the gate's output.")
+
+
+class UndoResults(Result):
+    undone: list[Undone]
+
+
 class Checked(OfWorktree):
     status: str = Field(description="passed, failed, conflict, blocked or empty.")
     passed: bool

@@ -25,6 +25,7 @@ from ramet.mcp.tools.manage import (
     worktree_unlock,
 )
 from ramet.mcp.tools.status import worktree_conflicts, worktree_diff, worktree_list, worktree_status
+from ramet.mcp.tools.sync import worktree_sync, worktree_undo
 from ramet.text import some
 from ramet.version import __version__
 
@@ -52,6 +53,8 @@ TOOLS: dict[Callable[..., Result], ToolAnnotations] = {
     worktree_conflicts: _READS,
     worktree_check: _hints(network=True),
     worktree_merge: _hints(destroys=True, network=True),
+    worktree_sync: _hints(network=True),
+    worktree_undo: _hints(destroys=True, network=True),
     worktree_cleanup: _hints(destroys=True, network=True),
     worktree_restore: _hints(),
     worktree_move: _hints(),

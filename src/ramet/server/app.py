@@ -13,13 +13,13 @@ from ramet.server.guard import SCOPES_FIELD
 from ramet.server.idempotency import LONGEST_KEY
 from ramet.server.origins import OriginCheck
 from ramet.server.responses import failures
-from ramet.server.routes import access, events, landing, public, runs, status, worktrees
+from ramet.server.routes import access, events, landing, public, runs, status, sync, worktrees
 from ramet.server.state import LANE_WIDTH, ServerState
 from ramet.service.tokens import SCOPES
 from ramet.version import __version__
 
 # Events come first: `/worktrees/{id}` would match `/worktrees/events` too.
-_GUARDED = (events, worktrees, status, landing, runs, access)
+_GUARDED = (events, worktrees, status, landing, sync, runs, access)
 
 _SECURITY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer"},

@@ -11,6 +11,7 @@ from ramet import files
 from ramet.config.settings import DAY
 from ramet.errors import RametError
 from ramet.landing.gate_tree import drop_output, output_shelf
+from ramet.landing.history import forget_moves
 from ramet.project import Project
 from ramet.workflow.history import forget_runs
 from ramet.workflow.runs import list_runs, log_directory, run_lock
@@ -58,6 +59,7 @@ def expire_landing_records(project: Project) -> None:
             "DELETE FROM work_marks WHERE uid NOT IN (SELECT uid FROM worktrees"
             " UNION SELECT json_extract(header, '$.worktree.uid') FROM snapshots)"
         )
+    forget_moves(project, before=time.time() - _RUNS_KEPT_SECONDS)
 
 
 def expire_all(project: Project) -> None:

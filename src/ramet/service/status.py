@@ -4,6 +4,7 @@ from ramet.landing.latest_check import LatestCheck, latest_checks
 from ramet.project import Project
 from ramet.worktrees.conversations import NEEDS_USER, AgentStatus, agent_of, all_agents
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.stacks import in_tree_order, parent_of
 from ramet.worktrees.status import Status, statuses, worktree_diff, worktree_status
 
 __all__ = [
@@ -13,7 +14,9 @@ __all__ = [
     "Status",
     "agent_of",
     "all_agents",
+    "in_tree_order",
     "latest_checks",
+    "parent_of",
     "statuses",
     "worktree_diff",
     "worktree_status",

@@ -174,9 +174,13 @@ def find_start(project: Project, base: str | None) -> Start:
         return Start(tip, local, local)
     resolved = repo.resolve(base, repo.here) if usable else None
     if not resolved:
-        guess = nearest(local, (ref.removeprefix("refs/heads/") for ref in repo.refs("refs/heads")))
+        parents = [it for it in registry.list_worktrees(project) if base in (it.name, it.id)]
+        if parents:
+            return _on_top_of(registry.find_worktree(project, base))
+        branches = [ref.removeprefix("refs/heads/") for ref in repo.refs("refs/heads")]
+        guess = nearest(local, [*branches, *(it.name for it in registry.recorded(project))])
         raise RametError(
-            f"The base '{printable(base)}' is no branch, tag or commit.",
+            f"The base '{printable(base)}' is no branch, tag or commit, and no worktree.",
             f"Did you mean '{guess}'?" if guess else "See `git branch --all`, or fetch it first.",
         )
     ref = repo.here.run("rev-parse", "--symbolic-full-name", base, ok=ANY_EXIT).text
@@ -184,6 +188,15 @@ def find_start(project: Project, base: str | None) -> Start:
         branch = ref.split("/", 3 if ref.startswith("refs/remotes/") else 2)[-1]
         return Start(resolved, branch, branch if repo.branch_tip(branch) else repo.current_branch())
     return Start(resolved, None, repo.current_branch())
+
+
+def _on_top_of(parent: Worktree) -> Start:
+    if not (parent.branch and parent.head):
+        raise InvalidInput(
+            f"Nothing can be stacked on '{parent.name}', which is not on a branch.",
+            "Give it one with `git switch -c`.",
+        )
+    return Start(parent.head, parent.branch, parent.branch)
 
 
 def _existing_tip(project: Project, branch: str | None) -> str | None:

@@ -141,11 +141,20 @@ class Work:
     def ahead(self) -> int:
         return len({*self._mine, *self.commits})
 
+    @property
+    def has_merges(self) -> bool:
+        return any(len(self._graph[commit]) > 1 for commit in self.commits)
+
+    def left_out(self) -> set[str]:
+        """The foreign commits of which the target has no copy either."""
+        foreign = [commit for commit in self._ahead if commit in self.foreign]
+        return self.foreign - self._recorded_copies(foreign).keys()
+
     def is_held(self) -> bool:
         """Whether it has work, all of which the target holds now."""
         if not self.commits:
             return self.head not in self.foreign
-        if not self._theirs:
+        if not self._theirs and not self._copies:
             return False
         merged = self.merge()
         return not self.commits or (merged.clean and merged.tree == self._git.tree_of(self.tip))

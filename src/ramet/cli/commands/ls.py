@@ -12,7 +12,15 @@ from ramet.cli.arguments import complete_worktree, name_or_current
 from ramet.cli.invocation import Invocation, command, say
 from ramet.cli.table import table
 from ramet.cli.watch import Listing, agent_table, watch
-from ramet.text import for_terminal, format_duration, format_size, printable, some, without_colour
+from ramet.text import (
+    count,
+    for_terminal,
+    format_duration,
+    format_size,
+    printable,
+    some,
+    without_colour,
+)
 
 if TYPE_CHECKING:
     from ramet.service.project import Worktree
@@ -51,7 +59,7 @@ def ls(call: Invocation, everything: bool, detailed: bool, live: bool) -> None:
 
 def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
     from ramet.service.project import list_worktrees
-    from ramet.service.status import latest_checks, statuses
+    from ramet.service.status import in_tree_order, latest_checks, parent_of, statuses
 
     worktrees = list_worktrees(call.project, all=everything)
     pairs = list(zip(worktrees, statuses(call.project, worktrees), strict=True))
@@ -61,17 +69,34 @@ def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
     for row, check in zip(rows, checks, strict=True) if any(checks) else ():
         row["CHECK"] = check.state if check else "-"
     facts = [
-        {"bytes": sizes.get(it.path), "check": check and check.to_dict()}
+        {
+            "bytes": sizes.get(it.path),
+            "check": check and check.to_dict(),
+            "parent": parent and parent.name,
+        }
         for it, check in zip(worktrees, checks, strict=True)
+        for parent in [parent_of(it, worktrees)]
     ]
+    by_path = {it.path: row for it, row in zip(worktrees, rows, strict=True)}
+    rows = [
+        by_path[it.path] | {"NAME": f"{'  ' * (depth - 1)}└ {it.name}" if depth else it.name}
+        for it, depth in in_tree_order(worktrees)
+    ]
+    notes = {_behind(it, found) for it, found in pairs if found.upstream}
+    text = table(list(rows[0]), [list(row.values()) for row in rows], _COLOURS) if rows else ""
     return Listing(
         worktrees,
         [
             {**it.to_dict(), **found.to_dict(), **more}
             for (it, found), more in zip(pairs, facts, strict=True)
         ],
-        table(list(rows[0]), [list(row.values()) for row in rows], _COLOURS) if rows else "",
+        "\n\n".join([text, *sorted(notes)]),
     )
+
+
+def _behind(worktree: "Worktree", found: "Status") -> str:
+    commits = count(found.target_behind, "commit")
+    return printable(f"{worktree.target} is {commits} behind {found.upstream}.")
 
 
 def _size(worktree: "Worktree") -> int:
@@ -147,6 +172,8 @@ def status(call: Invocation, name: str) -> None:
     if agent and agent.message:
         said = for_terminal(without_colour(agent.message)).splitlines()
         lines += ["", *(f"  {line}" for line in said)]
+    if found.upstream:
+        lines += ["", _behind(worktree, found)]
     if found.failed_installs:
         again = f"To try again: ramet setup {printable(shlex.quote(worktree.name))}"
         lines += ["", f"The install of {some(found.failed_installs)} failed. {again}"]
