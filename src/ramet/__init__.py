@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ramet.prompt.components import GitWorktree as GitWorktree
     from ramet.prompt.components import GitWorktreeCleanup as GitWorktreeCleanup
     from ramet.prompt.components import GitWorktreeDiff as GitWorktreeDiff
+    from ramet.service.agents import AgentStatus as AgentStatus
     from ramet.service.events import WorktreeEvent as WorktreeEvent
     from ramet.service.events import get_event_bus as get_event_bus
     from ramet.service.manage import Collection as Collection
@@ -55,6 +56,7 @@ _NAMES_BY_MODULE = {
     ),
     "manager": ("WorktreeManager",),
     "prompt.components": ("GitWorktree", "GitWorktreeCleanup", "GitWorktreeDiff"),
+    "service.agents": ("AgentStatus",),
     "service.events": ("WorktreeEvent", "get_event_bus"),
     "service.manage": ("Collection",),
     "service.merge": ("Check", "Collision", "Outcome"),

@@ -7,7 +7,8 @@ from typing import Any
 
 from ramet.config.settings import OnConflict, SetupMode, parse_setup_mode
 from ramet.errors import RametError
-from ramet.service import manage, remove, status
+from ramet.service import agents, manage, remove, status
+from ramet.service.agents import AgentStatus
 from ramet.service.compare import diff_between
 from ramet.service.create import NewRequest, new
 from ramet.service.manage import Collection
@@ -93,6 +94,49 @@ class WorktreeManager:
         with remove.removed_afterwards(self._open(), worktree):
             yield worktree
 
+    def start(
+        self,
+        name: str,
+        prompt: str | None = None,
+        *,
+        agent: str | None = None,
+        headless: bool = False,
+        sandbox: bool = False,
+        base: str | None = None,
+        setup: SetupMode | None = None,
+    ) -> Worktree:
+        """As `ramet start`. For the other options of a new worktree, call `create` first."""
+        mode = None if setup is None else parse_setup_mode(setup)
+        request = agents.StartRequest(
+            NewRequest(name, base=base), prompt, agent, headless, sandbox, mode
+        )
+        return agents.start(self._open(), request).worktree
+
+    def agent(self, worktree: Handle) -> AgentStatus | None:
+        """None if no agent has worked there."""
+        return agents.agent_of(*self._find(worktree))
+
+    def send(self, worktree: Handle, text: str) -> AgentStatus:
+        """Queue its agent's next prompt, and resume the agent if it is not running."""
+        return agents.send(*self._find(worktree), text)
+
+    def peek(self, worktree: Handle) -> str:
+        """Its agent's screen or last answer, which may hold control characters."""
+        return agents.peek(*self._find(worktree))
+
+    def wait(
+        self, *worktrees: Handle, any: bool = False, timeout: float | None = None
+    ) -> dict[str, AgentStatus]:
+        """As `ramet wait`. Returns the agents that no longer work, by their worktrees' names."""
+        project = self._open()
+        found = [_resolve(project, worktree) for worktree in worktrees]
+        pairs = agents.wait(project, found, first=any, timeout=timeout)
+        return {worktree.name: agent for worktree, agent in pairs}
+
+    def stop(self, worktree: Handle) -> AgentStatus:
+        """End its agent's program. The conversation stays."""
+        return agents.stop(*self._find(worktree))
+
     def list(self, *, all: bool = False) -> _List[Worktree]:
         """With `all`, also the main checkout and trees that Ramet did not make."""
         return list_worktrees(self._open(), all=all)
@@ -103,9 +147,10 @@ class WorktreeManager:
     def status(self, worktree: Handle) -> Status:
         return status.worktree_status(*self._find(worktree))
 
-    def diff(self, worktree: Handle, *, stat: bool = False) -> str:
-        """All that merging would bring, uncommitted work included."""
-        return status.worktree_diff(*self._find(worktree), stat).decode(errors="replace")
+    def diff(self, worktree: Handle, *, stat: bool = False, turn: bool = False) -> str:
+        """All that merging would bring, or with `turn` what its agent's last turn changed."""
+        diff = status.turn_diff if turn else status.worktree_diff
+        return diff(*self._find(worktree), stat).decode(errors="replace")
 
     def compare(self, one: Handle, other: Handle, *, stat: bool = False) -> str:
         """As `ramet diff A B`."""

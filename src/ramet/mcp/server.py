@@ -10,9 +10,10 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 from pydantic import ValidationError
 
-from ramet.errors import InvalidInput
+from ramet.errors import InvalidInput, RametError
 from ramet.mcp.calls import StartDirectory, as_handler, to_tool_result
 from ramet.mcp.results import Result
+from ramet.mcp.tools.agents import agent_send, agent_start, agent_stop, agent_wait
 from ramet.mcp.tools.create import worktree_detect_ecosystems, worktree_run_setup, worktree_start
 from ramet.mcp.tools.land import worktree_check, worktree_cleanup, worktree_merge, worktree_restore
 from ramet.mcp.tools.manage import (
@@ -26,6 +27,7 @@ from ramet.mcp.tools.manage import (
 )
 from ramet.mcp.tools.status import worktree_conflicts, worktree_diff, worktree_list, worktree_status
 from ramet.mcp.tools.sync import worktree_sync, worktree_undo
+from ramet.service.project import Project
 from ramet.text import some
 from ramet.version import __version__
 
@@ -65,6 +67,12 @@ TOOLS: dict[Callable[..., Result], ToolAnnotations] = {
     worktree_rename_branch: _hints(),
     worktree_delete_branch: _hints(destroys=True, network=True),
 }
+_AGENT_TOOLS: dict[Callable[..., Result], ToolAnnotations] = {
+    agent_start: _hints(network=True),
+    agent_send: _hints(network=True),
+    agent_wait: _READS,
+    agent_stop: _hints(),
+}
 
 
 class _Server(MCPServer[Any]):
@@ -89,12 +97,19 @@ class _Server(MCPServer[Any]):
         return to_tool_result(Result().failing(InvalidInput(problem, hint)))
 
 
+def _may_lead_agents(start: StartDirectory) -> bool:
+    try:
+        return Project(start.path).settings.mcp_agents
+    except RametError:
+        return False  # Each call reports what is wrong.
+
+
 def serve(path: Path) -> None:
     """Answer on stdin and stdout until the client closes them."""
     start = StartDirectory(path)
     # A worktree in which a process sits counts as in use.
     os.chdir("/")
     server = _Server("ramet", version=__version__, instructions=_INSTRUCTIONS, log_level="WARNING")
-    for tool, annotations in TOOLS.items():
+    for tool, annotations in (TOOLS | _AGENT_TOOLS if _may_lead_agents(start) else TOOLS).items():
         server.add_tool(as_handler(tool, start), annotations=annotations)
     server.run()

@@ -1,0 +1,244 @@
+"""Started agents, with shell scripts as the agents. `test_real_terminals.py` has the real ones."""
+
+import json
+import os
+import signal
+import subprocess
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ramet import (
+    InvalidInput,
+    NotFound,
+    RametError,
+    WorktreeConflict,
+    WorktreeLimit,
+    WorktreeManager,
+    platform,
+)
+from ramet.agents.live.control import clean_prompt
+from ramet.mcp.calls import Call
+from ramet.mcp.tools import agents as tools
+from ramet.service import agents
+from ramet.service.create import NewRequest, new
+from ramet.worktrees import conversations, turns
+from support.repos import RAMET, Checkout, require, wait_until
+
+pytestmark = pytest.mark.slow
+SHELL = 'stty -echo; echo ready; while read -r line; do eval "$line"; done'
+
+
+@pytest.fixture
+def configure(home):
+    def configure(*lines):
+        file = home / ".config/ramet/config.toml"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        commands = {
+            "script": ["sh"],
+            "echo": ["cat"],
+            "shell": ["sh", "-c", SHELL],
+            "once": ["sh", "-c", "{prompt}"],
+        }
+        entries = [f"agents.{name} = {json.dumps(it)}" for name, it in commands.items()]
+        file.write_text("\n".join(['agent = "script"', *entries, *lines]))
+
+    configure()
+    return configure
+
+
+@pytest.fixture
+def manager(repo, project, configure):
+    yield (manager := WorktreeManager(repo.path))
+    for worktree in manager.list():
+        conversations.stop_agent(project, worktree)
+
+
+@pytest.fixture
+def settled(manager):
+    def settled(name="a"):
+        status = manager.wait(name, timeout=60)[name]
+        if status.headless:
+            wait_until(lambda: not manager.agent(name).running)
+        return status
+
+    return settled
+
+
+def test_headless_turns_run_in_order_and_each_is_a_checkpoint(manager, repo, settled, tmp_path):
+    manager.start("a", f"until [ -e {tmp_path}/go ]; do sleep .05; done; echo 1 >f", headless=True)
+    manager.send("a", "echo 2 >f; echo new >g; git add g; git commit -qm G")
+    manager.send("a", "echo 3 >f; echo Finished")
+    with pytest.raises(RametError, match="Still working: a"):
+        manager.wait("a", timeout=0)
+    (tmp_path / "go").touch()
+    assert (settled().state, manager.peek("a")) == ("done", "Finished")
+    patch = manager.diff("a", turn=True)
+    assert "-2\n+3\n" in patch and "new" not in patch
+
+    repo.git("gc", "-q", "--prune=now")
+    assert manager.diff("a", turn=True) == patch
+    first = manager.restore("a@1")
+    assert (Checkout(first.path).read("f"), (first.path / "g").exists()) == ("1\n", False)
+    assert Checkout(manager.get("a").path).read("f") == "3\n"
+    assert manager.agent(first) is None and manager.agent("a")
+
+
+def test_checkpoints_are_bounded_and_expire(project, repo, manager, monkeypatch):
+    monkeypatch.setattr(turns, "KEPT", 2)
+    tree = new(project, NewRequest("a")).worktree
+    conversations.record_conversation(project, tree, "script", "id")
+    for content in "1233":
+        turns.begin(project, tree, content, turns.files_now(project, tree))
+        (tree.path / "f").write_text(content)
+        turns.end(project, tree, "done", None)
+    assert [it.name for it in manager.snapshots()] == ["a@3"]
+    assert manager.diff("a", turn=True) == ""
+    manager.gc(expire=0)
+    assert repo.git("for-each-ref", "refs/ramet") == ""
+    with pytest.raises(NotFound, match="no checkpoint"):
+        manager.diff("a", turn=True)
+    assert manager.agent("a").conversation == "id"
+
+    manager.discard("a")
+    manager.gc(expire="1d")
+    assert manager.agent(manager.restore("a")).conversation == "id"
+    manager.discard("a")
+    manager.gc(expire=0, snapshots=True)
+    assert project.store.query("SELECT * FROM conversations") == []
+
+
+def test_a_live_agent_protects_its_worktree(manager, repo, settled, tmp_path):
+    require("tmux")
+    work = "echo hi >f; git add f; git commit -qm F; echo 'Go on? [y/n]'; read answer; echo over"
+    manager.start("a", work, agent="shell")
+    wait_until(lambda: manager.agent("a").state == "waiting")
+    assert manager.agent("a").message == "Go on? [y/n]"
+    with pytest.raises(WorktreeConflict, match="middle of a turn"):
+        manager.merge("a")
+    with pytest.raises(WorktreeConflict, match="already running"):
+        manager.start("a", "again")
+    subprocess.run(["tmux", "-S", (socket := manager.agent("a").socket), "send-keys", "y", "Enter"])
+    wait_until(lambda: manager.agent("a").state == "done")
+    for action in (manager.remove, manager.discard, lambda it: manager.move(it, tmp_path / "b")):
+        with pytest.raises(WorktreeConflict) as refusal:
+            action("a")
+        assert "ramet stop a" in refusal.value.hint
+    assert not manager.gc(older_than=0).removed
+    [outcome] = manager.merge("a")
+    assert (outcome.removed, repo.read("f")) == (True, "hi\n")
+    wait_until(lambda: not os.path.exists(socket))
+
+
+def test_a_long_line_is_typed_whole(manager, settled):
+    require("tmux")
+    manager.start("a", f"echo {'é' * 6000} >f", agent="shell")
+    assert settled().state == "done"
+    assert Checkout(manager.get("a").path).read("f") == "é" * 6000 + "\n"
+
+
+def test_a_command_that_ends_with_its_task_is_started_for_each_prompt(manager, settled):
+    require("tmux")
+    manager.start("a", "echo 1 >>f", agent="once")
+    manager.send("a", "echo 2 >>f; echo Both")
+    assert settled().state == "done"
+    assert Checkout(manager.get("a").path).read("f") == "1\n2\n"
+    manager.send("a", "echo Broken; exit 7")
+    assert "exit code 7: Broken" in settled().message
+
+
+def test_a_killed_keeper_reads_as_stopped_and_loses_no_prompt(manager, project, settled, tmp_path):
+    tree = manager.start("a", f"echo $$ >{tmp_path}/pid; echo on; exec sleep 600", headless=True)
+    wait_until(lambda: manager.agent("a").queued == 0)
+    manager.send("a", "echo 1 >>f")
+    orphan = platform.identify(int((tmp_path / "pid").read_text()))
+    conversations.signal_keeper(project, tree.uid, signal.SIGKILL)
+    assert settled()[1:2] == ("stopped",) and manager.agent("a").queued == 1
+    manager.send("a", "echo 2 >>f")
+    assert settled().state == "done" and not platform.is_alive(orphan)
+    assert Checkout(tree.path).read("f") == "1\n2\n"
+
+
+def test_stop_ends_what_the_agent_started(manager, tmp_path):
+    manager.start("a", f"sleep 600 & echo $! >{tmp_path}/pid; echo on; wait", headless=True)
+    wait_until(lambda: "on" in manager.peek("a").split())
+    child = platform.identify(int((tmp_path / "pid").read_text()))
+    assert manager.stop("a").state == "stopped" and not platform.is_alive(child)
+
+
+def test_notify_and_the_bell_and_harmless_output(manager, repo, configure, settled, tmp_path):
+    said = tmp_path / "said"
+    configure(f"""notify = 'echo "$RAMET_AGENT_STATE $RAMET_AGENT_MESSAGE" >>{said}'""")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*RAMET, "ls", "--watch"], cwd=repo.path, **pipes) as watch:
+        guard = threading.Timer(60, watch.kill)
+        guard.start()
+        try:
+            watch.stdout.readline()
+            manager.start("a", r"printf '$(touch x) \033]52;c;aGk=\007'", headless=True)
+            assert watch.stderr.read(1) == b"\a"
+        finally:
+            guard.cancel()
+            watch.terminate()
+    wait_until(lambda: said.exists() and said.read_text())
+    assert said.read_text() == "done $(touch x) \\x1b]52;c;aGk=\\x07\n"
+    for command in (["ls"], ["status", "a"], ["peek", "a"], ["wait", "a"]):
+        shown = repo.ramet(*command).stdout
+        assert "aGk=" in shown and "\x1b" not in shown and "\a" not in shown
+    manager.send("a", "exit 3")
+    assert "exit code 3" in repo.ramet("wait", "a", code=1).stdout
+    wait_until(lambda: "failed" in said.read_text())
+
+
+def test_the_command_line_takes_any_text(manager, repo):
+    started = repo.ramet_json("start", "a", "- please help", "--agent", "echo", "--headless")
+    assert {"name", "state", "since", "message", "conversation"} <= started["agent"].keys()
+    assert repo.ramet_json("wait", "a")[0]["agent"]["message"] == "- please help"
+    assert repo.ramet("send", "a", "--force", "--wait").stdout == "--force\n"
+    assert repo.ramet("send", "a", "-", "--wait", stdin="\ufeffa\r\nb\r\n").stdout == "a\nb\n"
+    assert "needs a terminal" in repo.ramet("attach", code=2).stderr
+    repo.ramet("new", "b")
+    assert [it["agent"] and it["agent"]["state"] for it in repo.ramet_json("ls")] == ["done", None]
+    assert "ramet start b" in repo.ramet("send", "b", "Hello", code=1).stderr
+
+
+def test_a_refused_start_makes_no_worktree(manager):
+    for prompt, options in ((" \n", {}), ("x" * (1 << 20) + "x", {}), ("Hi", {"agent": "clod"})):
+        with pytest.raises(InvalidInput):
+            manager.start("a", prompt, **options)
+    assert manager.list() == []
+    manager.create("a")
+    with pytest.raises(InvalidInput, match="exists"):
+        manager.start("a", "Hi", base="main")
+
+
+def test_attach_goes_to_the_oldest_question(project):
+    for name, state in (("a", "done"), ("b", "waiting"), ("c", "waiting")):
+        tree = new(project, NewRequest(name)).worktree
+        conversations.record_conversation(project, tree, "script", None, state=state)
+        conversations.keeper_lock(project, tree.uid).acquire()
+    assert agents.longest_waiting(project).name == "b"
+
+
+def test_mcp_leads_agents_only_if_the_user_allows_it(manager, repo, configure):
+    def call(tool, **arguments):
+        return Call(repo.path, lambda line: None).answer(tool, arguments).structured_content
+
+    start = {"name": "a", "prompt": "echo one", "headless": True}
+    repo.write({".ramet.toml": "mcp_agents = true"})
+    assert call(tools.agent_start, **start)["code"] == "worktree_forbidden"
+    configure("mcp_agents = true", "limit = 1")
+    assert call(tools.agent_start, **start)["success"]
+    assert call(tools.agent_start, **start | {"name": "b"})["code"] == WorktreeLimit.code
+    assert call(tools.agent_send, worktree_path="a", text="echo two")["success"]
+    assert call(tools.agent_wait, worktree_paths=["a"])["agents"][0]["message"] == "two"
+    assert call(tools.agent_stop, worktree_path="a")["success"]
+
+
+@given(st.text(st.characters(max_codepoint=0xDFFF), min_size=1))
+def test_no_prompt_can_press_a_key(text):
+    cleaned = clean_prompt(f"{text}.")
+    assert not any(ord(it) < 32 or 127 <= ord(it) < 160 for it in cleaned if it not in "\n\t")
+    assert clean_prompt(cleaned) == cleaned
