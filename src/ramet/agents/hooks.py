@@ -11,6 +11,7 @@ from ramet import files
 from ramet.agents.catalogue import Agent
 from ramet.agents.clis.claude import Claude
 from ramet.agents.clis.codex import Codex
+from ramet.agents.warnings import warning_hooks
 from ramet.errors import InvalidInput
 from ramet.project import Project
 from ramet.worktrees.model import Worktree
@@ -24,7 +25,7 @@ _TIMEOUT_SECONDS = 3
 
 def context_hooks(project: Project, worktree: Worktree) -> Hooks:
     """The hooks that tell a started agent something, whether it is interactive or headless."""
-    return {}
+    return warning_hooks(project, worktree.git_dir)
 
 
 def hook_options(agent: Agent, hooks: Hooks, cwd: Path) -> list[str]:

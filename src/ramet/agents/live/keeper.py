@@ -9,7 +9,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Literal
 
 from ramet import platform
@@ -22,6 +22,7 @@ from ramet.agents.live.signals import Signals
 from ramet.agents.live.tmux import Terminal, outside_tmux
 from ramet.agents.results import Conversation
 from ramet.agents.run import run_agent
+from ramet.agents.warnings import warning_of_collisions
 from ramet.errors import RametError
 from ramet.events import lines_to
 from ramet.process.environment import with_tag
@@ -77,7 +78,7 @@ class Keeper:
 
     def _work(self) -> bool:
         """Whether it may go on with prompts that are still queued."""
-        with self._failures_reported():
+        with self._failures_reported(), self._warning_of_collisions():
             if self.mode == "headless":
                 return self._headless_turn()
             status = self._status()
@@ -86,6 +87,11 @@ class Keeper:
             session.run(status, self._environment(), was_headless=self.mode != "terminal")
             return bool(self.terminal and session.took_prompt and self.reporter.state == "done")
         return False
+
+    def _warning_of_collisions(self) -> AbstractContextManager[None]:
+        agent = find_agent(self.project.settings, self._status().name)
+        memory = self._folder / "warned"
+        return warning_of_collisions(self.project, agent, self.worktree.git_dir, memory=memory)
 
     def _goes_on(self, may: bool) -> bool:
         project, uid = self.project, self.worktree.uid
