@@ -124,7 +124,8 @@ def test_a_warning_reaches_the_next_request_of_a_real_agent(repo, project, tmp_p
     agent_program(name)
     worktree(project, "other")[1].write(changed(5, "their-words"))
     # On a loaded machine the comparing can outlast the hook's wait, so the tool call waits for it.
-    ready = 'until [ -f "$(git rev-parse --git-dir)/ramet-warning" ]; do sleep 0.1; done'
+    mailbox = "$(git rev-parse --git-dir)/ramet-warning"
+    ready = f'for _ in $(seq 100); do [ -f "{mailbox}" ] || sleep 0.2; done'
     script = [{"turns": [{"shell": f"sed -i 's/line 5/mine/' a.txt; {ready}"}, {"shell": "true"}]}]
     (tmp_path / "flow.yml").write_text("- agent: Edit it\n")
     command = {

@@ -13,6 +13,8 @@ import re
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,11 +93,11 @@ class CollisionFinder:
         git = anchored_git(own.path, own.git_dir)
         # Unlike `git diff`, this never refreshes the index, which the agent may need to lock.
         paths = git.run("diff-index", "-z", "--name-only", "--no-renames", base, "--").fields
-        paths = [it for it in dict.fromkeys(paths + git.untracked_files()) if not is_litter(it)]
+        paths += [it for it in git.untracked_files() if not is_litter(own.path, it)]
         read = _reader(own)
         return [
             collision
-            for path in paths[:MOST_FILES]
+            for path in list(dict.fromkeys(paths))[:MOST_FILES]
             for collision in self._in_file(path, self._committed(base, path), read(path), sides)
         ]
 
@@ -174,14 +176,18 @@ def _lines(content: bytes) -> Lines | None:
 
 
 def _edits(old: Lines, new: Lines) -> list[_Edit]:
-    head = len(os.path.commonprefix([old, new]))
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _equal_start(old, new)
+    tail = _equal_start(old[head:][::-1], new[head:][::-1])
     matcher = SequenceMatcher(None, old[head : len(old) - tail], new[head : len(new) - tail])
     return [
         _Edit(head + start, head + end, head + new_start, new[head + new_start : head + new_end])
         for step, start, end, new_start, new_end in matcher.get_opcodes()
         if step != "equal"
     ]
+
+
+def _equal_start(one: Lines, other: Lines) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def _moved(edits: list[_Edit], history: list[_Edit]) -> Iterator[_Edit]:

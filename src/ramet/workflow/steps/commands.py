@@ -12,9 +12,12 @@ from contextlib import ExitStack, suppress
 from typing import IO, Any
 
 from ramet import telemetry
+from ramet.agents.catalogue import find_agent
+from ramet.agents.hooks import hook_options
 from ramet.agents.results import AgentUnavailable, Conversation
 from ramet.agents.run import going_on, run_agent
 from ramet.agents.sandbox import sandboxed
+from ramet.agents.warnings import warning_hooks, warning_of_collisions
 from ramet.agents.watch import changes_since, fingerprint
 from ramet.errors import InvalidInput, RametError
 from ramet.process.command import CommandResult, MissingProgram, Stream, run_command
@@ -177,7 +180,11 @@ def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
 
     before, started = fingerprint(project), time.monotonic()
     try:
-        with telemetry.span("ramet.agent") as attributes:
+        agent = find_agent(project.settings, name)
+        with (
+            telemetry.span("ramet.agent") as attributes,
+            warning_of_collisions(project, agent, context.git_dir, mask=context.mask),
+        ):
             result = run_agent(
                 project, name, prompt, cwd=frame.cwd, git_dir=context.git_dir,
                 branch=context.branch, env=frame.process_env,
@@ -186,6 +193,7 @@ def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
                 mask=context.mask, sandbox=context.sandbox, max_cost=budget,
                 conversation=turns.conversation, on_conversation=note,
                 follow_up=turns.follow_up or going_on(prompt, turns.cause),
+                options=hook_options(agent, warning_hooks(project, context.git_dir), frame.cwd),
             )  # fmt: skip
             attributes.update(usage_attributes(name, result.usage))
     except AgentUnavailable as error:
