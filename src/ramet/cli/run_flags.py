@@ -47,8 +47,8 @@ run_flags = _together(
     option("-m", "--message", metavar="TEXT", help="For the commit that lands the result."),
     option(
         "--on-conflict",
-        type=click.Choice(["keep", "retry", "agent"]),
-        help="Set a conflicting item aside, run it again, or have the agent resolve it.",
+        type=click.Choice(["keep", "retry", "agent", "auto", "auto,agent"]),
+        help="Set a conflicting item aside, run it again, ask the agent, or settle it by rule.",
     ),
     option("--repairs", type=int, metavar="N", help="Let the agent mend a refusal, up to N times."),
     option("--agent", metavar="NAME", help="Use this agent for all prompts. A,B take turns."),

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ramet.git.merging import merge_commits
-from ramet.git.repository import Repository
+from ramet.git.merging import TreeMerge
 from ramet.git.runner import Git, nul_joined
 
 
@@ -23,15 +22,13 @@ class Conflict(NamedTuple):
     theirs: Blob | None
 
 
-def conflicted_merge(repo: Repository, ours: str, theirs: str) -> tuple[str, dict[str, Conflict]]:
-    """Merge two commits in the object store. The tree has markers in the conflicting files."""
-    merged = merge_commits(repo, ours, theirs)
+def conflicts_of(merged: TreeMerge) -> dict[str, Conflict]:
     stages: dict[str, list[Blob | None]] = {}
     for entry in merged.stages:
         header, _, path = entry.partition("\t")
         mode, blob, stage = header.split()
         stages.setdefault(path, [None] * 3)[int(stage) - 1] = Blob(mode, blob)
-    return merged.tree, {path: Conflict(*versions) for path, versions in stages.items()}
+    return {path: Conflict(*versions) for path, versions in stages.items()}
 
 
 def read_blobs(git: Git, names: Sequence[str], most_bytes: int) -> list[bytes] | None:
@@ -59,6 +56,7 @@ def with_blobs(git: Git, tree: str, blobs: Mapping[str, Blob | None]) -> str:
     absent = Blob("0", "0" * len(tree))
     entries = (f"{' '.join(blob or absent)}\t{path}" for path, blob in blobs.items())
     with git.temporary_index() as (scratch, _):
-        scratch.run("read-tree", tree)
-        scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(entries))
-        return scratch.text("write-tree")
+        plain = {"core.sparseCheckout": "false", "core.splitIndex": "false"}
+        scratch.run("read-tree", tree, config=plain)
+        scratch.run("update-index", "-z", "--index-info", stdin=nul_joined(entries), config=plain)
+        return scratch.run("write-tree", config=plain).text

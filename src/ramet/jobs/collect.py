@@ -12,6 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable
 
+from ramet.agents.results import Conversation
 from ramet.config.settings import OnConflict
 from ramet.errors import GitError, RametError
 from ramet.files import parents
@@ -44,10 +45,13 @@ class Collector:
     def __init__(
         self, owner: Owner, gate: Gate | None, on_conflict: OnConflict, resolver: Resolver | None,
         *, protect: tuple[str, ...] = (), at_end: bool = False, follow: bool = False,
+        prover: Gate | None = None,
     ) -> None:  # fmt: skip
         """With `at_end`, jobs land together once none runs. With `follow`, what the run's target
         gains meanwhile is taken in first, so that jobs are judged and repaired against it.
+        `prover` is the run's final gate. Where jobs have no gate, it proves what `auto` settles.
         """
+        self._prover = prover
         self._protect, self.at_end, self._follows = protect, at_end, follow
         self._followed: str | None = None
         self._moving = threading.Lock()
@@ -61,7 +65,7 @@ class Collector:
     @property
     def is_slow(self) -> bool:
         """Whether a landing may wait for a gate or an agent."""
-        return self._gate is not None or self.on_conflict == "agent" or self.at_end
+        return self._gate is not None or self.on_conflict not in ("keep", "retry") or self.at_end
 
     @property
     def has_gate(self) -> bool:
@@ -101,18 +105,44 @@ class Collector:
             return self._land(jobs)
 
     def _candidate(self, job: Job, name: str) -> Candidate:
-        return Candidate(name, str(job.head), base=job.base, protect=self._protect)
+        stored = job.author and job.author.conversation
+        return Candidate(
+            name, str(job.head), base=job.base, protect=self._protect,
+            conversation=Conversation.from_dict(stored) if stored else None,
+        )  # fmt: skip
 
-    def _land(self, jobs: list[Job]) -> list[Outcome]:
-        outcomes = land(
+    def _queue(self, jobs: list[Job], gate: Gate | None, on_conflict: OnConflict) -> list[Outcome]:
+        return land(
             self._project,
             [self._candidate(job, job.label) for job in jobs],
             self._ref,
-            gate=self._gate,
-            on_conflict=self.on_conflict,
+            gate=gate,
+            on_conflict=on_conflict,
             resolver=self._resolver,
             cancel=self._owner.cancel,
         )
+
+    def _settled(self, job: Job, conflict: Outcome) -> Outcome:
+        if self._prover:
+            [outcome] = self._queue([job], self._prover, self.on_conflict)
+            if outcome.status != "blocked" or not outcome.log:
+                return outcome
+        if self.on_conflict == "auto,agent":
+            return self._queue([job], None, "agent")[0]
+        why = "No merge by rule can be proved, since the gate fails without it too."
+        return conflict._replace(message=f"{conflict.message} {why}")
+
+    def _land(self, jobs: list[Job]) -> list[Outcome]:
+        if self._gate or not self.on_conflict.startswith("auto"):
+            outcomes = self._queue(jobs, self._gate, self.on_conflict)
+        else:  # With "retry", the queue only reports conflicts.
+            plain = zip(jobs, self._queue(jobs, None, "retry"), strict=True)
+            outcomes = [
+                self._settled(job, it) if it.status == "conflict" else it for job, it in plain
+            ]
+        for outcome in outcomes:
+            if outcome.settled:
+                self._owner.say(outcome.message)
         if self.at_end and self._gate and any(it.status == "blocked" and it.log for it in outcomes):
             # The gate fails without any job too, so it cannot tell the good from the bad. All are
             # collected, and the run's own merge reports the failure.

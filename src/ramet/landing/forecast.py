@@ -13,7 +13,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, NamedTuple
 
 from ramet.errors import RametError
@@ -30,6 +30,8 @@ from ramet.worktrees.registry import list_worktrees
 from ramet.worktrees.status import working_state
 
 Pair = tuple[str, str]
+
+MOST_ANSWERS = 100
 
 
 class Collision(NamedTuple):
@@ -51,9 +53,11 @@ class Forecast(NamedTuple):
     """All the worktrees that were looked at."""
     clean: list[str]
     """The start of `order`: those that land one after the other without a conflict."""
+    answered: frozenset[Pair] = frozenset()
+    """The `a` and `b` of each collision for which `on_conflict = "auto"` has an answer."""
 
     def to_list(self) -> list[dict[str, Any]]:
-        return [collision.to_dict() for collision in self.collisions]
+        return [{**it.to_dict(), "auto": (it.a, it.b) in self.answered} for it in self.collisions]
 
 
 class Footprint(NamedTuple):
@@ -120,12 +124,25 @@ def forecast(project: Project) -> Forecast:
     works = [it for it in current if it.own.commits or it.content != it.own.head]
     changed = footprints(project.repo.git, [(it.base or it.tip, it.commit) for it in works])
     works = [work._replace(footprint=it) for work, it in zip(works, changed, strict=True)]
-    works, with_target = _target_collisions(project, works)
+    conflicted: dict[Pair, TreeMerge] = {}
+    works, with_target = _target_collisions(project, works, conflicted)
     works, with_upstream = _upstream_collisions(project, works, with_target)
-    between = _pair_collisions(project, works, with_target)
+    between = _pair_collisions(project, works, with_target, conflicted)
     with_target += with_upstream
     clean, rest = _landing_order([work.name for work in works], with_target, between)
-    return Forecast(with_target + between, clean + rest, [it.name for it in current], clean)
+    names, answered = [it.name for it in current], _answered(project, conflicted)
+    return Forecast(with_target + between, clean + rest, names, clean, answered)
+
+
+def _answered(project: Project, conflicted: dict[Pair, TreeMerge]) -> frozenset[Pair]:
+    if not conflicted:
+        return frozenset()
+    from ramet.landing.auto.settle import can_settle
+
+    # Pairs grow as the square of the worktrees, and each costs a merge by rule.
+    pairs = list(conflicted)[:MOST_ANSWERS]
+    found = map_in_parallel(lambda pair: can_settle(project, conflicted[pair]), pairs)
+    return frozenset(compress(pairs, found))
 
 
 def _current_work(project: Project, worktrees: list[Worktree]) -> list[_Work]:
@@ -152,7 +169,9 @@ def _current_work(project: Project, worktrees: list[Worktree]) -> list[_Work]:
     return [work for work in map_in_parallel(look, worktrees) if work]
 
 
-def _target_collisions(project: Project, works: list[_Work]) -> tuple[list[_Work], list[Collision]]:
+def _target_collisions(
+    project: Project, works: list[_Work], conflicted: dict[Pair, TreeMerge]
+) -> tuple[list[_Work], list[Collision]]:
     git = project.repo.git
     spans = list({(work.base or work.tip, work.tip) for work in works})
     moved = dict(zip(spans, footprints(git, spans), strict=True))
@@ -172,6 +191,7 @@ def _target_collisions(project: Project, works: list[_Work]) -> tuple[list[_Work
         for work, merged in merges
         if merged and not merged.clean
     ]
+    conflicted |= {(it.name, str(it.target)): got for it, got in merges if got and not got.clean}
     # Where the target has renamed a file, the work lands under a path that it never touched.
     landed = [(work, merged.tree) for work, merged in merges if merged]
     changed = footprints(git, [(work.tip, tree) for work, tree in landed])
@@ -220,7 +240,10 @@ def _upstream_collisions(
 
 
 def _pair_collisions(
-    project: Project, works: list[_Work], with_target: list[Collision]
+    project: Project,
+    works: list[_Work],
+    with_target: list[Collision],
+    conflicted: dict[Pair, TreeMerge],
 ) -> list[Collision]:
     pairs = list(_pairs_that_may_conflict(works))
     merges = simulate(project, [(one.commit, other.commit) for one, other in pairs])
@@ -240,6 +263,7 @@ def _pair_collisions(
         files = [path for path in merged.conflicts if path not in inherited]
         if files or not merged.conflicts:
             collisions.append(Collision(one.name, other.name, files))
+            conflicted[one.name, other.name] = merged
     return collisions
 
 

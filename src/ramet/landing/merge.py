@@ -16,6 +16,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from ramet.agents.live.programs import LATEST
+from ramet.agents.results import Conversation
 from ramet.config.settings import OnConflict, SetupMode
 from ramet.errors import (
     InvalidInput,
@@ -27,7 +29,7 @@ from ramet.errors import (
 from ramet.events import Event, LandingEnded, LandingStarted, WorktreeChanged
 from ramet.git.commit import commit_all
 from ramet.git.status import unfinished_operation
-from ramet.landing.gate import Gate
+from ramet.landing.gate import Gate, require_proof
 from ramet.landing.model import Candidate, Outcome, RunTerms, Strategy
 from ramet.landing.protect import deleted_tests_warning
 from ramet.landing.pull_requests import propose
@@ -41,6 +43,7 @@ from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.setup.shared.watch import watched
 from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
+from ramet.worktrees.conversations import agent_of
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import lease, process_in, require_turn_over, who_else_is_working
 from ramet.worktrees.model import Worktree
@@ -146,6 +149,9 @@ class _Merge:
                 with_steps.append((worktree, run))
             else:
                 terms = self._terms(run)
+                if not request.pull_request:
+                    policy = request.on_conflict or project.settings.on_conflict
+                    require_proof(policy, terms.gate is not None)
                 if admitted := self._admit(worktree):
                     ready.append((*admitted, terms))
         self._stack.callback(self._end_the_rest)
@@ -323,9 +329,14 @@ def candidate_of(
 ) -> Candidate:
     branch = project.repo.current_branch(worktree.git)
     origin = origin_of(project, worktree, into)
+    agent = agent_of(project, worktree)
+    conversation = None
+    if agent and agent.conversation and agent.conversation != LATEST:
+        conversation = Conversation(agent.name, agent.conversation)
     return Candidate(
-        worktree.name, commit, branch, worktree.base_sha, terms.message, terms.protect, origin
-    )
+        worktree.name, commit, branch, worktree.base_sha, terms.message, terms.protect, origin,
+        conversation, bool(agent and agent.sandbox),
+    )  # fmt: skip
 
 
 def _respect_occupant(project: Project, worktree: Worktree, request: MergeRequest) -> None:

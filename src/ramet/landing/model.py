@@ -1,10 +1,13 @@
 """What goes into the landing queue, and what comes out."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ramet.errors import RametError
 from ramet.worktrees.own_work import Origin
+
+if TYPE_CHECKING:
+    from ramet.agents.results import Conversation
 
 Strategy = Literal["merge", "squash", "rebase"]
 Status = Literal["landed", "empty", "conflict", "rejected", "blocked", "proposed"]
@@ -24,6 +27,10 @@ class Candidate(NamedTuple):
     """Patterns of the files that it may not change or delete."""
     origin: Origin | None = None
     """Tells a worktree's own commits from the others. Without it, all of them land."""
+    conversation: "Conversation | None" = None
+    """That of the agent who wrote it, who is asked first to resolve its conflicts."""
+    sandboxed: bool = False
+    """Whether that agent was confined, and so must be again."""
 
 
 class Outcome(NamedTuple):
@@ -49,13 +56,18 @@ class Outcome(NamedTuple):
     removed: bool = False
     """Whether the worktree was removed afterwards, like `branch_deleted` for its branch."""
     branch_deleted: bool = False
+    settled: tuple[str, ...] = ()
+    """The files whose conflicts `auto` has settled, as the diff in `resolution` shows."""
+    resolution: Path | None = None
 
     @property
     def ok(self) -> bool:
         return self.status in ("landed", "empty", "proposed")
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self._asdict(), "files": list(self.files), "log": self.log and str(self.log)}
+        lists = {"files": list(self.files), "settled": list(self.settled)}
+        paths = {"log": self.log, "resolution": self.resolution}
+        return {**self._asdict(), **lists, **{key: it and str(it) for key, it in paths.items()}}
 
     @classmethod
     def of_error(cls, name: str, error: RametError, status: Status = "blocked") -> "Outcome":

@@ -45,6 +45,7 @@ Resolve each conflict so that what both sides meant to do is kept; `git log --me
 their commits. Leave no conflict markers, change nothing else, and run `git add` or `git rm` on \
 each file that you have resolved. Do not commit, and do not abort the merge.
 """
+_OWN_WORK = "Your work is being landed. For this turn, work only in another checkout: {path}\n\n"
 
 
 class Attempt(NamedTuple):
@@ -106,12 +107,13 @@ class Resolver:
         cancel: threading.Event,
     ) -> Attempt | None:
         """Run the agent, and describe its failure, if any."""
-        settings, worktree = self.project.settings, worker.worktree
+        settings, worktree, own = self.project.settings, worker.worktree, candidate.conversation
+        prompt = _PROMPT.format(name=candidate.name, files=_listed(conflicts))
         try:
             result = run_agent(
                 self.project,
-                self.agent or settings.agent,
-                _PROMPT.format(name=candidate.name, files=_listed(conflicts)),
+                own.agent if own else self.agent or settings.agent,
+                prompt,
                 cwd=worktree.path,
                 git_dir=worktree.git_dir,
                 branch=None,
@@ -120,7 +122,9 @@ class Resolver:
                 cancel=cancel,
                 transcript=log,
                 mask=self.mask,
-                sandbox=self.sandbox or settings.sandbox,
+                sandbox=self.sandbox or settings.sandbox or candidate.sandboxed,
+                conversation=own,
+                follow_up=_OWN_WORK.format(path=worktree.path) + prompt,
             )
         except AgentUnavailable as error:
             self._spend(error.usage)

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 @setup_option
 @click.option(
     "--on-conflict",
-    type=click.Choice(["keep", "agent"]),
-    help="Set conflicting work aside, or have the configured agent resolve it.",
+    type=click.Choice(["keep", "agent", "auto", "auto,agent"]),
+    help="Set conflicting work aside, ask an agent, or settle it by rule if the gate passes.",
 )
 @click.option("--commit", is_flag=True, help="Commit uncommitted changes first.")
 @click.option("-m", "--message", metavar="TEXT", help="For the commits that Ramet makes.")
@@ -140,12 +140,17 @@ def _describe(result: "Forecast") -> str:
         return f"No conflicts among {count(len(result.names), 'worktree')}.\n{order}"
     details = [
         f"{printable(it.a)} and {printable(it.b)}: {some(it.files, 10) or 'a renamed directory'}"
+        + " (auto has an answer)" * ((it.a, it.b) in result.answered)
         for it in result.collisions
     ]
     later = " ".join(map(printable, result.order[len(result.clean) :]))
     advice = [order, f"Then, resolving conflicts: {later}"]
     if not result.clean:
         advice = [f"Suggested order, resolving conflicts: {later}"]
+    if result.answered:
+        advice.append(
+            "To have the gate prove those answers: ramet merge --on-conflict auto NAME..."
+        )
     return "\n".join([_matrix(result), "", *details, "", *advice])
 
 

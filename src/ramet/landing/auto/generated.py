@@ -11,8 +11,6 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
 
 class Generator(NamedTuple):
     command: str
@@ -25,6 +23,8 @@ class Generator(NamedTuple):
     def writes(self, path: str) -> bool:
         if self.manifests:
             return path in self.patterns
+        from pathspec import GitIgnoreSpec
+
         return GitIgnoreSpec.from_lines(self.patterns).match_file(path)
 
 

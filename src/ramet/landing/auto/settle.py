@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 from ramet.errors import RametError
 from ramet.git.changes import changes_between
-from ramet.git.conflicts import Blob, Conflict, conflicted_merge, read_blobs, with_blobs, write_blob
+from ramet.git.conflicts import Blob, Conflict, conflicts_of, read_blobs, with_blobs, write_blob
+from ramet.git.merging import TreeMerge, merge_commits
 from ramet.landing.auto.generated import Generator, generator_of, is_unknown_lockfile
 from ramet.landing.auto.rules import MOST_BYTES, merge_file
 from ramet.landing.auto.text import Unsettled
@@ -38,8 +39,8 @@ class NoAnswer(Exception):
 class Answer(NamedTuple):
     marked_tree: str
     """Git's merge, with conflict markers."""
-    merged: dict[str, list[Blob]]
-    """The results of the rules for each file, best first."""
+    merged: dict[str, tuple[str, list[bytes]]]
+    """Each file's mode, and the results of the rules, best first."""
     generated: dict[str, Blob]
     """The target's version of each file that is to be made again."""
     generators: list[Generator]
@@ -58,15 +59,19 @@ class Guess(NamedTuple):
 
 
 def has_answer(project: Project, ours: str, theirs: str) -> bool:
+    return can_settle(project, merge_commits(project.repo, ours, theirs))
+
+
+def can_settle(project: Project, merge: TreeMerge) -> bool:
     try:
-        find_answer(project, ours, theirs)
+        find_answer(project, merge)
     except (NoAnswer, RametError):
         return False
     return True
 
 
-def find_answer(project: Project, ours: str, theirs: str) -> Answer:
-    tree, conflicts = conflicted_merge(project.repo, ours, theirs)
+def find_answer(project: Project, merge: TreeMerge) -> Answer:
+    tree, conflicts = merge.tree, conflicts_of(merge)
     if not conflicts:
         raise NoAnswer("the conflict is not in the text of a file")
     if len(conflicts) > MOST_FILES:
@@ -83,6 +88,8 @@ def find_answer(project: Project, ours: str, theirs: str) -> Answer:
             answer.generated[path] = conflict.ours
             answer.generators.extend({generator}.difference(answer.generators))
             continue
+        if is_unknown_lockfile(path):
+            raise NoAnswer(f"the setting 'generated' has no command for {printable(path)}")
         try:
             answer.merged[path] = _merge(project, tree, path, conflict)
         except Unsettled as error:
@@ -90,23 +97,20 @@ def find_answer(project: Project, ours: str, theirs: str) -> Answer:
     return answer
 
 
-def _merge(project: Project, tree: str, path: str, conflict: Conflict) -> list[Blob]:
+def _merge(project: Project, tree: str, path: str, conflict: Conflict) -> tuple[str, list[bytes]]:
     git, (base, ours, theirs) = project.repo.git, conflict
     assert ours and theirs
-    if is_unknown_lockfile(path):
-        raise Unsettled("a lockfile, there is nothing to merge: name its command in 'generated'")
     if not base and ours.mode != theirs.mode:
-        raise Unsettled("both sides created it, and only one as a program")
+        raise Unsettled("the sides differ on whether it is executable")
     names = [f"{tree}:{path}", ours.id, theirs.id, *([base.id] if base else [])]
     contents = read_blobs(git, names, 3 * MOST_BYTES)
     if contents is None:
         raise Unsettled(f"it is larger than {MOST_BYTES >> 20} MiB")
     marked, our_text, their_text, base_text = (*contents, b"")[:4]
     if marked == our_text:  # So git leaves a binary file, or one that .gitattributes protects.
-        raise Unsettled("git merges no text")
+        raise Unsettled("there is no text that git may merge")
     mode = theirs.mode if base and base.mode == ours.mode else ours.mode
-    results = merge_file(path, base_text, our_text, their_text)
-    return [Blob(mode, write_blob(git, result)) for result in results]
+    return mode, merge_file(path, base_text, our_text, their_text)
 
 
 def guesses(
@@ -114,8 +118,11 @@ def guesses(
 ) -> Iterator[Guess]:
     """Merges of `tip` and `commit`. Each is made only when the one before it has failed."""
     repo = project.repo
-    for number in range(max(map(len, answer.merged.values()), default=1)):
-        chosen = {path: it[min(number, len(it) - 1)] for path, it in answer.merged.items()}
+    for number in range(max((len(results) for _, results in answer.merged.values()), default=1)):
+        chosen = {
+            path: Blob(mode, write_blob(repo.git, results[: number + 1][-1]))
+            for path, (mode, results) in answer.merged.items()
+        }
         tree = with_blobs(repo.git, answer.marked_tree, chosen | answer.generated)
         regenerated = set(answer.generated)
         # Lockfiles come first, since other generators may need the dependencies.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ramet.git.merging import merge_commits
 from ramet.landing.auto.settle import Guess, NoAnswer, find_answer, guesses
 from ramet.landing.gate import Gate, Verdict
 from ramet.landing.model import Outcome
@@ -36,7 +37,7 @@ class Settler:
         try:
             if tip != self._tip and self._starts < MOST_STARTS:
                 self._tip, self._starts, self._guesses = tip, self._starts + 1, None
-                answer = find_answer(self.project, tip, commit)
+                answer = find_answer(self.project, merge_commits(self.project.repo, tip, commit))
                 self._guesses = guesses(self.project, answer, self.gate, tip, commit, message)
             guess = next(self._guesses, None) if self._guesses and tip == self._tip else None
         except NoAnswer as error:
@@ -73,4 +74,8 @@ class Settler:
 
     def credited(self, landed: Outcome) -> Outcome:
         assert self.guess
-        return landed._replace(message=f"{landed.message} {self.guess.summary}")
+        return landed._replace(
+            message=f"{landed.message} {self.guess.summary}",
+            settled=tuple(path for paths in self.guess.files.values() for path in paths),
+            resolution=self.guess.diff,
+        )

@@ -13,15 +13,10 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 from xml.parsers import expat
 
-from pygments.lexers import find_lexer_class_for_filename
-from pygments.token import Comment, String, is_token_subtype
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-
 from ramet.landing.auto.text import CLOSERS, OPENERS, kind_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_ERRORS = (SyntaxError, ValueError, YAMLError, expat.ExpatError, RecursionError, MemoryError)
+_ERRORS = (SyntaxError, ValueError, expat.ExpatError, RecursionError, MemoryError)
 
 
 def syntax_error(path: str, merged: str, ours: str, theirs: str) -> str | None:
@@ -39,7 +34,7 @@ def _error(check: Callable[[str], object], text: str) -> str | None:
         with warnings.catch_warnings(action="ignore"):
             check(text)
     except _ERRORS as error:
-        return str(getattr(error, "problem", error)).partition("\n")[0] or "it is nested too deeply"
+        return str(error).partition("\n")[0] or "it is nested too deeply"
     return None
 
 
@@ -71,7 +66,12 @@ def _json(text: str) -> None:
 
 
 def _yaml(text: str) -> None:
-    list(YAML().load_all(text))
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        list(YAML().load_all(text))
+    except YAMLError as error:
+        raise ValueError(getattr(error, "problem", error)) from None
 
 
 def _xml(text: str) -> None:
@@ -80,6 +80,9 @@ def _xml(text: str) -> None:
 
 def _brackets(path: str, text: str) -> None:
     """For any other language: its brackets must pair up, outside strings and comments."""
+    from pygments.lexers import find_lexer_class_for_filename
+    from pygments.token import Comment, String, is_token_subtype
+
     lexer = kind_of(path) in ("code", "json") and find_lexer_class_for_filename(path)
     if not lexer:
         return

@@ -35,6 +35,7 @@ from ramet.errors import (
 )
 from ramet.events import RunEnded, RunStarted
 from ramet.jobs.model import DEAD_LETTERS, UNFINISHED
+from ramet.landing.gate import require_proof
 from ramet.landing.protect import matching
 from ramet.masking import Masker
 from ramet.process.environment import PROCESS_TAG
@@ -410,9 +411,11 @@ def preflight(project: Project, workflow: Workflow, options: RunOptions) -> None
     untrusted = settings.untrusted & ({"pre_merge"} if options.gate else {"pre_merge", "gate"})
     for name in sorted(untrusted):
         project.notify(f"Warning: .ramet.toml sets '{name}', so nothing lands until: ramet trust")
+    gates = (options.gate, settings.gate, workflow.gate, workflow.map and workflow.map.gate)
+    gated = any(gates) or "gate" in untrusted
+    in_map = workflow.map.on_conflict if workflow.map else None
+    require_proof(options.on_conflict or in_map or settings.on_conflict, gated)
     if workflow.merge:
-        gates = (options.gate, settings.gate, workflow.gate, workflow.map and workflow.map.gate)
-        gated = any(gates) or "gate" in untrusted
         clashes = {"a gate": gated, "the sandbox": sandbox, "--squash": options.squash}
         if clash := next((name for name, given in clashes.items() if given), None):
             raise InvalidInput(

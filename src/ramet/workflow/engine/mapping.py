@@ -60,8 +60,12 @@ def run_map(
     )  # fmt: skip
     gate = _item_gate(ctx, workspace)
     chosen = options.on_conflict or spec.on_conflict or ctx.project.settings.on_conflict
+    prover = None
+    if not gate and chosen.startswith("auto"):
+        final = decide_terms(ctx.project, workspace.run_terms()).gate
+        prover = workspace.gate(final) if final else None
     collector = Collector(
-        owner, gate, chosen, workspace.resolver, follow=_judges_early(ctx),
+        owner, gate, chosen, workspace.resolver, follow=_judges_early(ctx), prover=prover,
         protect=protected_patterns(ctx.project, workspace.run_terms()),
         at_end=gate is not None and _judges_at_end(ctx),
     )  # fmt: skip
