@@ -179,7 +179,7 @@ class Scheduler:
         result = self._execute(job, attempt)
         fields = _fields(result)
         if result.status == "ok":
-            if self._repairs:
+            if self._repairs or self._collector.on_conflict.endswith("agent"):
                 fields["author"] = _author(job.author if job.repair else None, result)
             self._recorder.update(job.number, self._success(job, result), **fields, repair=None)
         return partial(self._after_attempt, job, result, fields)

@@ -148,9 +148,7 @@ def _describe(result: "Forecast") -> str:
     if not result.clean:
         advice = [f"Suggested order, resolving conflicts: {later}"]
     if result.answered:
-        advice.append(
-            "To have the gate prove those answers: ramet merge --on-conflict auto NAME..."
-        )
+        advice.append("To have the gate prove them: ramet merge --on-conflict auto NAME...")
     return "\n".join([_matrix(result), "", *details, "", *advice])
 
 

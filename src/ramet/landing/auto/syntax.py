@@ -66,7 +66,8 @@ def _json(text: str) -> None:
 
 
 def _yaml(text: str) -> None:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         list(YAML().load_all(text))
