@@ -35,7 +35,10 @@ def script(agent):
         once("DENY", "touch denied.txt"),
         once("SLEEP", "sleep 600"),
         {"when": r"FAIL\s*$", "status": 400},
-        {"when": r"say (\w+)\s*$", "turns": [{"text": "Said <1>"}] * 9},
+        {
+            "when": r"(?s).*say (first|second|third|queued|lines|restored)",
+            "turns": [{"text": "Said <1>"}] * 9,
+        },
     ]
 
 
@@ -54,7 +57,9 @@ class User:
         }
         (home / ".claude.json").write_text(json.dumps(claude))
         (home / ".claude").mkdir(exist_ok=True)
-        (home / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash(sleep *)"]}}')
+        (home / ".claude/settings.json").write_text(
+            '{"permissions": {"allow": ["Bash(sleep *)"]}, "tui": "fullscreen"}'
+        )
         (home / ".config/ramet").mkdir()
         (home / ".config/ramet/config.toml").write_text(
             'agents.claude = "claude --permission-mode manual"'
@@ -72,7 +77,7 @@ class User:
     def status(self):
         return agents.agent_of(self.project, self.tree)
 
-    def until(self, condition, seconds=40):
+    def until(self, condition, seconds=90):
         deadline = time.monotonic() + seconds
         while not condition():
             if time.monotonic() > deadline:
@@ -229,7 +234,7 @@ def plain_turns(user):
     for number, word in enumerate(("first", "second", "third")):
         user.send(f"/now say {word}") if number else user.start(f"say {word}")
         user.sees("done")
-        assert f"Said {word}" in agents.peek(user.project, user.tree)
+        assert f"Said {word}" in (screen := agents.peek(user.project, user.tree)), screen
         if word == "second":
             user.ramet("stop", "a")
     assert "say first" in user.last_request()

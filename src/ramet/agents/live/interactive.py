@@ -265,7 +265,9 @@ class Session:
             if steady > patience and not reporter.in_turn and self._next_prompt():
                 reporter.report("waiting", _NOT_AT_PROMPT)
         elif reporter.in_turn:
-            if steady >= self.program.settle_seconds:
+            # Without hooks, "not busy yet" looks like "done".
+            began = self._was_busy or self.program.hook_events
+            if steady >= (self.program.settle_seconds if began else 5):
                 self._end_unannounced(screen)
         elif self._sent:
             self._await_receipt(self._sent, screen, steady)
@@ -326,14 +328,16 @@ class Session:
         self.reporter.report("working")
         for piece in program.pastes(self._text(prompt)):
             self.terminal.paste(_within_line_limit(piece))
-        self._sent = _Sent(prompt, True, time.monotonic())
-        time.sleep(0.15)  # Some programs take an Enter right after a paste as part of it.
-        if program.hook_events:
-            if self._is_ready():
-                self.terminal.press("Enter")
-        else:
+        self._sent, self._was_busy = _Sent(prompt, True, time.monotonic()), False
+        # Some programs take an Enter as part of a paste that they have not shown yet.
+        while self.terminal.screen() == screen and time.monotonic() - self._sent.at < 2:
+            time.sleep(_TICK_SECONDS)
+        time.sleep(0.15)
+        if not program.hook_events:
             self.terminal.press("Enter")
             self._begin_turn()
+        elif self._is_ready():
+            self.terminal.press("Enter")
 
     def _is_ready(self) -> bool:
         screen = self.terminal and self.terminal.screen()

@@ -213,7 +213,9 @@ class Gemini(Program):
             return "dialog"
         if screen.title.startswith(("✦", "⏲")) or any("esc to cancel" in it for it in ending):
             return "busy"
-        has_input = re.match(r"[│ ]+[>*] ", "".join(screen.lines[screen.row : screen.row + 1]))
+        has_input = screen.title.startswith("◇") and any(
+            re.match("[│ ]+[>*] ", it) for it in ending
+        )
         return "ready" if has_input else "unknown"
 
     def pastes(self, text: str) -> list[str]:
