@@ -77,6 +77,15 @@ def agent_of(project: Project, worktree: Worktree) -> AgentStatus | None:
     return _status(project, rows[0]) if rows else None
 
 
+def let_keeper_end(project: Project, worktree: Worktree) -> None:
+    """A headless keeper ends a moment after its last turn. `wait` and then `rm` must still work."""
+    deadline = time.monotonic() + 3
+    while (agent := agent_of(project, worktree)) and time.monotonic() < deadline:
+        if not (agent.running and agent.headless) or agent.mid_turn:
+            return
+        time.sleep(0.02)
+
+
 def all_agents(project: Project) -> dict[str, AgentStatus]:
     """By the worktree's uid."""
     rows = project.store.query(f"{_SELECT} WHERE worktree IN (SELECT uid FROM worktrees)")

@@ -65,6 +65,7 @@ def who_else_is_working(project: Project, worktree: Worktree) -> Occupant | None
 
 def require_no_agent(project: Project, worktree: Worktree) -> None:
     """Call with the lease, which keeps one from being started."""
+    conversations.let_keeper_end(project, worktree)
     if (agent := conversations.agent_of(project, worktree)) and agent.running:
         raise WorktreeConflict(
             f"The agent {agent.name} is running in '{worktree.name}'.",

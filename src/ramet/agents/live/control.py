@@ -121,8 +121,9 @@ def send(project: Project, worktree: Worktree, text: str) -> AgentStatus:
 
 def attach(project: Project, worktree: Worktree, after_turn: "AfterTurn") -> AgentStatus:
     """Give this process's terminal to the agent, until the user leaves. Call in the main thread."""
-    keeper = None
-    with _in_charge(project, worktree, leased=not require_agent(project, worktree).running):
+    keeper, found = None, require_agent(project, worktree)
+    # Entering a running agent starts nothing, so a merge that holds the lease is no obstacle.
+    with _in_charge(project, worktree, leased=not (found.running and found.socket)):
         status = require_agent(project, worktree)
         if status.running and not status.socket:
             name = registry.shell_word(worktree.name)
@@ -186,6 +187,7 @@ def wait(
 @contextmanager
 def _in_charge(project: Project, worktree: Worktree, *, leased: bool = True) -> Iterator[None]:
     registry.require_present(worktree)
+    conversations.let_keeper_end(project, worktree)
     with conversations.launch_lock(project, worktree.uid).held():
         if not leased:
             yield

@@ -352,10 +352,12 @@ class Session:
         if sent.typed and self.program.has_draft(screen) and waited > 1.5:
             self.terminal.press("Enter")
             self._sent = sent._replace(at=time.monotonic())
-        elif waited > _UNCONFIRMED_SECONDS and not sent.typed and not self._was_busy:
-            self._sent = None  # It has dropped the argument, so the prompt is typed.
         elif waited > _UNCONFIRMED_SECONDS:
-            self._begin_turn()  # Its hooks are switched off, or it was one of its own commands.
+            hook_was_due = sent.prompt.literal and self._transcript
+            if hook_was_due or not (sent.typed or self._was_busy):
+                self._sent = None  # It never arrived, so it is typed again.
+            else:
+                self._begin_turn()  # Its hooks are switched off, or it was one of its own commands.
 
     def _conclude(self, code: int | None, screen: Screen, *, resumed: bool) -> None:
         """`code` is None if the program was still running when the keeper was told to stop."""
