@@ -43,7 +43,7 @@ from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.setup.shared.watch import watched
 from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
-from ramet.worktrees.conversations import agent_of
+from ramet.worktrees.conversations import agent_of, stop_agent
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import lease, process_in, require_turn_over, who_else_is_working
 from ramet.worktrees.model import Worktree
@@ -416,6 +416,9 @@ def _conclude(project: Project, entry: _Entry, outcome: Outcome, keep: bool) -> 
     if keep:
         return outcome
     try:
+        # The user may have begun another turn in its terminal while the gate ran.
+        require_turn_over(project, worktree)
+        stop_agent(project, worktree)
         if not (reason := _reason_to_keep(project, entry)):
             if worktree.kind == "run":
                 removal, leftovers = remove_despite_leftovers(project, worktree)
