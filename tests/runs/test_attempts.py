@@ -100,6 +100,11 @@ def test_if_none_passes_nothing_lands(runner, repo, files, status):
     assert all(it.snapshot for it in run.attempts)
 
 
+@pytest.mark.parametrize(("second", "status"), [("true", "completed"), ("false", "failed")])
+def test_a_job_is_done_without_a_change_only_if_all_attempts_agree(runner, second, status):
+    assert runner.run(attempts("true", second), attempts=2).status == status
+
+
 def test_the_best_failure_is_repaired_by_its_own_agent(runner, repo, agents):
     agents(
         ash="seq 5 > b.txt; echo wrong > a.txt",

@@ -92,6 +92,12 @@ def test_a_plan_that_the_user_extends_meanwhile_does_not_conflict(runner, repo):
     runner.assert_tidy()
 
 
+def test_a_protected_plan_does_not_keep_the_work_from_landing(runner, repo):
+    repo.commit({"specs/todo.md": "- [ ] One\n"})
+    assert plan(runner, repo.path / "specs/todo.md", protect=("specs/",)).merged
+    assert ticks(repo.read("specs/todo.md")) == ["One"]
+
+
 def test_a_task_that_leaves_only_ignored_files_holds_nothing_back(runner, repo):
     repo.commit({"todo.md": "- [ ] Check\n- [ ] Check again\n", ".gitignore": "report\n"})
     assert plan(runner, repo.path / "todo.md", "echo fine > report").status == "completed"

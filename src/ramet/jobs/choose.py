@@ -61,8 +61,6 @@ class Contest:
         scored = [it._replace(score=self._referee.score(job, it, merged[it.name])) for it in passed]
         others = [it for it, _ in examined if it.status != "passed"]
         others.sort(key=lambda it: (_BEST_FIRST.index(it.status), not it.leftovers, _size(it)))
-        if any(it.status == "empty" for it in others):  # The steps can succeed without a change.
-            others.sort(key=lambda it: it.status == "failed")
         return [*self._order(job, scored), *others]
 
     def decide(self, job: Job, ranked: list[Rival], *, may_repair: bool) -> list[Rival]:

@@ -4,7 +4,8 @@ The boxes are ticked in one of two places, so that the plan never conflicts:
 
 1. If the plan is committed, and nobody has changed it since, one commit on the run's branch ticks
    them whenever the map stops. It lands with the work.
-2. Otherwise they are ticked in the file itself, once the work has landed.
+2. Otherwise, or if the plan is protected, they are ticked in the file itself, once the work has
+   landed.
 
 Both read the file again, and find the tasks by id or by text, since it may have been edited.
 """
@@ -18,6 +19,8 @@ from ramet.errors import InvalidInput
 from ramet.git.commit import NO_HOOKS
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.jobs.model import COLLECTED
+from ramet.landing.protect import matching
+from ramet.landing.terms import protected_patterns
 from ramet.masking import Masker
 from ramet.project import Project
 from ramet.text import count, printable, some
@@ -26,6 +29,7 @@ from ramet.workflow.engine.journal import Journal, Notes
 from ramet.workflow.plans.assignments import Assignment, PlanSource, prompt
 from ramet.workflow.plans.file import ticked
 from ramet.workflow.runs import Item, Run, find_run, run_items
+from ramet.workflow.terms import run_terms
 from ramet.worktrees.model import Worktree
 
 
@@ -56,7 +60,8 @@ def tick_on_branch(ctx: RunContext, worktree: Worktree, items: list[Item]) -> No
     done = [item for item in items if item.status in COLLECTED]
     if not (done and (path := notes.plan_path) and (worktree.path / path).is_file()):
         return
-    if not (notes.plan_on_branch or _is_unchanged(ctx, path)):
+    protected = matching(protected_patterns(ctx.project, run_terms(ctx.project, worktree)), [path])
+    if not notes.plan_on_branch and (protected or not _is_unchanged(ctx, path)):
         return
     notes.plan_on_branch = True
     ctx.journal.save_notes(notes)
