@@ -9,7 +9,7 @@ from typing import Any
 from ramet.config.settings import Settings
 from ramet.errors import GitError
 from ramet.events import Event, Listener, Message, lines_to
-from ramet.git.links import tree_of
+from ramet.git.links import MARKER, tree_of
 from ramet.git.repository import Repository
 from ramet.git.runner import Git
 from ramet.store.database import Store
@@ -68,7 +68,7 @@ class Project:
         if repo.main_checkout:
             return repo.main_checkout
         folders = sorted(repo.common_dir.glob("worktrees/*"))
-        trees = (tree_of(it) for it in folders if not (it / "ramet-id").exists())
+        trees = (tree_of(it) for it in folders if not (it / MARKER).exists())
         own = [tree for tree in trees if tree and (tree / ".git").exists()]
         default = repo.current_branch(repo.git) if own else None
         for tree in own if default else ():

@@ -85,6 +85,13 @@ def test_what_the_user_does_meanwhile_is_left_alone(repo, project):
     assert (watch.check("a step"), repo.git("stash", "list")) == ([], "")
 
 
+def test_doctor_finds_hooks_that_lead_into_a_worktree(repo, project):
+    made, _ = worktree(project, "a")
+    script(repo.path / ".git/hooks/pre-commit", f"{made.path}/lint")
+    [problem] = [it for it in examine(project) if it.level == "problem"]
+    assert "pre-commit" in problem.message
+
+
 def test_doctor_and_resume_know_what_a_killed_run_took(repo, project):
     entries = stash(repo)
     SharedWatch(project, name="run 12345678")

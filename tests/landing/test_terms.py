@@ -4,13 +4,15 @@ import subprocess
 
 import pytest
 
-from ramet import WorktreeManager
+from ramet import RunOptions, WorktreeManager, events
+from ramet.cli.gate_display import GateRows
 from ramet.landing.protect import deleted_tests_warning
 from ramet.mcp.hooks import on_remove
 from ramet.project import Project
 from ramet.service.merge import MergeRequest, merge_worktrees
 from ramet.service.project import find_worktree
 from ramet.service.repository import trust
+from ramet.service.workflows import Questions, StartRequest, exec_workflow, start_run
 from ramet.worktrees.remove import remove_worktree
 from support.landing import branch, files_of, script, subjects, worktree
 from support.repos import Checkout
@@ -161,6 +163,29 @@ def test_resume_commit_collects_uncommitted_items(repo, tmp_path):
     assert repo.ramet_json("resume", "--commit", "-y")["ending"] == "merged"
     assert files_of(repo) == set((tmp_path / "seen").read_text().split()) == {"README.md", "a", "b"}
     assert (tmp_path / "paid").read_text() == "\n\n"
+
+
+def test_the_question_shows_the_diff_and_a_merge_allows_protected_files(repo, project):
+    class Person(Questions):
+        def decide(self, proposal):
+            assert "1 protected file: README.md" in proposal.warnings[0]
+            assert b"-hello\n+changed\n" in proposal.diff(False)
+            return "merge"
+
+    workflow = exec_workflow("echo changed > README.md", 0, None)
+    request = StartRequest(workflow, RunOptions(protect=("*.md",)))
+    assert start_run(project, request, Person()).merged
+
+
+def test_the_display_shows_the_latest_lines_of_a_running_gate():
+    rows = GateRows()
+    rows.hear(events.GateStarted("1", "main with a", "log"))
+    rows.hear(events.GateOutput("1\n2\n3\n4\n5\n10%\r\x1b[32m99%\x1b]0;title\n"))
+    title, *lines = (row.plain for row in rows.render())
+    assert title.endswith(" Gate on main with a")
+    assert lines == [f"  | {text}" for text in (2, 3, 4, 5, "99%\\x1b]0;title")]
+    assert "it exited with 1" in rows.hear(events.GateEnded("1", "it exited with 1"))
+    assert rows.render() == []
 
 
 def test_a_run_merged_with_commit_is_recorded_as_merged(repo, tmp_path):

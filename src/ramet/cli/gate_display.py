@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from ramet.cli.invocation import say
 from ramet.text import for_terminal, printable, without_colour
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.live import Live
     from rich.text import Text
 
@@ -75,8 +76,10 @@ def showing_gates() -> Iterator[events.Listener]:
     def listen(event: events.Event) -> None:
         nonlocal live
         line = rows.hear(event) or event.line
-        if live is None and isinstance(event, events.GateWaiting | events.GateStarted):
-            live = _start_live(rows)
+        if not live and isinstance(event, events.GateWaiting | events.GateStarted) and can_draw():
+            from rich.console import Group
+
+            live = start_live(lambda: Group(*rows.render()))
         if line is not None and live:
             from rich.text import Text
 
@@ -96,14 +99,12 @@ def can_draw() -> bool:
     return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def _start_live(rows: GateRows) -> "Live | None":
-    if not can_draw():
-        return None
-    from rich.console import Console, Group
+def start_live(render: "Callable[[], RenderableType]") -> "Live":
+    from rich.console import Console
     from rich.live import Live
 
     live = Live(
-        console=Console(stderr=True), get_renderable=lambda: Group(*rows.render()), transient=True,
+        console=Console(stderr=True), get_renderable=render, transient=True,
         refresh_per_second=8, redirect_stdout=False, redirect_stderr=False,
     )  # fmt: skip
     live.start()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from ramet import events
 from ramet.cli.attempts import attempt_table
-from ramet.cli.gate_display import GateRows, can_draw, clock, spinner
+from ramet.cli.gate_display import GateRows, can_draw, clock, spinner, start_live
 from ramet.cli.invocation import Invocation, say
 from ramet.service.runs import ItemCounts, Rival, Usage
 from ramet.service.workflows import Choice, Proposal, Questions
@@ -51,15 +51,7 @@ class RunDisplay(Questions):
 
     @contextmanager
     def showing(self) -> Iterator[None]:
-        if can_draw():
-            from rich.console import Console
-            from rich.live import Live
-
-            self._live = Live(
-                console=Console(stderr=True), get_renderable=self._render, transient=True,
-                refresh_per_second=8, redirect_stdout=False, redirect_stderr=False,
-            )  # fmt: skip
-            self._live.start()
+        self._start_live()
         try:
             yield
         finally:
@@ -173,6 +165,7 @@ class RunDisplay(Questions):
                 if not line.endswith("\n"):  # Ctrl-C or Ctrl-D left the cursor behind the question.
                     self._print("")
             if (answer := line.strip().lower()) in answers:
+                self._start_live()  # The gate comes next.
                 return answers[answer]
             if answer in ("v", "view", "diff"):
                 _page(proposal.diff(not os.environ.get("NO_COLOR")))
@@ -206,6 +199,10 @@ class RunDisplay(Questions):
         yield
         if self._live:
             self._live.start()
+
+    def _start_live(self) -> None:
+        if can_draw():
+            self._live = start_live(self._render)
 
     def _stop_live(self) -> None:
         if self._live:

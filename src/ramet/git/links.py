@@ -8,6 +8,9 @@ from pathlib import Path
 
 from ramet import files
 
+MARKER = "ramet-id"
+"""A file in the git directory of each worktree that Ramet manages, with its record."""
+
 
 def tree_of(git_dir: Path) -> Path | None:
     """Where git believes the tree to be."""

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, cast
 
 from ramet import files, telemetry
 from ramet.errors import GitError, WorktreeConflict, WorktreeNotFound
-from ramet.git.links import admin_of, tree_of
+from ramet.git.links import MARKER, admin_of, tree_of
 from ramet.process.environment import PROCESS_TAG
 from ramet.project import Project
 from ramet.text import nearest, printable, some
@@ -37,9 +37,6 @@ from ramet.worktrees.names import configured_root
 
 _SAME_IN_RECORD = WorktreeRecord.__annotations__.keys() - {"no_checkout", "path", "admin"}
 _STATES = {Creating: "creating", Removing: "removing", Moving: "moving"}
-
-
-MARKER = "ramet-id"
 
 
 class Checkout(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from ramet import files, telemetry
 from ramet.errors import RametError, WorktreeNotFound
 from ramet.events import WorktreeChanged
-from ramet.git.links import admin_of, tree_of
+from ramet.git.links import MARKER, admin_of, tree_of
 from ramet.git.runner import ANY_EXIT, line_joined
 from ramet.project import Project
 from ramet.worktrees import registry
@@ -16,7 +16,6 @@ from ramet.worktrees.model import Worktree, anchored_git
 from ramet.worktrees.names import configured_root, own_folder, prepare_root
 from ramet.worktrees.recovery import reconnect
 from ramet.worktrees.registry import (
-    MARKER,
     admin_root,
     marked_record,
     point_at_tree,

@@ -10,6 +10,8 @@ from ramet.git.links import tree_of
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 
+_TICK_NS = 20_000_000  # File times come from a coarser clock, which lags by up to one tick.
+
 
 class StashEntry(NamedTuple):
     commit: str
@@ -54,7 +56,7 @@ def _was_applied_in(git: Git, place: Path, entry: StashEntry) -> bool:
     untracked = git.run("ls-tree", "-r", "-z", "--name-only", f"{commit}^3", ok=ANY_EXIT).fields
     for path in (*git.changed_paths(f"{commit}^", commit), *untracked):
         found = files.lstat(place / path)
-        if found.st_ctime_ns < entry.seen_at if found else path in untracked:
+        if found.st_ctime_ns < entry.seen_at - _TICK_NS if found else path in untracked:
             return False
     patch = git.run("diff-tree", "--patch", "--binary", "-U0", f"{commit}^", commit).stdout
     undoing = ("apply", "--reverse", "--check", "--unidiff-zero", "--whitespace=nowarn")

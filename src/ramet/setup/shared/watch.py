@@ -20,13 +20,13 @@ import os
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ramet import files
 from ramet.events import SharedStateChanged
-from ramet.git.links import admin_of, tree_of
+from ramet.git.links import MARKER, admin_of, tree_of
 from ramet.project import Project
 from ramet.setup.shared import stash
 from ramet.setup.shared.settings import (
@@ -45,7 +45,6 @@ from ramet.text import printable, some
 _BEFORE_INSTALLS = "before-installs.json"
 _STASH_RECORDS = "stash-watch"
 _LAYOUT_KEYS = ("core.bare", "core.worktree", INVALID)
-_MARKER = "ramet-id"
 
 
 class SharedWatch:
@@ -127,7 +126,7 @@ def watched(project: Project, during: str, tree: Path) -> Iterator[None]:
 def undoing_changes(project: Project, tree: Path) -> Iterator[None]:
     """For an install. In a checkout of the user's own, hooks are what it is meant to install."""
     git_dir = admin_of(tree)
-    if not git_dir or not (git_dir / _MARKER).exists():
+    if not git_dir or not (git_dir / MARKER).exists():
         yield
         return
     running = project.store.lock(f"installing-{os.urandom(4).hex()}")
@@ -156,7 +155,10 @@ class Damage(NamedTuple):
 
 
 def find_damage(project: Project, root: Path) -> Iterator[Damage]:
-    """What is wrong with the shared state now. `root` is the folder of Ramet's worktrees."""
+    """Hooks and settings that lead into a worktree, and lost stash entries.
+
+    `root` is the folder of Ramet's worktrees.
+    """
     repo, common = project.repo, project.repo.common_dir
     mend = f"Run: git --git-dir={shlex.quote(str(common))} config"
     for key in ("core.worktree", "core.hooksPath"):
@@ -208,8 +210,10 @@ def _harmful(
 def _temporary_trees(project: Project, also: Path | None) -> list[Path]:
     found = []
     for git_dir in project.repo.common_dir.glob("worktrees/*"):
-        if (record := files.read(git_dir / _MARKER)) and (tree := tree_of(git_dir)):
-            found += [tree] if tree == also or '"kind": "user"' not in record else []
+        with suppress(ValueError):
+            kind = json.loads(files.read(git_dir / MARKER) or "").get("kind")
+            if (tree := tree_of(git_dir)) and (tree == also or kind in ("run", "worker")):
+                found.append(tree)
     return found
 
 
