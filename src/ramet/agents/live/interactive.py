@@ -333,7 +333,7 @@ class Session:
         while self.terminal.screen() == screen and time.monotonic() - self._sent.at < 2:
             time.sleep(_TICK_SECONDS)
         time.sleep(0.15)
-        if not program.hook_events:
+        if not program.shows_draft:
             self.terminal.press("Enter")
             self._begin_turn()
         elif self._is_ready():
@@ -352,6 +352,8 @@ class Session:
         if sent.typed and self.program.has_draft(screen) and waited > 1.5:
             self.terminal.press("Enter")
             self._sent = sent._replace(at=time.monotonic())
+        elif not self.program.hook_events and waited > 1.5:
+            self._begin_turn()  # It has left the input.
         elif waited > _UNCONFIRMED_SECONDS:
             hook_was_due = sent.prompt.literal and self._transcript
             if hook_was_due or not (sent.typed or self._was_busy):

@@ -56,6 +56,8 @@ class Program:
     """Characters that make it read a prompt as a command of its own, if they come first."""
     put_draft_aside: ClassVar[str | None] = None
     """The key that empties its input and keeps what was there."""
+    shows_draft: ClassVar[bool] = False
+    """Whether `has_draft` can tell, and so whether a lost Enter can be pressed again."""
     settle_seconds: ClassVar[float] = 1.0
     """How long it must look ready before that is believed, when no hook says so."""
 
@@ -95,6 +97,7 @@ class Program:
 class _Boxed(Program):
     """A program whose input starts with a mark in the first column, and holds the cursor."""
 
+    shows_draft = True
     settle_seconds = 0.4
 
     def input_row(self, screen: Screen) -> int | None:
@@ -200,6 +203,7 @@ class Codex(_Boxed):
 
 class Gemini(Program):
     command_marks = "/!?"
+    shows_draft = True
     settle_seconds = 0.6
 
     def command(self, start: Start) -> Command:
@@ -214,9 +218,12 @@ class Gemini(Program):
         if screen.title.startswith(("✦", "⏲")) or any("esc to cancel" in it for it in ending):
             return "busy"
         has_input = screen.title.startswith("◇") and any(
-            re.match("[│ ]+[>*] ", it) for it in ending
+            re.match("[│ ]+[>*] ", it) for it in screen.lines
         )
         return "ready" if has_input else "unknown"
+
+    def has_draft(self, screen: Screen) -> bool:
+        return not any("Type your message" in line for line in screen.last(6))
 
     def pastes(self, text: str) -> list[str]:
         return [f"{text} "]
