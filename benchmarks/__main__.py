@@ -16,6 +16,7 @@ NAMES = (
     "plans",
     "setup",
     "forecast",
+    "sync",
     "landing",
     "prompt",
     "server",

@@ -48,6 +48,16 @@ def worktree(project, name, files=None, **options):
     return made, checkout
 
 
+def with_remote(repo):
+    """Give it an `origin`, which `main` tracks. Returns a colleague's clone."""
+    folder = repo.path.parent
+    repo.git("clone", "-q", "--bare", ".", folder / "origin.git")
+    repo.git("remote", "add", "-f", "origin", folder / "origin.git")
+    repo.git("branch", "-qu", "origin/main")
+    repo.git("clone", "-q", folder / "origin.git", folder / "colleague")
+    return Checkout(folder / "colleague")
+
+
 def gated(project, candidates, command, target=MAIN, **options):
     """The outcomes, and how often the gate ran."""
     with Gate(project, command) as gate:

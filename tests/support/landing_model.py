@@ -13,10 +13,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 
-from ramet.errors import RametError
+from ramet.errors import NotFound, RametError
 from ramet.git.runner import Git
 from ramet.landing.forecast import forecast
 from ramet.landing.merge import MergeRequest, merge_worktrees
+from ramet.landing.sync import SyncRequest, sync_worktrees
+from ramet.landing.undo import UndoRequest, find_moves, undo_moves
 from ramet.project import Project
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.registry import find_worktree
@@ -27,7 +29,7 @@ from support.repos import Checkout
 GATE = "! ls | grep -q ^bad-"
 STRATEGIES = ("merge", "squash", "rebase")
 MAKERS = ("main", "a", "b", "c", "d")
-STEPS = 16
+STEPS = 18
 
 
 @dataclass
@@ -57,15 +59,18 @@ class Sequence:
         first.git("clone", "-q", "--bare", ".", folder / "origin.git")
         self.colleague = first
         self.bare = self.chance(0.3)
+        clone = ["clone", "-q"]
+        if self.chance(0.2) and "ref-format" in subprocess.getoutput("git clone -h"):
+            clone.append("--ref-format=reftable")
         if self.bare:
-            first.git("clone", "-q", "--bare", folder / "origin.git", folder / "repo.git")
+            first.git(*clone, "--bare", folder / "origin.git", folder / "repo.git")
             self.repo = Checkout(folder / "repo.git")
             self.repo.git("config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
             self.repo.git("fetch", "-q")
             self.repo.git("worktree", "add", "-q", folder / "user", "main")
             self.user = Checkout(folder / "user")
         else:
-            first.git("clone", "-q", folder / "origin.git", folder / "user")
+            first.git(*clone, folder / "origin.git", folder / "user")
             self.repo = self.user = Checkout(folder / "user")
         for branch in ("release", "side"):
             self.repo.git("branch", branch, "main")
@@ -84,7 +89,7 @@ class Sequence:
         actions = {
             self.new: 2, self.commit: 5, self.rewrite_own: 2, self.take_in_target: 2,
             self.commit_on_main: 2, self.rewrite_main: 2, self.revert_on_main: 2,
-            self.remote_moves: 1, self.restore: 2, self.land: 6,
+            self.remote_moves: 1, self.restore: 2, self.land: 6, self.sync: 3, self.undo: 3,
         }  # fmt: skip
         for action in self.random.choices(list(actions), list(actions.values()), k=STEPS):
             action()
@@ -223,10 +228,10 @@ class Sequence:
             tree.checkout = Checkout(restore_worktree(self.project, name).path)
             self.trees[name] = tree
 
-    def user_acts(self):
+    def user_acts(self, call):
         """Each of these may be refused by git, which then changes nothing."""
         what = self.random.choice(["main", "main", "side", "release", "new", "edit", "edit"])
-        self.say("  the user:", what)
+        self.say("  the user:", what, "before git", call)
         if what == "edit":
             self.notes = f"note {self.random.random()}\n"
             self.user.write({"notes": self.notes})
@@ -248,8 +253,7 @@ class Sequence:
             # Most of the danger lies around the calls that move the target.
             near = args[0] in ("merge", "update-ref", "read-tree", "worktree") or "then" in options
             if threading.current_thread() is main_thread and self.chance(odds * (5 if near else 1)):
-                self.say("  before git", args[0])
-                self.user_acts()
+                self.user_acts(args[0])
             return run(git, *args, **options)
 
         Git.run = interrupted
@@ -307,6 +311,95 @@ class Sequence:
         for target in {it.target for it in landed}:
             gained = set().union(*(work[it.name] for it in landed if it.target == target))
             self.assert_landed(target, gained, shown)
+
+    def leave_uncommitted(self, tree):
+        """Staged, unstaged and untracked work, some of it in a file that everybody changes."""
+        checkout = tree.checkout
+        checkout.write({"staged": "one\n", "untracked": "loose\n"})
+        if self.chance(0.5):
+            checkout.write({"shared": checkout.read("shared") + "staged\n"})
+        checkout.git("add", "staged", "shared")
+        checkout.write({"staged": "two\n"})
+        if self.chance(0.5):
+            checkout.write({"shared": "unstaged\n" + checkout.read("shared")})
+
+    def uncommitted(self, tree):
+        patches = (
+            tree.checkout.git("diff", "-U0")
+            + "\n|\n"
+            + tree.checkout.git("diff", "-U0", "--cached")
+        )
+        lines = [line for line in patches.splitlines() if line[:1] in "+-|"]
+        return lines, tree.checkout.git("status", "--porcelain")
+
+    @contextmanager
+    def keeping_uncommitted(self, trees):
+        dirty = [tree for tree in trees if self.chance(0.5)]
+        for tree in dirty:
+            self.leave_uncommitted(tree)
+        before = [self.uncommitted(tree) for tree in dirty]
+        yield
+        assert [self.uncommitted(tree) for tree in dirty] == before
+        for tree in dirty:
+            assert (tree.checkout.path / "untracked").read_text() == "loose\n"
+            (tree.checkout.path / "untracked").unlink()
+            tree.checkout.git("reset", "-q", "--hard")
+        assert all(tree.checkout.git("status", "--porcelain") == "" for tree in trees)
+
+    def sync(self):
+        if not self.trees:
+            return
+        chosen = list(self.trees.values()) if self.chance(0.3) else [self.pick()]
+        rebase = self.chance(0.4)
+        self.say("sync", *(tree.name for tree in chosen), "rebase", rebase)
+        before = [(tree.checkout.head, self.work_of(tree)) for tree in chosen]
+        request = SyncRequest([self.worktree(tree) for tree in chosen], rebase)
+        with self.keeping_uncommitted(chosen), self.watching():
+            results = sync_worktrees(self.project, request)
+        self.assert_moved_only(f"wt/{it.name}/work" for it in results if it.status == "synced")
+        for tree, (head, work), result in zip(chosen, before, results, strict=True):
+            self.say("  ", result.status, result.message)
+            self.tally[f"sync {result.status}"] += 1
+            if result.status in ("synced", "current"):
+                theirs = changes_in(self.repo, result.target)
+                assert changes_in(tree.checkout, "HEAD") == theirs | work, (theirs, work)
+                tree.fresh *= result.status == "current"
+            else:
+                assert tree.checkout.head == head
+                assert result.files == ("hot",) or "is gone" in result.message
+
+    def undo(self):
+        name = self.random.choice([None, *self.trees, *self.removed])
+        try:
+            moves = find_moves(self.project, name)
+        except NotFound:
+            return
+        self.say("undo", name, *(f"{it.kind} of {it.name} on {it.branch}" for it in moves))
+        synced = [self.trees[it.name] for it in moves if it.kind == "sync"]
+        with self.keeping_uncommitted(synced), self.watching():
+            results = undo_moves(
+                self.project, moves, UndoRequest(GATE if self.chance(0.1) else None)
+            )
+        for move, result in zip(moves, results, strict=True):
+            self.say("  ", result.status, result.message)
+            self.tally[f"undo {result.kind} {result.status}"] += 1
+            if result.ok and move.name in self.removed:
+                self.trees[move.name] = self.removed.pop(move.name)
+                self.trees[move.name].checkout = Checkout(result.path)
+            if result.ok:
+                self.assert_undone(move)
+        back = [f"wt/{it.name}/work" for it in results if it.ok]
+        self.assert_moved_only([*back, *(it.branch for it in results if it.ok)])
+
+    def assert_undone(self, move):
+        ref = f"refs/heads/{move.branch}"
+        was, now = changes_in(self.repo, self.branches[ref]), changes_in(self.repo, ref)
+        old, new = changes_in(self.repo, move.old), changes_in(self.repo, move.new)
+        assert now == (was - (new - old)) | (old - new)
+        if move.kind == "landing":
+            assert self.project.repo.is_ancestor(self.branches[ref], ref)
+        if move.branch.startswith("wt/"):
+            (self.trees | self.removed)[move.branch.split("/")[1]].fresh = 0
 
     def look(self, worktree, work):
         """What `diff` shows, after checking that `ls` and `conflicts` agree with the model."""

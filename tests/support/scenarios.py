@@ -169,6 +169,72 @@ def merge_with_kept_output(repo):
     yield from _merging(repo, ["a"], "--gate", gate)
 
 
+def _text(*changed):
+    return "".join("changed\n" if number in changed else f"{number}\n" for number in range(20))
+
+
+def _behind_with_edits(repo, *theirs):
+    """A worktree with uncommitted work in `text`, where main changes the lines `theirs`."""
+    repo.commit({"text": _text(), "old": "old\n"})
+    tree = _with_commit(repo, "a", {"work.txt": "work\n"})
+    tree.write({"text": _text(1)})
+    tree.git("add", "text")
+    tree.write({"text": _text(1, 10), "loose": "loose\n"})
+    repo.git("rm", "-q", "old")
+    repo.commit({"README.md": "newer\n", "lib/new": "new\n", "text": _text(*theirs)})
+    return tree
+
+
+def _assert_edits(tree, *theirs):
+    assert tree.git("status", "--porcelain") == "MM text\n?? loose"
+    assert tree.git("show", ":text") + "\n" == _text(1, *theirs)
+    assert (tree.read("text"), tree.read("work.txt")) == (_text(1, 10, *theirs), "work\n")
+
+
+def _syncing(repo, options, theirs):
+    tree = _behind_with_edits(repo, *theirs)
+    before = tree.head
+    yield "sync", "a", *options
+    _assert_edits(tree, *(theirs if tree.head != before else ()))
+    repo.ramet("sync", "a", *options)
+    _assert_edits(tree, *theirs)
+    repo.ramet("undo")
+    assert tree.head == before
+    _assert_edits(tree)
+
+
+def sync(repo):
+    yield from _syncing(repo, [], [])
+
+
+def sync_into_edits(repo):
+    yield from _syncing(repo, ["--rebase"], [18])
+
+
+def undo_sync(repo):
+    tree = _behind_with_edits(repo, 18)
+    before = tree.head
+    repo.ramet("sync", "a")
+    yield ("undo",)
+    if tree.head != before:
+        _assert_edits(tree, 18)
+        repo.ramet("undo")
+    _assert_edits(tree)
+
+
+def undo_landing(repo):
+    _with_users_edits(repo)
+    _with_commit(repo, "a", {"a.txt": "work\n"})
+    repo.ramet("merge", "a")
+    yield "undo", "a"
+    repo.ramet("undo", "a", code=None)  # There is nothing left to undo if the first one ended.
+    assert (_names(repo), (repo.path / "a.txt").exists()) == (["a"], False)
+    assert repo.git("log", "--format=%s").count("Revert") == 1
+    repo.ramet("merge", "a")
+    assert repo.read("a.txt") == "work\n"
+    _assert_users_edits(repo)
+
+
 _MAP = """\
 name: small
 mode: mapreduce
@@ -241,6 +307,10 @@ SCENARIOS = {
         mv,
         merge,
         gated_squash,
+        sync,
+        sync_into_edits,
+        undo_sync,
+        undo_landing,
         merge_with_kept_output,
         map_run,
         plan_run,

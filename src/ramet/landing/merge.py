@@ -48,9 +48,15 @@ from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import lease, process_in, require_turn_over, who_else_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.own_work import origin_of
-from ramet.worktrees.registry import list_worktrees, refreshed, require_present, verify_identity
+from ramet.worktrees.registry import refreshed, require_present, verify_identity
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
-from ramet.worktrees.stacks import follow_landed_parents, generations, hand_over_children, parent_of
+from ramet.worktrees.stacks import (
+    follow_landed_parents,
+    generations,
+    hand_over_children,
+    landed_parent,
+    parent_of,
+)
 from ramet.worktrees.submodules import keep_submodule_commits
 
 
@@ -137,9 +143,8 @@ class _Merge:
     def run(self) -> list[Outcome]:
         project, request = self._project, self._request
         unique = {worktree.uid: worktree for worktree in request.worktrees}
-        everyone = list_worktrees(project)
-        if not request.into:
-            everyone = follow_landed_parents(project, request.worktrees, everyone)
+        following = () if request.into else request.worktrees
+        everyone = follow_landed_parents(project, following, upstream_too=request.pull_request)
         ready, with_steps = [], []
         for worktree in unique.values():
             run = self._runs.terms_of(project, worktree)
@@ -204,7 +209,12 @@ class _Merge:
         """Where it lands, now that its parent has had its turn. None if it must stay."""
         project, request = self._project, self._request
         if not parent or not (before := self._outcomes.get(parent.uid)):
-            return worktree, target
+            if request.into or not (gone := landed_parent(project, worktree, upstream_too=True)):
+                return worktree, target
+            message = f"{worktree.name} is stacked on {gone.name}, which has landed on the remote."
+            hint = f"Pull {gone.target}, and land it again."
+            self._decide(worktree, Outcome(worktree.name, "blocked", message, hint))
+            return None
         if not before.ok:
             message = f"{worktree.name} is stacked on {parent.name}, which did not land."
             hint = f"Land {parent.name} first."

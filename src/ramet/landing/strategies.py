@@ -190,7 +190,7 @@ class Builder:
             return Outcome(
                 candidate.name, "empty", f"{candidate.name} adds nothing to {self._label}."
             )
-        if refusal := self._published(candidate, work, joins):
+        if merged.tree != tip.tree and (refusal := self._published(candidate, work, joins)):
             return refusal
         if joins and merged.clean:
             made = Replay(self._merge_commit(tip, entry, entry.source, merged.tree), {})
@@ -204,7 +204,12 @@ class Builder:
     def _copy(self, tip: Tip, entry: Entry, work: Work, merged: TreeMerge) -> Replay | Outcome:
         candidate = entry.candidate
         if not merged.clean:
-            return self._conflict(candidate, merged)
+            conflict = self._conflict(candidate, merged)
+            if work.foreign and (ahead := upstream_ahead(self._project, self._label, work.tip)):
+                return conflict._replace(
+                    hint=f"{self._label} is behind {ahead.name}. Pull it first."
+                )
+            return conflict
         commits = read_listed_commits(self._repo.git, work.commits)
         if self._strategy != "squash" and not entry.resolution:
             made = replay(self._repo, tip, commits, merged.tree, candidate.branch or candidate.name)

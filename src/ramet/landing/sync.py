@@ -42,7 +42,7 @@ from ramet.worktrees.model import Worktree
 from ramet.worktrees.own_work import Unrelated, Work, mark, origin_of, upstream_ref
 from ramet.worktrees.policy import require_unprotected
 from ramet.worktrees.refresh import refresh
-from ramet.worktrees.registry import list_worktrees, require_present, shell_word, verify_identity
+from ramet.worktrees.registry import recorded, require_present, shell_word, verify_identity
 from ramet.worktrees.stacks import follow_landed_parents, generations
 
 _FETCH_TIMEOUT_SECONDS = 600
@@ -107,10 +107,9 @@ def sync_worktrees(
     for worktree in (it for it in request.worktrees if it.kind == "foreign"):
         raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
     wanted = dict.fromkeys(worktree.uid for worktree in request.worktrees)
-    everyone = list_worktrees(project)
     if request.fetch:
-        _fetch(project, everyone)
-    everyone = follow_landed_parents(project, request.worktrees, everyone)
+        _fetch(project, recorded(project))
+    everyone = follow_landed_parents(project, request.worktrees, upstream_too=True)
     job = _Sync(project, request, cancel or threading.Event(), terms_of)
     results: dict[str, Synced] = {}
     for generation in generations([it for it in everyone if it.uid in wanted], everyone):

@@ -391,7 +391,7 @@ def _patch_ids(git: Git, changes: Iterable[str]) -> Iterator[tuple[str, str]]:
 def _reflog(repo: Repository, git: Git | None, ref: str) -> list[tuple[str, str]]:
     """Each commit that the ref has pointed to, and why. Only reftable needs a git process."""
     git = git or Git.in_git_dir(repo.common_dir)
-    if (repo.common_dir / "reftable").is_dir():
+    if (repo.common_dir / "reftable").is_dir() and git.cwd.is_dir():
         listing = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", ref, "--")
         lines = git.run("log", *listing, ok=ANY_EXIT).lines
         return [(commit, why) for commit, _, why in (it.partition(" ") for it in lines)]

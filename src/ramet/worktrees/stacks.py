@@ -8,6 +8,7 @@ from ramet.worktrees import registry
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.own_work import Unrelated, Work, origin_of
+from ramet.worktrees.snapshots.catalogue import headers_with_branch
 
 
 def parent_of(worktree: Worktree, others: Sequence[Worktree]) -> Worktree | None:
@@ -46,31 +47,63 @@ def in_tree_order(worktrees: Sequence[Worktree]) -> list[tuple[Worktree, int]]:
     return [(line[-1], len(line) - 1) for line in lines]
 
 
-def landed_parent(
-    project: Project, child: Worktree, everyone: Sequence[Worktree]
-) -> Worktree | None:
-    """Its parent, if that has landed without Ramet: by hand, or through a pull request."""
-    parent = parent_of(child, everyone)
-    if not (parent and parent.owns_branch and parent.target and parent.head):
+def landed_parent(project: Project, child: Worktree, *, upstream_too: bool) -> Worktree | None:
+    """Its parent, which may have been removed, if the parent's target holds the parent's work.
+
+    That is how a landing shows that Ramet did not make: one by hand, or through a pull request.
+    """
+    parent, last_tip = _maker_of(project, child.target)
+    if not parent or not parent.target or parent.uid == child.uid:
         return None
-    origin = origin_of(project, parent)
-    has_work = origin.own and parent.head != parent.base_sha
-    return parent if has_work and is_merged(project, parent.head, parent.target, origin) else None
+    repo, origin = project.repo, origin_of(project, parent)
+    head, tip = repo.branch_tip(str(child.target)) or last_tip, repo.branch_tip(parent.target)
+    if not (head and tip and origin.own) or head == parent.base_sha:
+        return None
+    if upstream_too:
+        return parent if is_merged(project, head, parent.target, origin) else None
+    with suppress(Unrelated):
+        return parent if Work(project, origin, head, tip).is_held() else None
+    return None
+
+
+def _maker_of(project: Project, branch: str | None) -> tuple[Worktree | None, str | None]:
+    """The worktree for which Ramet made the branch and, if that is gone, the branch's last tip."""
+    if not branch:
+        return None, None
+    for worktree in registry.recorded(project):
+        if worktree.own_branch == branch:
+            return worktree, None
+    for header in headers_with_branch(project, branch):
+        return registry.from_record(project, header["worktree"]), header["tip"]
+    return None, None
+
+
+def final_target(project: Project, worktree: Worktree) -> str | None:
+    """The branch on which it would land now. Nothing is changed."""
+    seen = {worktree.uid}
+    while (
+        parent := landed_parent(project, worktree, upstream_too=False)
+    ) and parent.uid not in seen:
+        seen.add(parent.uid)
+        worktree = worktree._replace(target=parent.target)
+    return worktree.target
 
 
 def follow_landed_parents(
-    project: Project, worktrees: Sequence[Worktree], everyone: list[Worktree]
+    project: Project, worktrees: Sequence[Worktree], *, upstream_too: bool
 ) -> list[Worktree]:
-    """Give each worktree whose parent has landed the parent's target. Returns everyone anew."""
-    wanted = {
-        it.uid for worktree in worktrees for it in (worktree, *ancestors_of(worktree, everyone))
-    }
-    for uid in [it.uid for it, _ in in_tree_order(everyone) if it.uid in wanted]:
-        child = next((it for it in everyone if it.uid == uid), None)
-        if child and (parent := landed_parent(project, child, everyone)):
+    """Give each worktree whose parent has landed the parent's target. Returns all worktrees."""
+    for worktree in worktrees:
+        seen: set[str] = set()
+        while child := next(
+            (it for it in registry.recorded(project) if it.uid == worktree.uid), None
+        ):
+            parent = landed_parent(project, child, upstream_too=upstream_too)
+            if not parent or parent.uid in seen:
+                break
+            seen.add(parent.uid)
             hand_over_children(project, parent, str(parent.target))
-            everyone = registry.list_worktrees(project)
-    return everyone
+    return registry.list_worktrees(project)
 
 
 def hand_over_children(project: Project, parent: Worktree, target: str) -> None:

@@ -183,6 +183,16 @@ def last_snapshot_of(project: Project, uid: str) -> Snapshot | None:
     return _from_row(rows[0]) if rows else None
 
 
+def headers_with_branch(project: Project, branch: str) -> list[Header]:
+    """Those of the worktrees for which Ramet made this branch, newest first."""
+    rows = project.store.query(
+        "SELECT header FROM snapshots WHERE json_extract(header, '$.worktree.own_branch') = ?"
+        " ORDER BY created_at DESC",
+        (branch,),
+    )
+    return [json.loads(header) for (header,) in rows]
+
+
 def read_header(project: Project, commit: str) -> Header:
     last_line = project.repo.git.run("cat-file", "commit", commit).lines[-1]
     try:
