@@ -12,6 +12,7 @@ from benchmarks.report import chart, table
 
 NAMES = (
     "worktrees",
+    "agents",
     "maps",
     "plans",
     "setup",
