@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ramet.service.status import AgentStatus
 
 _COLOURS = {"waiting": "yellow", "done": "green", "failed": "red", "working": "cyan"}
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.15
 
 
 class Listing(NamedTuple):

@@ -125,9 +125,9 @@ class Session:
             hook = shlex.join(["/bin/sh", "-c", _HOOK, str(self._events), *waits])
             hooks.setdefault(event, []).append(hook)
         options = hook_options(self.agent, hooks, worktree.path)
-        hooked = program_of(self.agent._replace(command=(*self.agent.command, *options)))
+        self.program = program_of(self.agent._replace(command=(*self.agent.command, *options)))
         prompt = conversations.next_prompt(self.project, worktree.uid)
-        command = hooked.command(
+        command = self.program.command(
             Start(
                 worktree.path, worktree.git_dir, self._events, env, prompt and self._text(prompt),
                 status.conversation, status.sandbox, was_headless,

@@ -205,8 +205,10 @@ class Gemini(Program):
     command_marks = "/!?"
     shows_draft = True
     settle_seconds = 0.6
+    _loads_history = False
 
     def command(self, start: Start) -> Command:
+        self._loads_history = start.resume is not None
         conversation = start.resume or str(uuid.uuid4())
         option = "--resume" if start.resume else "--session-id"
         return Command([*self.agent.command, f"{option}={conversation}"], False, conversation)
@@ -217,6 +219,11 @@ class Gemini(Program):
             return "dialog"
         if screen.title.startswith(("✦", "⏲")) or any("esc to cancel" in it for it in ending):
             return "busy"
+        # It takes prompts before it has loaded the history, and would answer them without it.
+        if quiet_seconds > 25 or any(line.startswith("✦ ") for line in screen.lines):
+            self._loads_history = False
+        if self._loads_history:
+            return "unknown"
         has_input = screen.title.startswith("◇") and any(
             re.match("[│ ]+[>*] ", it) for it in screen.lines
         )
