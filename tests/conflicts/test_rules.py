@@ -109,6 +109,31 @@ SETTLED = {
         "use m::«A¦{A, C}¦{A, B}»;\n",
         "use m::{A, B, C};\n",
     ),
+    "a Rust test module on both sides": (
+        "a.rs",
+        "fn f() {}\n«¦#[cfg(test)]\nmod t {\n    use super::*;\n    fn a() {}\n}\n"
+        "¦#[cfg(test)]\nmod t {\n    use super::*;\n    fn b() {}\n}\n»",
+        "fn f() {}\n#[cfg(test)]\nmod t {\n    use super::*;\n    fn a() {}\n    fn b() {}\n}\n",
+    ),
+    "Go steps that are checked alike": (
+        "a.go",
+        "func f() {\n«¦\terr = a()\n\tif err != nil {\n\t\treturn\n\t}\n"
+        "¦\terr = b()\n\tif err != nil {\n\t\treturn\n\t}\n»}\n",
+        "func f() {\n\terr = a()\n\tif err != nil {\n\t\treturn\n\t}\n"
+        "\terr = b()\n\tif err != nil {\n\t\treturn\n\t}\n}\n",
+    ),
+    "a new import of one module": (
+        "a.js",
+        "«¦import { a, c } from 'm';\n¦import { a, b } from 'm';\n»f();\n",
+        "import { a, b, c } from 'm';\nf();\n",
+    ),
+    "callbacks": (
+        "a.js",
+        "f();\n«¦on(() => a());\n¦on(() => b());\n»",
+        "f();\non(() => a());\non(() => b());\n",
+    ),
+    "ignored files": (".gitignore", "a\n«¦b\nx/\n¦c\nx/\n»", "a\nb\nc\nx/\n"),
+    "sentences": ("a.md", "It runs.«¦ It logs.¦ It stops.»\n", "It runs. It logs. It stops.\n"),
     "sorted JSON keys": (
         "a.json",
         '{\n  "a": 1«¦,\n  "c": 3¦,\n  "b": 2»\n}\n',

@@ -29,6 +29,10 @@ IMPORT = re.compile(
 BULLET = re.compile(r"\s*[-*+] ")
 REQUIREMENT = re.compile(r"""["']([\w.-]+)(\[[\w,]*\])? ?([=~!]=|[<>]=?) ?\d[^;]*$""")
 _CONTINUES = re.compile(r"\s*([)\]}]|</|\.\w|(else|elif|except|finally|catch|end|fi|done|esac)\b)")
+_CONTAINER = re.compile(r"import \(|require \(|(pub )?mod \w+ \{|[A-Z][a-z]+:")
+_NAMED_IMPORT = re.compile(
+    r"(\s*import (?:type )?\{ ?|\s*from \S+ import )(\w(?:[\w, ]*\w)?)( ?\} from .*|)"
+)
 _FENCE = re.compile(r"```|\"\"\"|'''")
 _NAMES = [
     re.compile(pattern)
@@ -63,6 +67,8 @@ class _Entry:
     blanks_above: list[str]
     blanks_below: list[str] = field(default_factory=list)
     stays_last: bool = False
+    used_later: bool = False
+    """Whether the rest of its addition mentions its first word."""
 
     @property
     def text(self) -> list[str]:
@@ -135,6 +141,11 @@ def _entries(addition: Addition, kind: Kind) -> list[_Entry]:
         fenced ^= len(_FENCE.findall(line)) % 2 == 1
         if kind != "prose" and not fenced:
             depth = max(0, depth + depth_change(line))
+    later: set[str] = set()
+    for entry in reversed(entries):
+        words = re.findall(r"\w+", " ".join(entry.lines))
+        entry.used_later = not later.isdisjoint(words[:1]) and "." not in entry.lines[0].split()[0]
+        later.update(words)
     if entries:
         last = entries[-1]
         last.blanks_below = blanks
@@ -155,62 +166,80 @@ def _belongs_to(entry: _Entry, line: str, after_blank: bool, kind: Kind) -> bool
 
 
 def _united(first: list[_Entry], second: list[_Entry], kind: Kind, order: Order) -> list[_Entry]:
-    entries, unmatched = list(first), list(first)
-    place = None  # Where what the second has before a shared entry must go.
+    for one, other in ((first, second), (second, first)):
+        if [it.text for it in other] == [it.text for it in one[: len(other)]]:
+            return list(one)  # One side added all that the other did, and went on.
+    entries = list(first)
+    places = {_identity(entry, kind): index for index, entry in enumerate(first)}
+    place = len(first)  # What the second has before a shared entry stays before it.
     for entry in reversed(second):
-        twin = next((it for it in unmatched if _is_same_thing(it, entry, kind)), None)
-        if twin is None:
-            entries.insert(len(first) if place is None else place, entry)
+        identity = _identity(entry, kind)
+        if identity is None or identity not in places:
+            entries.insert(place, entry)
             continue
-        unmatched.remove(twin)
-        if twin.text != entry.text:
+        found = places.pop(identity)
+        if (twin := first[found]).text != entry.text:
             twin.lines = _joined_contents(twin, entry, kind, order)
-        found = next(index for index, it in enumerate(entries) if it is twin)
-        place = found if place is None else min(place, found)
+        place = min(place, found)
     return entries
 
 
-def _is_same_thing(one: _Entry, other: _Entry, kind: Kind) -> bool:
-    if one.level != other.level:
-        return False
-    name = _name(one, kind)
-    if one.text != other.text:
-        return name is not None and name == _name(other, kind)
-    # Two features may each need the same call or the same closing line.
-    head = one.lines[0]
-    is_step = kind in ("code", "shell") and bool(re.search(r"\(|[-+]=|\+\+", head))
-    is_whole = len(one.lines) > 1 or IMPORT.match(head) or name
-    return bool(is_whole or not (is_step or _CONTINUES.match(head)))
+def _identity(entry: _Entry, kind: Kind) -> tuple[object, ...] | None:
+    """Equal for two entries that are the same thing. None for a step, which may be needed twice."""
+    if name := _name(entry, kind):
+        return entry.level, name
+    head = entry.lines[0]
+    is_listed = head.rstrip().endswith(",") or re.fullmatch(r'[^\s();]+|\t"[^"]+"', head)
+    if kind in ("code", "shell") and not (IMPORT.match(head) or is_listed):
+        return None
+    return None if head.lstrip().startswith(CLOSERS) else (entry.level, *entry.text)
+
+
+def _head(entry: _Entry, kind: Kind) -> int:
+    """Which line says what the entry is, after its comments and decorators."""
+    return next((at for at, line in enumerate(entry.lines) if not leads_on(line, kind)), 0)
 
 
 def _name(entry: _Entry, kind: Kind) -> str | None:
     """What the entry defines, if there can be only one of that."""
-    head = next((line for line in entry.lines if not leads_on(line, kind)), "").strip()
+    head = entry.lines[_head(entry, kind)].strip()
     if entry.level < 0:
         return None if head.startswith("[[") else head
-    if head in ("import (", "require ("):
-        return head
     if kind == "prose":
         is_row = len(entry.lines) == 1 and head.startswith("|")
-        return head.split("|")[1].strip() or None if is_row else None
+        return (head.split("|")[1].strip() or None) if is_row else None
+    if _CONTAINER.fullmatch(head):
+        return head
+    if imported := _NAMED_IMPORT.fullmatch(head):
+        return f"{imported[1]}...{imported[3]}"
     if requirement := REQUIREMENT.match(head):
         return requirement[1]
-    if "overload" in entry.lines[0]:
+    found = next(filter(None, (pattern.match(head) for pattern in _NAMES)), None)
+    if not found or "overload" in entry.lines[0] or depth_change(found[0]):
         return None
-    for pattern in _NAMES:
-        if match := pattern.match(head):
-            name = match[0]
-            builds_on_itself = re.match(rf"\s*=.*\b{re.escape(name)}\b", head[match.end() :])
-            return None if builds_on_itself and kind in ("code", "shell") else name.strip("\"'")
-    return None
+    name, rest = found[0], head[found.end() :]
+    if kind in ("code", "shell"):
+        builds_on_itself = re.match(rf"\s*=.*\b{re.escape(name)}\b", rest)
+        is_scratch = entry.level > 0 and entry.used_later and re.match(r"\s*=[^>]", rest)
+        if builds_on_itself or is_scratch or name == ".PHONY":
+            return None
+    return name.strip("\"'")
 
 
 def _joined_contents(one: _Entry, other: _Entry, kind: Kind, order: Order) -> list[str]:
-    is_table = kind not in ("code", "shell") or one.lines[0] in ("import (", "require (")
-    if not is_table or one.lines[0] != other.lines[0] or min(len(one.lines), len(other.lines)) < 2:
+    imports = [_NAMED_IMPORT.fullmatch("\n".join(it.lines)) for it in (one, other)]
+    if imports[0] and imports[1]:
+        names = {name.strip() for it in imports if it for name in it[2].split(",")}
+        return [imports[0][1] + ", ".join(sorted(names, key=str.lower)) + imports[0][3]]
+    head = _head(one, kind)
+    start = head + (2 if kind == "prose" and not one.lines[0].startswith("#") else 1)
+    if (
+        (kind in ("code", "shell") and not _CONTAINER.fullmatch(one.lines[head].strip()))
+        or one.lines[: head + 1] != other.lines[: head + 1]
+        or (one.level >= 0 and min(len(one.lines), len(other.lines)) <= start)
+    ):
         raise Unsettled(f"both sides added {_name(one, kind)}, in different ways")
     end = -1 if one.level >= 0 and one.lines[-1].lstrip().startswith(CLOSERS) else None
-    start = 2 if kind == "prose" and not one.lines[0].startswith("#") else 1
     first, second = (Addition(it.lines[start:end]) for it in (one, other))
     joined = join(first, second, kind, order._replace(theirs_first=False))
     return one.lines[:start] + joined + (one.lines[end:] if end else [])

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from ramet.landing.auto.text import Kind, body_of, depth_change, indent_of, leads_on, level_of
 
 _MOST_PAIRS = 40_000
+_LONGEST_STATEMENT = 200
 _FARTHEST_SLIDE = 30
 _WORD = re.compile(r"\w+")
 
@@ -135,7 +136,7 @@ def _statements(lines: list[str], start: int, end: int) -> Iterator[tuple[int, i
     changes = [depth_change(line) for line in lines[start:end]]
     at = 0
     while at < len(changes):
-        depths = enumerate(accumulate(changes[at:]), 1)
+        depths = enumerate(accumulate(changes[at : at + _LONGEST_STATEMENT]), 1)
         size = next((size for size, depth in depths if depth <= 0), 1)
         first = start + at
         yield first, first + size, set(_WORD.findall(" ".join(lines[first : first + size])))

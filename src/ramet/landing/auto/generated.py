@@ -18,7 +18,13 @@ class Generator(NamedTuple):
     patterns: tuple[str, ...]
     """The files that it writes, as in `.gitignore`."""
     manifests: tuple[str, ...] = ()
-    """The names of a lockfile's sources. Other generators have none."""
+    """The names of a known lockfile's sources. Other generators have none."""
+
+    @property
+    def locks(self) -> bool:
+        """Whether it makes a lockfile, without which the dependencies cannot be installed."""
+        names = map(posixpath.basename, self.patterns)
+        return any(name in _LOCKFILES or is_unknown_lockfile(name) for name in names)
 
     def writes(self, path: str) -> bool:
         if self.manifests:

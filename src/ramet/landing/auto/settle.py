@@ -126,7 +126,7 @@ def guesses(
         tree = with_blobs(repo.git, answer.marked_tree, chosen | answer.generated)
         regenerated = set(answer.generated)
         # Lockfiles come first, since other generators may need the dependencies.
-        for generator in sorted(answer.generators, key=lambda it: not it.manifests):
+        for generator in sorted(answer.generators, key=lambda it: not it.locks):
             written = _generate(project, gate, generator, tip, tree)
             tree = with_blobs(repo.git, tree, written)
             regenerated |= written.keys()
@@ -144,7 +144,7 @@ def _generate(
     project.notify(f"Making {subject} again.")
     draft = repo.commit_tree(tree, [tip], "Draft", private=True)
     try:
-        with gate.generating(draft, generator.command, install=not generator.manifests) as made:
+        with gate.generating(draft, generator.command, install=not generator.locks) as made:
             verdict, git = made
             if not verdict.passed:
                 raise NoAnswer(f"{subject} could not be made again: {verdict.reason}", verdict.log)

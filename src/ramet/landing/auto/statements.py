@@ -172,6 +172,11 @@ class _Merge:
         one, two = first.tokens, second.tokens
         if any(one[at] == two[at] and one[at] in _CONNECTIVES for at in (0, -1)):
             return _chained(first, second, " ")
+        after_sentence = self._base[first.start - 1].token == "."
+        if after_sentence and all(
+            it.gap_before.isspace() and it.tokens[0][0].isupper() for it in (first, second)
+        ):
+            return _chained(first, second, second.gap_before)
         spaced = all(
             it.gap_before.isspace() and it.gap_after[:1] in ("", " ") for it in (first, second)
         )
