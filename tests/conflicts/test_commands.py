@@ -51,6 +51,7 @@ def test_a_map_is_settled_with_the_final_gate_as_proof(repo, flow):
     done = repo.ramet("run", flow, "--on-conflict", "auto", "--gate", "true", "-y", "--squash")
     assert sorted(repo.read("README.md").split()) == ["a", "b", "hello"]
     assert "Settled by rule: README.md." in done.stderr
+    assert "Settled-by-rule: README.md" in repo.git("log", "-1", "--format=%(trailers)")
 
 
 def test_what_the_rules_leave_goes_to_the_conversation_that_wrote_it(
@@ -64,3 +65,12 @@ def test_what_the_rules_leave_goes_to_the_conversation_that_wrote_it(
     assert statuses(merge_worktrees(project.variant(agent="codex"), request)) == ["landed"] * 2
     assert repo.read("README.md") == "both\n"
     assert "--resume\nits-own\n" in claude.with_name("args").read_text().replace("=", "\n")
+
+
+def test_sync_names_what_it_settled(repo, project):
+    _, checkout = worktree(project, "a", {"README.md": "hello\na\n"})
+    repo.commit({"README.md": "hello\nmain\n"})
+    done = repo.ramet("sync", "a", "--on-conflict", "auto", env={"RAMET_GATE": "true"})
+    assert checkout.read("README.md") == "hello\nmain\na\n"
+    assert "Settled by rule: README.md. See how:" in done.stdout
+    assert "Settled-by-rule: README.md" in checkout.git("log", "-1", "--format=%(trailers)")

@@ -33,6 +33,7 @@ _CONTAINER = re.compile(r"import \(|require \(|(pub )?mod \w+ \{|[A-Z][a-z]+:")
 _NAMED_IMPORT = re.compile(
     r"(\s*import (?:type )?\{ ?|\s*from \S+ import )(\w(?:[\w, ]*\w)?)( ?\} from .*|)"
 )
+_GO_ENTRY = re.compile(r'\t((_ )?"[^"]+"|\S+ v\d\S*( // indirect)?)')
 _FENCE = re.compile(r"```|\"\"\"|'''")
 _NAMES = [
     re.compile(pattern)
@@ -189,8 +190,10 @@ def _identity(entry: _Entry, kind: Kind) -> tuple[object, ...] | None:
     if name := _name(entry, kind):
         return entry.level, name
     head = entry.lines[0]
-    is_listed = head.rstrip().endswith(",") or re.fullmatch(r'[^\s();]+|\t"[^"]+"', head)
-    if kind in ("code", "shell") and not (IMPORT.match(head) or is_listed):
+    is_listed = head.rstrip().endswith(",") or re.fullmatch(r"[^\s();]+", head)
+    if kind in ("code", "shell") and not (
+        IMPORT.match(head) or _GO_ENTRY.fullmatch(head) or is_listed
+    ):
         return None
     return None if head.lstrip().startswith(CLOSERS) else (entry.level, *entry.text)
 
@@ -250,7 +253,7 @@ def _is_sorted(entries: list[_Entry], kind: Kind, above: str, below: str) -> boo
     lines = [line for entry in entries for line in entry.lines]
     if len(lines) != len(entries) or any(it.blanks_above or it.blanks_below for it in entries):
         return False
-    if all(IMPORT.match(line) or re.fullmatch(r'\t"[^"]+"', line) for line in lines):
+    if all(IMPORT.match(line) or _GO_ENTRY.fullmatch(line) for line in lines):
         return lines == sorted(lines, key=str.lower)
     if kind not in ("json", "toml") or not all(_name(entry, kind) for entry in entries):
         return False

@@ -11,6 +11,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
 
 from ramet.landing.auto.additions import BULLET, Addition, Order, join, only_defines, with_comma
@@ -47,6 +48,8 @@ def merge_file(path: str, base: bytes, ours: bytes, theirs: bytes) -> list[bytes
     ]
     last_end = changed_one(*("\n" * it.endswith("\n") for it in texts))
     old, *sides = (it.removesuffix("\n").split("\n") if it else [] for it in texts)
+    if path.endswith((".go", "go.mod", "go.work")):
+        old, *sides = _with_go_blocks([old, *sides])
     if not old and sides[0][:1] != sides[1][:1] and not all(only_defines(it, kind) for it in sides):
         raise Unsettled("both sides created it, with different contents")
     our_side, their_side = (_Side(old, side, kind) for side in sides)
@@ -248,6 +251,18 @@ def _shifted(lines: list[str], old: str, new: str) -> list[str]:
         line.removeprefix(less) if less else new + line.removeprefix(old) if line.strip() else line
         for line in lines
     ]
+
+
+def _with_go_blocks(versions: list[list[str]]) -> Iterator[list[str]]:
+    """Go turns a lone import or requirement into a block when a second comes. Do so everywhere."""
+    known = {line for lines in versions for line in lines}
+    for lines in versions:
+        widened = []
+        for line in lines:
+            word, _, rest = line.partition(" ")
+            in_block = word in ("import", "require", "use") and f"\t{rest}" in known
+            widened += [f"{word} (", f"\t{rest}", ")"] if in_block else [line]
+        yield widened
 
 
 def _with_json_commas(lines: list[str]) -> list[str]:

@@ -230,8 +230,7 @@ class _Merge:
         after = max(first.gap_after, second.gap_after, key=len)
         between = next((gap for gap in (before, after) if "," in gap), ", ")
         if "\n" in before:
-            is_go = self._is_import and first.tokens[0].startswith('"')
-            between = before if is_go else "," + before.lstrip(", ")
+            between = "," + before.lstrip(", ")
         pieces = [
             piece._replace(gap=between if index else before) if piece is entry[0] else piece
             for index, entry in enumerate(entries)
