@@ -20,6 +20,7 @@ from ramet.git.repository import Repository
 from ramet.git.runner import Git, line_joined
 from ramet.landing.history import plan_move
 from ramet.landing.model import Candidate, Outcome, Strategy
+from ramet.landing.trailers import settled_files, with_trailers
 from ramet.project import Project
 from ramet.text import count, some
 from ramet.worktrees.merged import upstream_ahead
@@ -345,7 +346,8 @@ def combined_message(candidate: Candidate, commits: list[Commit]) -> str:
         text = "\n\n".join([subject, f"The commits of {source}:", *listed] if own else [subject])
     authors = list(dict.fromkeys(f"{commit.author} <{commit.email}>" for commit in own))
     trailers = "".join(f"\nCo-authored-by: {author}" for author in authors[1:])
-    return f"{text.strip()}\n{trailers}".strip() + "\n"
+    settled = settled_files(commit.message for commit in commits)
+    return with_trailers(f"{text.strip()}\n{trailers}".strip() + "\n", settled)
 
 
 def _subject(commits: list[Commit]) -> str:

@@ -29,8 +29,9 @@ from ramet.git.status import unfinished_operation
 from ramet.landing import history
 from ramet.landing.model import Cancelled, Candidate, Outcome, RunTerms
 from ramet.landing.shift import InTheWay, shift
-from ramet.landing.strategies import Replay, Tip, read_listed_commits, replay
+from ramet.landing.strategies import Replay, Tip, read_commits, read_listed_commits, replay
 from ramet.landing.target import PRIVATE_LABEL
+from ramet.landing.trailers import describe, settled_files, with_trailers
 from ramet.process.environment import TAGS_VARIABLE
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
@@ -216,7 +217,7 @@ class _Sync:
             return Synced(
                 name, "current", f"{name} is up to date with {source.label}.", commit=head
             )
-        new = self._build(worktree, work, source)
+        new, resolved = self._build(worktree, work, source), None
         if isinstance(new, TreeMerge):
             paths, resolved = new.conflicts, self._resolve_in_queue(worktree, work)
             if not resolved or not resolved.commit:
@@ -236,7 +237,14 @@ class _Sync:
                 files=tuple(obstacle.paths),
             )
         history.set_state(project, [move], "done")
-        return self._conclude(worktree, work, source, new, changes)
+        synced = self._conclude(worktree, work, source, new, changes)
+        if resolved and resolved.settled:
+            how = f"{describe(self._settled_in(new))} See how: {resolved.resolution}"
+            return synced._replace(message=f"{synced.message} {how}")
+        return synced
+
+    def _settled_in(self, commit: str) -> dict[str, list[str]]:
+        return settled_files(it.message for it in read_commits(self._repo.git, "-n1", commit))
 
     def _wants_straight_line(self, work: Work) -> bool:
         """`--rebase` also takes out the merges of earlier syncs."""
@@ -267,8 +275,16 @@ class _Sync:
         mark(self._project, worktree.uid, "own", set(made.copies.values()) - {tip.commit})
         return made.top.commit
 
-    def _merge_commit(self, worktree: Worktree, work: Work, source: _Source, tree: str) -> str:
-        message = f"Merge branch '{source.label}' into {worktree.branch}\n"
+    def _merge_commit(
+        self,
+        worktree: Worktree,
+        work: Work,
+        source: _Source,
+        tree: str,
+        settled: dict[str, list[str]] | None = None,
+    ) -> str:
+        subject = f"Merge branch '{source.label}' into {worktree.branch}\n"
+        message = with_trailers(subject, settled or {})
         commit = self._repo.commit_tree(tree, [work.head, work.tip], message)
         mark(self._project, worktree.uid, "own", [commit])
         return commit
@@ -301,7 +317,8 @@ class _Sync:
         self, worktree: Worktree, work: Work, source: _Source, squashed: str
     ) -> str:
         if not self._replays(work):
-            return self._merge_commit(worktree, work, source, self._repo.git.tree_of(squashed))
+            tree = self._repo.git.tree_of(squashed)
+            return self._merge_commit(worktree, work, source, tree, self._settled_in(squashed))
         mark(self._project, worktree.uid, "own", [squashed])
         return squashed
 
