@@ -154,7 +154,8 @@ def python(names, url):
     listed = "".join(f'    "{name}>=1",\n' for name in sorted(names))
     return {
         "pyproject.toml": '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.11"\n'
-        f'dependencies = [\n{listed}]\n\n[[tool.poetry.source]]\nname = "own"\nurl = "{url}/simple"\n'
+        f"dependencies = [\n{listed}]\n\n"
+        f'[[tool.poetry.source]]\nname = "own"\nurl = "{url}/simple"\n'
     }
 
 

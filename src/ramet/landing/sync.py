@@ -29,7 +29,7 @@ from ramet.git.status import unfinished_operation
 from ramet.landing import history
 from ramet.landing.model import Cancelled, Candidate, Outcome, RunTerms
 from ramet.landing.shift import InTheWay, shift
-from ramet.landing.strategies import Replay, Tip, read_commits, read_listed_commits, replay
+from ramet.landing.strategies import Replay, Tip, read_listed_commits, replay
 from ramet.landing.target import PRIVATE_LABEL
 from ramet.landing.trailers import describe, settled_files, with_trailers
 from ramet.process.environment import TAGS_VARIABLE
@@ -244,7 +244,7 @@ class _Sync:
         return synced
 
     def _settled_in(self, commit: str) -> dict[str, list[str]]:
-        return settled_files(it.message for it in read_commits(self._repo.git, "-n1", commit))
+        return settled_files(it.message for it in read_listed_commits(self._repo.git, [commit]))
 
     def _wants_straight_line(self, work: Work) -> bool:
         """`--rebase` also takes out the merges of earlier syncs."""
