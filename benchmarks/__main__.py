@@ -17,6 +17,7 @@ NAMES = (
     "plans",
     "setup",
     "forecast",
+    "hooks",
     "sync",
     "landing",
     "prompt",

@@ -194,6 +194,7 @@ class Collision(BaseModel):
     a: str
     b: str = Field(description="Another worktree, or the target branch.")
     files: list[str]
+    auto: bool = Field(False, description="Whether on_conflict = 'auto' has an answer.")
 
 
 class Conflicts(Result):
