@@ -65,12 +65,13 @@ def warning_of_collisions(
     *,
     memory: Path | None = None,
     mask: Callable[[str], str] | None = None,
+    is_working: Callable[[], bool] = lambda: True,
 ) -> Iterator[None]:
     """Serve `warning_hooks` within the block. `memory` keeps what was told for later turns."""
     if not project.settings.warn_agents or agent.cli not in (Claude, Codex):
         yield
         return
-    watch = _Watch(project, git_dir, memory, mask or str)
+    watch = _Watch(project, git_dir, memory, mask or str, is_working)
     try:
         watch.start()
     except OSError as error:  # Such as on a file system without pipes.
@@ -87,8 +88,10 @@ def _mailbox(git_dir: Path) -> Path:
 
 class _Watch:
     def __init__(
-        self, project: Project, git_dir: Path, memory: Path | None, mask: Callable[[str], str]
-    ) -> None:
+        self, project: Project, git_dir: Path, memory: Path | None, mask: Callable[[str], str],
+        is_working: Callable[[], bool],
+    ) -> None:  # fmt: skip
+        self._is_working = is_working
         self._finder, self._memory, self._mask = CollisionFinder(project, git_dir), memory, mask
         self._mailbox = _mailbox(git_dir)
         self._pipe, self._asked = (Path(f"{self._mailbox}-{it}") for it in ("pipe", "asked"))
@@ -130,6 +133,8 @@ class _Watch:
                         os.read(self._calls, 1 << 16)
                 if self._stopping:
                     return
+                if not called and not self._is_working():
+                    continue  # An idle agent must cost nothing.
                 started = time.monotonic()
                 # A look that fails, as when a worktree goes away under it, is made up for later.
                 with suppress(RametError, OSError):

@@ -91,7 +91,10 @@ class Keeper:
     def _warning_of_collisions(self) -> AbstractContextManager[None]:
         agent = find_agent(self.project.settings, self._status().name)
         memory = self._folder / "warned"
-        return warning_of_collisions(self.project, agent, self.worktree.git_dir, memory=memory)
+        return warning_of_collisions(
+            self.project, agent, self.worktree.git_dir, memory=memory,
+            is_working=lambda: self.reporter.state == "working",
+        )  # fmt: skip
 
     def _goes_on(self, may: bool) -> bool:
         project, uid = self.project, self.worktree.uid
