@@ -44,6 +44,12 @@ class Cli:
     def merge(self, name):
         return self._call("merge", name)[0]["status"]
 
+    def sync(self, name):
+        return self._call("sync", name)[0]["status"]
+
+    def undo(self, name):
+        return self._call("undo", name)[0]["kind"]
+
     def check(self, name):
         return self._call("check", name)[0]["status"]
 
@@ -93,6 +99,15 @@ class Http:
 
     def check(self, name):
         return self._call("POST", f"/worktrees/{name}/check")["status"]
+
+    def sync(self, name):
+        try:
+            return self._call("POST", f"/worktrees/{name}/sync")["status"]
+        except Refused as refusal:
+            return status_in(refusal, "sync")
+
+    def undo(self, name):
+        return self._call("POST", f"/worktrees/{name}/undo")["kind"]
 
     def conflicts(self):
         return [it["files"] for it in self._call("GET", "/conflicts")]
@@ -145,6 +160,15 @@ class Mcp:
         except Refused as refusal:
             return status_in(refusal, "check")
 
+    def sync(self, name):
+        try:
+            return self._call("sync", worktree_path=name)["worktrees"][0]["status"]
+        except Refused as refusal:
+            return status_in(refusal, "sync")
+
+    def undo(self, name):
+        return self._call("undo", name=name)["undone"][0]["kind"]
+
     def conflicts(self):
         return [it["files"] for it in self._call("conflicts")["conflicts"]]
 
@@ -185,6 +209,12 @@ class Python:
 
     def merge(self, name):
         return self._call("merge", name)[0].status
+
+    def sync(self, name):
+        return self._call("sync", name)[0].status
+
+    def undo(self, name):
+        return self._call("undo", name)[0].kind
 
     def check(self, name):
         return self._call("check", name)[0].status
@@ -259,6 +289,19 @@ def test_only_work_that_merges_and_passes_the_trusted_gate_lands(ramet, repo):
     assert [ramet.check(name) for name in "ac"] == ["passed", "failed"]
     assert [ramet.merge(name) for name in "abc"] == ["landed", "conflict", "rejected"]
     assert (repo.read("shared"), ramet.names()) == ("a", ["b", "c"])
+
+
+def test_a_sync_and_a_landing_can_be_undone(ramet, repo):
+    a, b = (Checkout(ramet.new(name)) for name in "ab")
+    head = a.commit({"a": "a\n"})
+    b.commit({"new": "mine\n"})
+    repo.commit({"new": "theirs\n"})
+    assert [ramet.sync(name) for name in "aab"] == ["synced", "current", "conflict"]
+    assert (ramet.undo("a"), a.head, ramet.merge("a")) == ("sync", head, "landed")
+    assert (ramet.undo("a"), sorted(ramet.names())) == ("landing", ["a", "b"])
+    assert (a.read("a"), (repo.path / "a").exists()) == ("a\n", False)
+    with refused("not_found"):
+        ramet.undo("a")
 
 
 def test_dependencies_are_installed_only_on_request(ramet, repo, tmp_path, monkeypatch):
