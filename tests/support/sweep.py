@@ -20,6 +20,7 @@ from itertools import count
 from pathlib import Path
 
 from ramet.cli.main import main
+from ramet.git.batch import Batch
 from ramet.git.runner import Git
 from ramet.store.database import Store
 from support.repos import Checkout
@@ -48,7 +49,7 @@ def _call_at_every_point(point):
             yield db
         point()
 
-    Git.run = around(Git.run)
+    Git.run, Batch.ask = around(Git.run), around(Batch.ask)
     # Path.rename, Path.replace and shutil.move call these.
     os.rename, os.replace = around(os.rename), around(os.replace)
     Store.transaction = watched_transaction

@@ -2,14 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ramet.errors import RametError
+from ramet.errors import GitError, RametError
+from ramet.git.changes import Change, changes_between
 from ramet.git.links import admin_of
-from ramet.git.runner import ANY_EXIT, WAIT_FOR_PACKED_REFS, Git
+from ramet.git.runner import ANY_EXIT, WAIT_FOR_PACKED_REFS, Git, GitResult, line_joined
 from ramet.process.threads import Pending
+
+if TYPE_CHECKING:
+    from ramet.git.batch import Batches
 
 MINIMUM_GIT = (2, 38)
 
@@ -22,6 +29,8 @@ class Repository:
         self.checkout = checkout
         """The top of the checkout that the user stands in, if any."""
         self.here = Git(start)
+        self._batches: Batches | None = None
+        self._keepers, self._counting = 0, threading.Lock()
 
     @classmethod
     def discover(cls, start: Path) -> "Repository":
@@ -108,6 +117,42 @@ class Repository:
         )
         return {key: value for key, value in PRIVATE_IDENTITY.items() if key.startswith(unknown)}
 
+    @contextmanager
+    def keep_git_running(self) -> Iterator[None]:
+        """Meanwhile, look-ups, comparisons and moves of refs share processes (`batch.py`)."""
+        from ramet.git.batch import Batches
+
+        with self._counting:
+            self._keepers += 1
+            batches = self._batches = self._batches or Batches(self.common_dir)
+        try:
+            yield
+        finally:
+            with self._counting:
+                self._keepers -= 1
+                if not self._keepers:
+                    self._batches = None
+                    batches.close()
+
+    def object_ids(self, names: Sequence[str]) -> list[str]:
+        """The id of each name, such as `main^{tree}`; empty where there is no such object."""
+        if batches := self._batches:
+            return [batches.look_up(name)[0] for name in names]
+        return self.git.object_ids(names)
+
+    def object_types(self, names: Sequence[str]) -> list[str]:
+        """Such as "tree"; empty where there is no such object."""
+        if batches := self._batches:
+            return [batches.look_up(name)[1] for name in names]
+        asked = line_joined(name.replace("\n", " ") for name in names)
+        found = self.git.run("cat-file", "--batch-check=%(objecttype)", stdin=asked)
+        return [line if line.isalpha() else "" for line in found.lines]
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        """What differs between two commits or trees, which are given by id."""
+        batches = self._batches
+        return batches.changes(old, new) if batches else changes_between(self.git, old, new)
+
     def is_true(self, key: str) -> bool:
         return self.config.get(key, "").lower() in ("true", "yes", "on", "1")
 
@@ -167,8 +212,19 @@ class Repository:
 
     def set_ref(self, ref: str, new: str, *, expected: str | None = None, why: str = "") -> None:
         """Point a ref at a commit; with `expected`, only from that value ("" means absent)."""
-        old = () if expected is None else (expected,)
-        self.git.run("update-ref", "-m", f"ramet: {why or 'update'}", ref, new, *old)
+        if not (done := self.try_to_set_ref(ref, new, expected=expected, why=why)).ok:
+            cause = done.stderr or f"exit code {done.exit_code}"
+            raise GitError(f"git update-ref failed: {cause}", "Fix what git reports and try again.")
+
+    def try_to_set_ref(
+        self, ref: str, new: str, *, expected: str | None = None, why: str = ""
+    ) -> GitResult:
+        # The running process has one reflog message for all, and no checkout to run a hook in.
+        plain = not why or ref.startswith("refs/ramet/")
+        if (batches := self._batches) and plain and not self.may_have_hook("reference-transaction"):
+            return batches.move_ref(ref, new, expected)
+        old, message = () if expected is None else (expected,), f"ramet: {why or 'update'}"
+        return self.git.run("update-ref", "-m", message, ref, new, *old, ok=ANY_EXIT, finish=True)
 
     def delete_ref(self, ref: str, *, expected: str | None = None) -> None:
         old = () if expected is None else (expected,)

@@ -94,6 +94,32 @@ class Git:
         with tempfile.TemporaryDirectory(prefix="ramet-") as folder:
             yield self.with_env(GIT_INDEX_FILE=f"{folder}/index"), Path(folder, "index")
 
+    def start(
+        self, *args: str | Path, config: Mapping[str, str] | None = None, stdin: int,
+        stdout: int | IO[bytes] = subprocess.PIPE, own_session: bool,
+    ) -> subprocess.Popen[bytes]:  # fmt: skip
+        """For `run` and `batch.py` alone."""
+        options = [part for item in (config or {}).items() for part in ("-c", "=".join(item))]
+        env = {**inherited_environment(), **_FIXED_VARIABLES, **self._env}
+        if args[0] in _RUNS_USER_SCRIPTS:
+            del env["GIT_LITERAL_PATHSPECS"]
+        try:
+            return subprocess.Popen(
+                ["git", *options, *args],
+                cwd=self.cwd,
+                env=with_tag(env, PROCESS_TAG),
+                stdin=stdin,
+                stdout=stdout,
+                stderr=subprocess.PIPE,
+                start_new_session=own_session,
+            )
+        except (FileNotFoundError, NotADirectoryError):
+            if self.cwd.is_dir():
+                raise GitMissing("git is not installed.", "Install git 2.38 or newer.") from None
+            raise GitError(f"The directory {self.cwd} does not exist.", "Check the path.") from None
+        except ValueError:
+            raise GitError("Git cannot take text with a NUL character.", "Remove it.") from None
+
     def run(
         self,
         *args: str | Path,
@@ -111,29 +137,14 @@ class Git:
         use it where stopping halfway would damage a checkout. `then` may read git's answers to
         `stdin`, and returns the rest of the input.
         """
-        options = [part for item in (config or {}).items() for part in ("-c", "=".join(item))]
-        env = {**inherited_environment(), **_FIXED_VARIABLES, **self._env}
-        if args[0] in _RUNS_USER_SCRIPTS:
-            del env["GIT_LITERAL_PATHSPECS"]
+        child = self.start(
+            *args, config=config, stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
+            stdout=into or subprocess.PIPE,
+            # Only the main thread sees Ctrl-C, so other threads' git must not get it either.
+            own_session=finish or threading.current_thread() != threading.main_thread(),
+        )  # fmt: skip
         try:
-            child = subprocess.Popen(
-                ["git", *options, *args],
-                cwd=self.cwd,
-                env=with_tag(env, PROCESS_TAG),
-                stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
-                stdout=into or subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                # Only the main thread sees Ctrl-C, so other threads' git must not get it either.
-                start_new_session=finish or threading.current_thread() != threading.main_thread(),
-            )
-        except (FileNotFoundError, NotADirectoryError):
-            if self.cwd.is_dir():
-                raise GitMissing("git is not installed.", "Install git 2.38 or newer.") from None
-            raise GitError(f"The directory {self.cwd} does not exist.", "Check the path.") from None
-        except ValueError:
-            raise GitError("Git cannot take text with a NUL character.", "Remove it.") from None
-        try:
-            with _findable(child.pid, str(args[0])):
+            with findable(child.pid, str(args[0])):
                 if then and stdin and child.stdin and child.stdout:
                     with suppress(BrokenPipeError):
                         os.write(child.stdin.fileno(), stdin)
@@ -236,7 +247,7 @@ class Git:
 
 
 @contextmanager
-def _findable(pid: int, command: str) -> Iterator[None]:
+def findable(pid: int, command: str) -> Iterator[None]:
     """Recovery waits for a killed Ramet's git. Where its tag may be hidden, it needs a record."""
     if platform.shows_environments() or command in _ONLY_READS:
         yield

@@ -11,7 +11,7 @@ import itertools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ramet.agents.results import AgentUnavailable
@@ -45,6 +45,8 @@ class WorkerPool:
         self._numbers = itertools.count(1)
         self._current = threading.local()
         """Holds the `cancel` of this thread's attempt, since a worker outlives its first one."""
+        self._until_closed = ExitStack()
+        self._until_closed.enter_context(project.repo.keep_git_running())
 
     def run(
         self, attempt: Attempt, control: Control, *,
@@ -72,7 +74,7 @@ class WorkerPool:
 
     def close(self, *, tidy: bool) -> None:
         """Once no attempt runs. Without `tidy`, the caller has the spares cleaned later."""
-        with ThreadPoolExecutor(_CLOSED_AT_ONCE) as threads:
+        with self._until_closed, ThreadPoolExecutor(_CLOSED_AT_ONCE) as threads:
             list(threads.map(lambda idle: self._close(idle[0], tidy), self._idle))
 
     def _perform(

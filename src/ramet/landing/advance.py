@@ -33,7 +33,7 @@ def advance(project: Project, target: Target, old: str, new: str, why: str) -> N
     """Move the target from `old` to its descendant `new`. The caller holds the queue's lock."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
-        done = _try_to_move(project, target, old, new, f"ramet: {why}")
+        done = _try_to_move(project, target, old, new, why)
         if done and done.ok:
             return
         tip = target.tip().commit
@@ -56,9 +56,8 @@ def _try_to_move(
 ) -> GitResult | None:
     """None if nothing has moved, because the user switched or reset meanwhile."""
     if not target.branch:
-        git = project.repo.git
-        return git.run("update-ref", "-m", why, target.ref, new, old, ok=ANY_EXIT, finish=True)
-    checkout = target.checkout()
+        return project.repo.try_to_set_ref(target.ref, new, expected=old, why=why)
+    checkout, why = target.checkout(), f"ramet: {why}"
     record = Advance.begin(project, target.ref, old, new, checkout)
     try:
         done = _fast_forward(record, why) if checkout else _swap(project, record, why)

@@ -63,7 +63,7 @@ def land(
     cancel = cancel or threading.Event()
     queue = _Queue(project, target, strategy, gate, on_conflict, resolver, cancel)
     attributes = {"landing.target": target.ref, "landing.candidates": len(candidates)}
-    with telemetry.span("landing", attributes):
+    with telemetry.span("landing", attributes), project.repo.keep_git_running():
         return queue.run([it._replace(message=it.message or message) for it in candidates])
 
 
@@ -105,8 +105,8 @@ class _Queue:
         return [self._outcomes[position] for position in range(len(candidates))]
 
     def _enqueue(self, candidates: list[Candidate]) -> None:
-        names = (f"{it.commit}^{{{kind}}}" for it in candidates for kind in ("commit", "tree"))
-        found = self._project.repo.git.object_ids(names)
+        names = [f"{it.commit}^{{{kind}}}" for it in candidates for kind in ("commit", "tree")]
+        found = self._project.repo.object_ids(names)
         for position, candidate in enumerate(candidates):
             source = Tip(*found[2 * position : 2 * position + 2])
             if not source.commit:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from ramet.errors import InvalidInput, RametError, WorktreeConflict
 from ramet.files import is_real_directory, parents, read
-from ramet.git.changes import DIRECTORY, LINK, SUBMODULE, Change, changes_between
-from ramet.git.links import tree_of
+from ramet.git.changes import DIRECTORY, LINK, SUBMODULE, Change
+from ramet.git.links import admin_of, tree_of
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.git.status import read_status, unfinished_operation
 from ramet.landing.model import Outcome
@@ -43,6 +43,10 @@ class Target:
         self.label = self.branch or PRIVATE_LABEL
 
     def tip(self) -> Tip:
+        if not self.branch:  # Ramet's own name, which git cannot mistake for another revision.
+            repo = self._project.repo
+            if commit := repo.object_ids([self.ref])[0]:
+                return Tip(commit, *repo.object_ids([f"{commit}^{{tree}}"]))
         found = self._git.run("for-each-ref", "--format=%(refname) %(objectname) %(tree)", self.ref)
         for ref, commit, tree in (line.split(" ") for line in found.lines):
             if ref == self.ref and tree:
@@ -71,7 +75,7 @@ class Target:
                 f"{self.branch} is checked out in {place}, which is missing.",
                 "Bring that folder back, or run `git worktree prune` if it is gone for good.",
             )
-        git_dir = Git.at_root(place).git_dir()
+        git_dir = admin_of(place) or place / ".git"
         if operation := unfinished_operation(git_dir):
             raise WorktreeConflict(
                 f"A {operation} is under way on {self.branch} in {place}.",
@@ -109,7 +113,7 @@ class Obstacles:
             self._edited = {file.path for file in status.files}
 
     def against(self, name: str, result: Tip) -> Outcome | None:
-        changes = changes_between(self._project.repo.git, self._start.commit, result.commit)
+        changes = self._project.repo.changes(self._start.commit, result.commit)
         if links := [change.path for change in changes if self._replaces_directory(change)]:
             return Outcome(
                 name,
