@@ -6,12 +6,11 @@ from ramet import files
 from ramet.project import Project
 from ramet.text import printable
 from ramet.worktrees.changes import baseline
-from ramet.worktrees.changes.inventory import (
-    Inventory,
-    take_inventory,
-)
+from ramet.worktrees.changes.committed import all_committed
+from ramet.worktrees.changes.inventory import Inventory, take_inventory, untracked_inventory
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.pool.switch import Survey
 from ramet.worktrees.registry import verify_identity
 from ramet.worktrees.remove import remove_saved_worktree, run_pre_remove
 from ramet.worktrees.snapshots.catalogue import Snapshot
@@ -56,16 +55,16 @@ def save_leftovers(
     name: str,
     provided: Collection[str],
     keep_commits: bool,
-    survey: Callable[[], list[str] | None] = lambda: None,
+    survey: Callable[[], Survey | None] = lambda: None,
 ) -> tuple[Inventory, int, Snapshot | None]:
     stop_processes(worktree)
     present = worktree.path.is_dir()
     if present:
         verify_identity(worktree)
     inspected_at = baseline.stamp(worktree.path) if present else 0
-    found = take_inventory(worktree, project.settings.caches, survey() if present else None)
-    found.drop(provided)
     fresh = baseline.load(worktree.git_dir)
+    found = _inventory(project, worktree, fresh, survey() if present else None)
+    found.drop(provided)
     start = fresh.commit if fresh else worktree.base_sha
     worktree = worktree._replace(head=found.head, base_sha=start)
     if found.submodules:
@@ -80,3 +79,15 @@ def save_leftovers(
     ):
         return found, inspected_at, save_snapshot(project, worktree, found, "left over", name=name)
     return found, inspected_at, None
+
+
+def _inventory(
+    project: Project, worktree: Worktree, fresh: baseline.Baseline | None, survey: Survey | None
+) -> Inventory:
+    caches = project.settings.caches
+    if not (fresh and survey):
+        return take_inventory(worktree, caches)
+    tracked, touched = survey.tracked, survey.touched
+    if committed := all_committed(project.repo, worktree, fresh.commit, tracked, touched):
+        return untracked_inventory(worktree, caches, touched, fresh, committed)
+    return take_inventory(worktree, caches, touched)

@@ -225,7 +225,7 @@ class Worker:
         found = ((path, files.lstat(self.worktree.path / path)) for path in self._provided)
         return {path for path, it in found if it and it.st_ctime_ns <= self._provided[path]}
 
-    def _survey(self) -> list[str] | None:
+    def _survey(self) -> Survey | None:
         """What the job touched. One scan serves both the saving and the switch that follows."""
         git_dir, fresh = self.worktree.git_dir, baseline.load(self.worktree.git_dir)
         with suppress(RametError, OSError):
@@ -235,7 +235,7 @@ class Worker:
                 survey = tree.survey(fresh, keep, self._tracked.get(fresh.stamp))
                 self._tracked = {fresh.stamp: survey.tracked}
                 self._surveyed = survey, keep, time.monotonic()
-                return survey.touched
+                return survey
         return None
 
     def _reset(self, commit: str) -> bool:
@@ -261,7 +261,11 @@ class Worker:
                 raise UnfitTree("it was edited after it was saved")
             # After a kill from here on, the tree is saved once more for nothing, which is safe.
             tree.reset(fresh, survey, commit, keep)
-            worktree.git.run("update-ref", "HEAD", commit, found.head or "")
+            if worktree.branch:
+                ref = f"refs/heads/{worktree.branch}"
+                project.repo.set_ref(ref, commit, expected=found.head or "")
+            else:
+                worktree.git.run("update-ref", "HEAD", commit, found.head or "")
             _delete_traces(worktree)
             fresh = tree.mark_fresh(commit, tree.surviving_caches(found.caches, commit), kept)
             self._tracked = {fresh.stamp: survey.tracked}

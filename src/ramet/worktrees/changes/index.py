@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from ramet import files
 from ramet.files import replace_file
+from ramet.git.changes import Change
 from ramet.git.runner import Git, nul_joined
 
 GITLINK = "160000"
@@ -50,6 +51,10 @@ class Entry(NamedTuple):
     @classmethod
     def removal(cls, path: str, like: str) -> "Entry":
         return cls("0", "0" * len(like), "0", path)
+
+    @classmethod
+    def of_change(cls, change: Change) -> "Entry":
+        return cls(change.mode.lstrip("0") or "0", change.blob, "0", change.path)
 
 
 def write_entries(git: Git, entries: Iterable[Entry]) -> None:
@@ -107,6 +112,11 @@ class Index:
     @property
     def skip_worktree(self) -> list[str]:
         return [_parse(line).path for line in self._unusual if line[:1] in b"Ss"]
+
+    def copy(self) -> "Index":
+        other = object.__new__(Index)
+        other._lines, other.directories = self._lines.copy(), self.directories.copy()
+        return other
 
     def follow(self, entries: Collection[Entry]) -> None:
         """Apply the same entries as `write_entries` did, to avoid reading the index again."""

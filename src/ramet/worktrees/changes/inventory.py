@@ -27,6 +27,7 @@ from ramet.git.status import read_status, unfinished_operation
 from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.committed import Committed
 from ramet.worktrees.changes.index import PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.model import Worktree, anchored_git
 
@@ -124,6 +125,20 @@ def take_inventory(
     with tempfile.TemporaryDirectory() as empty:
         found = _inspect(Path(empty), worktree.git_dir, cache_names, worktree.no_checkout)
     found.deleted = []
+    return found
+
+
+def untracked_inventory(
+    worktree: Worktree, cache_names: tuple[str, ...], touched: list[str],
+    fresh: baseline.Baseline, committed: Committed,
+) -> Inventory:  # fmt: skip
+    """Steps 3 and 5 alone, for a tree whose tracked files are known to be as in HEAD."""
+    root, index = worktree.path, committed.index
+    found = Inventory(committed.head, committed.branch)
+    suspects = _suspect_directories(root, index, fresh, committed.paths, touched)
+    unknown = list(index.unknown_paths(root, suspects))
+    _classify(anchored_git(root, worktree.git_dir), root, unknown, cache_names, found)
+    found.operation = unfinished_operation(worktree.git_dir)
     return found
 
 

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ramet import files
-from ramet.git.changes import changes_between
-from ramet.git.runner import Git, line_joined, nul_joined
+from ramet.git.runner import Git, nul_joined
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.baseline import Baseline
@@ -84,10 +83,7 @@ class Files:
         """The entries to write or remove."""
         if old == new:
             return {}
-        changes = {
-            it.path: Entry(it.mode.lstrip("0") or "0", it.blob, "0", it.path)
-            for it in changes_between(self.git, old, new)
-        }
+        changes = {it.path: Entry.of_change(it) for it in self.project.repo.changes(old, new)}
         # Other attributes can give an unchanged file other line ends, or another filter.
         scopes = tuple(
             path.removesuffix(".gitattributes")
@@ -179,8 +175,7 @@ class Files:
         if not present:
             return []
         places = [it for path in present for it in (path.rpartition("/")[0], path)]
-        question = line_joined(f"{commit}:{it}".replace("\n", " ") for it in places)
-        kinds = self.git.run("cat-file", "--batch-check=%(objecttype)", stdin=question).lines
+        kinds = self.project.repo.object_types([f"{commit}:{it}" for it in places])
         ignored = ignored_among(self.git, [], present)
         kept = []
         for path, parent_kind, kind in zip(present, kinds[::2], kinds[1::2], strict=True):
