@@ -149,21 +149,23 @@ def test_prodigys_sequential_workflow_resumes(runner):
 _DOOMED = """\
 import os, signal, sys
 from ramet.__main__ import main
+from ramet.git.batch import Batch
 from ramet.git.runner import Git
 
 when, *words = sys.argv.pop(1).split()
-real = Git.run
 
-def run(self, *args, **options):
-    fatal = all(any(word in str(arg) for arg in args) for word in words)
-    if fatal and when == "before":
-        os.kill(os.getpid(), signal.SIGKILL)
-    result = real(self, *args, **options)
-    if fatal:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return result
+def doomed(real):
+    def call(self, *args, **options):
+        fatal = all(any(word in str(arg) for arg in args) for word in words)
+        if fatal and when == "before":
+            os.kill(os.getpid(), signal.SIGKILL)
+        result = real(self, *args, **options)
+        if fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+    return call
 
-Git.run = run
+Git.run, Batch.ask = doomed(Git.run), doomed(Batch.ask)
 main()
 """
 
@@ -172,8 +174,8 @@ main()
     "moment",
     [
         "before check-ref-format",
-        "before update-ref item_1-1",
-        "after update-ref land /landed item",
+        "before update item_1-1",
+        "after update /landed commit",
         "before --ff-only",
         "after --ff-only",
         "before --stat-count",

@@ -103,7 +103,7 @@ def test_a_workers_shortcut_finds_what_a_full_look_finds(repo, project, script):
     with Worker(project, "w", repo.head, disposable=True) as worker:
         tree = worker.worktree
         shell(tree, script.replace("sleep 1;", ""))
-        quick = take_inventory(tree, (), worker._survey())
+        quick = take_inventory(tree, (), worker._survey().touched)
         baseline.forget(tree.git_dir)
         full = take_inventory(tree)
         assert (quick.uncommitted, quick.staged) == (full.uncommitted, full.staged)

@@ -29,7 +29,7 @@ _LARGEST_FILE = 1 << 20
 class Committed(NamedTuple):
     head: str
     branch: str | None
-    index: Index
+    tracked: Index
     """The entries of HEAD."""
     paths: list[str]
     """Those in which HEAD differs from the baseline."""

@@ -8,7 +8,7 @@ An index may have 100,000 entries, so `Index` keeps git's sorted listing as byte
 import json
 import os
 import stat
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -28,6 +28,7 @@ LARGE_INDEX_BYTES = 1 << 20
 _MOST_SEARCHED_DIRECTORIES = 100
 _MEMORY = "ramet-listing"
 _LONGEST_CHECKSUM = 32
+_USUAL = b"H 10"  # How the line of a regular file without flags begins.
 
 # No setting may make git trust a cache instead of the disk, or spread an index over two files.
 PLAIN_INDEX = {
@@ -116,18 +117,22 @@ class Index:
     def copy(self) -> "Index":
         other = object.__new__(Index)
         other._lines, other.directories = self._lines.copy(), self.directories.copy()
+        other._unusual = self._unusual
         return other
 
     def follow(self, entries: Collection[Entry]) -> None:
         """Apply the same entries as `write_entries` did, to avoid reading the index again."""
+        replaced = {os.fsencode(it.path) for it in entries}
+        self._unusual = [line for line in self._unusual if _path_of(line) not in replaced]
         for it in entries:
             line = os.fsencode(f"H {it.mode} {it.oid} {it.stage}\t{it.path}")
             self._lines[self._span(it.path)] = [] if it.mode == "0" else [line]
+            if it.mode != "0" and not line.startswith(_USUAL):
+                insort(self._unusual, line, key=_path_of)
         above = {parent for it in entries for parent in files.parents(it.path)}
         self.directories.difference_update(above)
         self.directories.update(filter(self.has_directory, above))
-        for outdated in ("_unusual", "_by_folded"):
-            vars(self).pop(outdated, None)
+        vars(self).pop("_by_folded", None)
 
     def unknown_paths(self, root: Path, within: Iterable[str] | None = None) -> Iterator[str]:
         """The topmost paths on disk that the index lacks, in all directories or `within` some.
@@ -163,7 +168,7 @@ class Index:
 
     @cached_property
     def _unusual(self) -> list[bytes]:
-        return [line for line in self._lines if not line.startswith(b"H 10")]
+        return [line for line in self._lines if not line.startswith(_USUAL)]
 
     def _is_respelled(self, root: Path, path: str) -> bool:
         """Whether this is a tracked path in another case or Unicode form, as macOS may list it."""

@@ -133,7 +133,7 @@ def untracked_inventory(
     fresh: baseline.Baseline, committed: Committed,
 ) -> Inventory:  # fmt: skip
     """Steps 3 and 5 alone, for a tree whose tracked files are known to be as in HEAD."""
-    root, index = worktree.path, committed.index
+    root, index = worktree.path, committed.tracked
     found = Inventory(committed.head, committed.branch)
     suspects = _suspect_directories(root, index, fresh, committed.paths, touched)
     unknown = list(index.unknown_paths(root, suspects))
