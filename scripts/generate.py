@@ -100,7 +100,7 @@ def _python_api() -> Iterator[str]:
 
 # Members that exist for Ramet's own use; docs/python.md lists the public ones.
 _INTERNAL = {"git", "span_attributes", "uid", "git_dir", "owner_pid", "header", "of_error"}
-_INTERNAL |= {"from_dict", "count", "index", "add_note", "args", "with_traceback"}
+_INTERNAL |= {"process_tag", "from_dict", "count", "index", "add_note", "args", "with_traceback"}
 _BUILT_BY_CALLERS = ("WorktreeManager", "RunOptions", "GitWorktree")
 
 
