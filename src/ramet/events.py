@@ -176,6 +176,15 @@ class CheckChanged(Event, kind="check.change"):
     state: str
 
 
+class OperationChanged(Event, kind="landing.operation"):
+    """A merge, check, sync or undo has started or ended in a server's background."""
+
+    worktree: str
+    name: str
+    operation: str
+    status: str
+
+
 class SharedStateChanged(Event, kind="progress.shared_state"):
     """Something changed git's shared config, its hooks or the stash."""
 
@@ -298,6 +307,11 @@ class RunUsage(Event, kind="run.usage"):
     """The run's total so far."""
 
     usage: dict[str, Any]
+
+
+class QuestionChanged(Event, kind="run.question"):
+    text: str | None
+    """What the run asks at its terminal. None once it waits no more."""
 
 
 class RunEnded(Event, kind="run.end"):

@@ -38,8 +38,33 @@ ROUTES = {
     "GET /runs/{id}/logs": "runs:read",
     "GET /runs/{id}/logs/{name}": "runs:read",
     "POST /runs/{id}/cancel": "runs:cancel",
+    "POST /worktrees/{id}/check": "worktrees:merge",
+    "POST /worktrees/{id}/sync": "worktrees:write",
+    "POST /worktrees/{id}/undo": "worktrees:merge",
+    "GET /overview/events": "worktrees:read",
+    "GET /comparisons": "worktrees:read",
+    "GET /worktrees/{id}/changes": "worktrees:read",
+    "GET /worktrees/{id}/not-saved": "worktrees:read",
+    "GET /worktrees/{id}/comments": "worktrees:read",
+    "GET /runs/{id}/changes": "worktrees:read",
+    "GET /agents/{id}": "worktrees:read",
+    "GET /operations/{id}": "worktrees:read",
+    "POST /operations/{id}/merge": "worktrees:merge",
+    "POST /operations/{id}/check": "worktrees:merge",
+    "POST /operations/{id}/undo": "worktrees:merge",
+    "POST /operations/{id}/sync": "worktrees:write",
+    "GET /runs/{id}/screen/{name}": "runs:read",
+    "POST /agents": "agents:write",
+    "POST /agents/{id}/messages": "agents:write",
+    "POST /agents/{id}/stop": "agents:write",
+    "POST /worktrees/{id}/comments": "agents:write",
+    "PATCH /worktrees/{id}/comments/{number}": "agents:write",
+    "DELETE /worktrees/{id}/comments/{number}": "agents:write",
+    "POST /worktrees/{id}/review": "agents:write",
+    "POST /runs/{id}/answer": "agents:write",
     "GET /token": None,
 }
+RELEASED_SCOPES = [scope for scope in tokens.SCOPES if scope != "agents:write"]
 
 
 def bearer(secret):
@@ -90,7 +115,7 @@ def test_health_and_the_dashboard_need_no_token(api):
 def test_either_header_carries_the_key(api):
     with Api(api.url, key=None) as client:
         for headers in ({"x-api-key": KEY}, {"Authorization": f"bearer {KEY}"}):
-            assert client.get("/token", headers=headers).json()["scopes"] == list(tokens.SCOPES)
+            assert client.get("/token", headers=headers).json()["scopes"] == RELEASED_SCOPES
         for value in (b"Bearer", b"Bearer \xff\xfe", f"Basic {KEY}".encode()):
             assert client.get("/token", headers={"Authorization": value}).status_code == 401
 

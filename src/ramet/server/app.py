@@ -13,13 +13,25 @@ from ramet.server.guard import SCOPES_FIELD
 from ramet.server.idempotency import LONGEST_KEY
 from ramet.server.origins import OriginCheck
 from ramet.server.responses import failures
-from ramet.server.routes import access, events, landing, public, runs, status, sync, worktrees
+from ramet.server.routes import (
+    access,
+    agents,
+    changes,
+    events,
+    landing,
+    operations,
+    public,
+    runs,
+    status,
+    sync,
+    worktrees,
+)
 from ramet.server.state import LANE_WIDTH, ServerState
 from ramet.service.tokens import SCOPES
 from ramet.version import __version__
 
 # Events come first: `/worktrees/{id}` would match `/worktrees/events` too.
-_GUARDED = (events, worktrees, status, landing, sync, runs, access)
+_GUARDED = (events, worktrees, status, changes, landing, sync, operations, agents, runs, access)
 
 _SECURITY_SCHEMES = {
     "bearer": {"type": "http", "scheme": "bearer"},
@@ -75,6 +87,9 @@ async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     # Threads for every scope's lane, and some over for tokens and streams.
     to_thread.current_default_thread_limiter().total_tokens = LANE_WIDTH * (len(SCOPES) + 2)
     yield
+    # They have been cancelled, and still have their gates to stop and their results to store.
+    for thread in list(app.state.server.operations):
+        await to_thread.run_sync(thread.join)
 
 
 def _with_guard(document: dict[str, Any]) -> dict[str, Any]:
@@ -83,8 +98,8 @@ def _with_guard(document: dict[str, Any]) -> dict[str, Any]:
     components["securitySchemes"] = _SECURITY_SCHEMES
     for unused in ("HTTPValidationError", "ValidationError"):
         components["schemas"].pop(unused, None)
-    for operations in document["paths"].values():
-        for method, operation in operations.items():
+    for methods in document["paths"].values():
+        for method, operation in methods.items():
             responses = operation["responses"]
             responses.pop("422", None)
             if method == "post" and SCOPES_FIELD in operation:

@@ -56,7 +56,8 @@ async def identify(request: Request) -> Token | None:
     # Headers arrive as Latin-1, whatever the client meant.
     secret = secret.encode("latin-1").strip().decode(errors="surrogateescape")
     server = state_of(request)
-    return await to_thread.run_sync(authenticate, server.store, secret, server.options.key)
+    key, signs_in = server.options.key, server.options.signs_in
+    return await to_thread.run_sync(authenticate, server.store, secret, key, signs_in)
 
 
 async def _admit(request: Request, scopes: list[str]) -> Token:

@@ -29,7 +29,8 @@ class Server(uvicorn.Server):
 
     def __init__(self, project: Project, options: ServerOptions) -> None:
         made = None if options.key else new_secret()
-        self._state = ServerState(project, options._replace(key=options.key or made))
+        options = options._replace(key=made, signs_in=True) if made else options
+        self._state = ServerState(project, options)
         config = uvicorn.Config(
             create_app(self._state),
             ws="none",

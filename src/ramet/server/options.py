@@ -15,12 +15,14 @@ class ServerOptions(NamedTuple):
     port: int = 8000
     prefix: str = "/api/v1"
     key: str | None = None
-    """A secret with every scope. Without one, only stored tokens get in."""
+    """A secret with every scope but `agents:write`. Without one, the server makes its own."""
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     requests_per_second: float = 1000
     heartbeat_seconds: float = 15
     most_streams: int = 500
+    signs_in: bool = False
+    """Whether `key` is that of the sign-in link, which has every scope."""
 
 
 def read_options(

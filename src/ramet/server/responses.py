@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
+from ramet.server.colours import Spans
 from ramet.service.project import Worktree
 from ramet.service.runs import Ending, JobStatus, RunStatus
+from ramet.service.status import NEEDS_USER, AgentStatus
 
 Time = Annotated[
     datetime, PlainSerializer(lambda it: it.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"), str)
@@ -79,8 +81,53 @@ class WorkStatus(Answer):
     behind: int
     insertions: int
     deletions: int
+    files: int = Field(description="How many differ, binary ones included.")
+    conflicts: list[str] = Field(description="The files that conflict with its target.")
+    active_at: Time | None = Field(description="When it was last committed to or edited.")
     merged: bool
     operation: str | None = Field(description="An unfinished rebase, merge or the like.")
+
+
+class AgentResponse(Answer):
+    name: str
+    state: str
+    since: Time
+    message: str | None = Field(description="Its question, its last answer, or what went wrong.")
+    conversation: str | None
+    headless: bool
+    running: bool
+    queued: int
+    needs_user: bool
+
+    @classmethod
+    def of(cls, agent: AgentStatus) -> Self:
+        return cls(**agent._asdict(), needs_user=agent.state in NEEDS_USER)
+
+
+class CheckResponse(Answer):
+    state: str
+    message: str | None
+
+
+class OperationOutcome(Answer):
+    ok: bool
+    status: str
+    message: str
+    hint: str | None = None
+    files: list[str] = []
+    commit: str | None = None
+    target: str | None = None
+    removed: bool = False
+
+
+class OperationResponse(Answer):
+    worktree: str
+    name: str
+    kind: Literal["merge", "check", "sync", "undo"]
+    started_at: Time
+    finished_at: Time | None
+    lines: list[str] = Field(description="Its progress and warnings.")
+    outcome: OperationOutcome | None = Field(description="Null while it runs.")
 
 
 class WorktreeDetails(WorktreeResponse):
@@ -88,12 +135,31 @@ class WorktreeDetails(WorktreeResponse):
     target: str | None = Field(description="The branch that a merge lands on.")
     run: str | None = Field(description="The run that made it.")
     status: WorkStatus | None = Field(description="Null when it cannot be read.")
+    agent: AgentResponse | None
+    check: CheckResponse | None
+    operation: OperationResponse | None
+    undoable: str | None = Field(description="`landing` or `sync`, if undo would take one back.")
 
 
 class Overview(Answer):
     repository: str
     limit: int
     worktrees: list[WorktreeDetails]
+    agents: list[str] = Field(description="The names of the known agents, the default first.")
+    landed: list[OperationResponse] = Field(description="Those of worktrees that are gone.")
+
+
+class Comparison(Answer):
+    """What is left out was not compared, and an empty list of files means no conflict."""
+
+    id: str
+    name: str
+    targets: dict[str, list[str]] = Field(description="By branch.")
+    worktrees: dict[str, list[str]] = Field(description="By id.")
+
+
+class NotSaved(Answer):
+    folders: list[str]
 
 
 class Diff(Answer):
@@ -178,6 +244,35 @@ class ItemCounts(Answer):
     not_landed: int
 
 
+class QuestionResponse(Answer):
+    id: str
+    kind: Literal["decide", "pick"]
+    text: str
+    choices: list[str]
+    warnings: list[str]
+    asked_at: Time
+
+
+class AttemptResponse(Answer):
+    name: str
+    item: str
+    rival: int = Field(description="Its number among the attempts at its item.")
+    agent: str | None
+    status: str
+    chosen: bool
+    reason: str | None
+    gate: str | None
+    gate_log: str | None
+    score: float | None
+    files: int
+    added: int
+    removed: int
+    seconds: float
+    usage: Usage
+    head: str | None
+    snapshot: str | None
+
+
 class RunResponse(Answer):
     id: str
     name: str
@@ -196,6 +291,11 @@ class RunResponse(Answer):
     usage: Usage
     created_at: Time
     finished_at: Time | None
+    resets_at: Time | None = Field(description="When its agent's used-up plan resets.")
+    active_seconds: float = Field(description="Without the waits for a resume or an answer.")
+    question: QuestionResponse | None = Field(description="What it waits for at its terminal.")
+    commit: str | None = Field(description="Where it landed. Not given in the list of runs.")
+    attempts: list[AttemptResponse]
 
 
 class ItemResponse(Answer):
@@ -208,6 +308,12 @@ class ItemResponse(Answer):
     snapshot: str | None
     leftovers: list[str]
     error: str | None
+    reason: str | None = Field(description="The error, without the path of `gate_log`.")
+    gate_log: str | None = Field(description="The name of the log of the gate that rejected it.")
+    task: str | None
+    needs: list[str]
+    after: list[str]
+    repairs: int
     usage: Usage
     started_at: Time | None
     finished_at: Time | None
@@ -235,6 +341,11 @@ class LogPart(Answer):
     offset: int
     next_offset: int = Field(description="Ask for this offset to read on.")
     size: int
+
+
+class Screen(Answer):
+    lines: list[Spans] = Field(description="Each in pieces, with the names of their styles.")
+    cut: bool = Field(description="Whether the log has more before this.")
 
 
 class TokenResponse(Answer):

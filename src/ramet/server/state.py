@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import defaultdict
 from typing import Annotated
+from weakref import WeakSet
 
 from fastapi import Depends, Request
 
@@ -13,6 +14,7 @@ from ramet.server.streams import Feed
 from ramet.service.project import Project, recovered
 
 LANE_WIDTH = 16
+OVERVIEW_TOPICS = "worktree agent landing check"
 
 
 class ServerState:
@@ -25,13 +27,14 @@ class ServerState:
         self.limiter = RateLimiter(options.requests_per_second)
         self.feeds = {
             topic: Feed(self.store, topic, options.heartbeat_seconds)
-            for topic in ("worktree", "run")
+            for topic in ("worktree", "run", OVERVIEW_TOPICS)
         }
         # Each scope has its own threads, so slow checkouts and gates never hold up reads.
         self.lanes: dict[str, asyncio.Semaphore] = defaultdict(
             lambda: asyncio.Semaphore(LANE_WIDTH)
         )
         self.stopping = threading.Event()
+        self.operations: WeakSet[threading.Thread] = WeakSet()
 
     def fresh_project(self) -> Project:
         """The project as a new command would find it: today's settings, nothing half done."""

@@ -18,13 +18,15 @@ from ramet.service import events
 from ramet.service.events import PAGE, POLL_SECONDS, Store
 
 _RECHECK_SECONDS = 1.0
+# Looking less often while nothing happens keeps an open dashboard nearly free.
+_QUIET_AFTER_SECONDS, _QUIET_POLL_SECONDS = 3.0, 0.3
 _HEARTBEAT = b": heartbeat\n\n"
 
 Frame = tuple[int, bytes]
 
 
 class Feed:
-    """The events of one topic."""
+    """The events of one topic, or of several with spaces between them."""
 
     def __init__(self, store: Store, topic: str, heartbeat_seconds: float) -> None:
         self.readers = 0
@@ -89,11 +91,13 @@ class Feed:
         return []
 
     async def _poll(self) -> None:
+        last_news = time.monotonic()
         while self.readers and not self._closed:
             frames = []
             with suppress(RametError):  # A busy database: the next round reads the same events.
                 frames = await to_thread.run_sync(self._replay, self._newest)
             if frames and not self._closed:
+                last_news = time.monotonic()
                 self._recent.extend(frames)
                 self._newest = frames[-1][0]
                 while len(self._recent) > PAGE:
@@ -101,12 +105,14 @@ class Feed:
                 self._news.set()
                 self._news = asyncio.Event()
             if len(frames) < PAGE:
-                await asyncio.sleep(POLL_SECONDS)
+                quiet = time.monotonic() - last_news > _QUIET_AFTER_SECONDS
+                await asyncio.sleep(_QUIET_POLL_SECONDS if quiet else POLL_SECONDS)
 
     def _replay(self, position: int) -> list[Frame]:
         found = events.events_after(self._store, self._topic, position)
         frames = [(it.id, _frame(it.id, it.name, it.timestamp, it.payload)) for it in found]
-        if len(found) == PAGE and events.was_trimmed(self._store, self._topic, position):
+        trimmed = (events.was_trimmed(self._store, it, position) for it in self._topic.split())
+        if len(found) == PAGE and any(trimmed):
             frames.insert(0, (found[0].id - 1, _gap(found[0].id - 1)))
         return frames
 

@@ -13,6 +13,8 @@ from ramet.errors import RametError
 from ramet.landing.gate_tree import drop_output, output_shelf
 from ramet.landing.history import forget_moves
 from ramet.project import Project
+from ramet.service.operations import expire_operations
+from ramet.service.review import expire_comments
 from ramet.workflow.history import forget_runs
 from ramet.workflow.runs import list_runs, log_directory, run_lock
 from ramet.worktrees import gc
@@ -60,6 +62,8 @@ def expire_landing_records(project: Project) -> None:
             " UNION SELECT json_extract(header, '$.worktree.uid') FROM snapshots)"
         )
     forget_moves(project, before=time.time() - _RUNS_KEPT_SECONDS)
+    expire_operations(project, before=time.time() - project.settings.ttl)
+    expire_comments(project, before=time.time() - project.settings.ttl)
 
 
 def expire_all(project: Project) -> None:

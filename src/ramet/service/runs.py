@@ -3,7 +3,9 @@
 Starting and resuming them is in `workflows.py`, because that loads the whole engine.
 """
 
+import time
 from contextlib import suppress
+from pathlib import Path
 
 from ramet.agents.results import Usage
 from ramet.errors import NotFound
@@ -29,6 +31,7 @@ from ramet.workflow.runs import (
     run_steps,
 )
 from ramet.workflow.summary import describe_remains, summary
+from ramet.workflow.waiting import answer_question, open_question
 
 __all__ = [
     "Ending",
@@ -41,11 +44,13 @@ __all__ = [
     "RunStatus",
     "StepRecord",
     "Usage",
+    "answer_question",
     "cancel_run",
     "describe_remains",
     "forget_runs",
     "list_runs",
     "log_directory",
+    "open_question",
     "read_part",
     "run_attempts",
     "run_items",
@@ -78,3 +83,20 @@ def read_log(project: Project, run: Run, name: str, offset: int) -> LogPart:
         with suppress(FileNotFoundError):
             return read_part(path, offset)
     raise NotFound(f"This run has no log {name!r}.", "List its logs at /runs/{id}/logs.")
+
+
+def active_seconds(project: Project, run: Run, waiting: bool) -> float:
+    """How long it has worked: without the gaps before resumes, and the waits for an answer."""
+    query = "SELECT seen_at, idle_seconds FROM runs WHERE id = ?"
+    for seen_at, idle in project.store.query(query, (run.id,)):
+        end = time.time() if run.status == "running" and not waiting else seen_at
+        return max(0.0, (end or run.created_at) - run.created_at - float(idle))
+    return 0.0
+
+
+def split_off_log(project: Project, run: Run, error: str | None) -> tuple[str | None, str | None]:
+    """An item's or attempt's error without the path of its gate's output, and that log's name."""
+    reason, found, path = (error or "").rpartition(" Output: ")
+    if found and Path(path).parent == log_directory(project, run.id):
+        return reason, Path(path).name
+    return error, None

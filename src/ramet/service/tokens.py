@@ -22,6 +22,7 @@ SCOPES = {
     "worktrees:merge": "Land a worktree on its target branch",
     "runs:read": "List runs; read their items, logs and events",
     "runs:cancel": "Cancel runs",
+    "agents:write": "Start, message and stop agents, which runs code; answer runs",
 }
 _LONGEST_NAME = 100
 
@@ -41,7 +42,10 @@ class Token(NamedTuple):
         return {**self._asdict(), "expired": self.expired}
 
 
-SERVER_KEY = Token("key", "server key", tuple(SCOPES), 0)
+SIGN_IN_KEY = Token("key", "server key", tuple(SCOPES), 0)
+# Keys were handed out before there were agents to start, and must not gain that. Stored tokens
+# cannot: `all` is spelled out when they are made.
+SERVER_KEY = SIGN_IN_KEY._replace(scopes=tuple(it for it in SCOPES if it != "agents:write"))
 
 
 def new_secret() -> str:
@@ -73,7 +77,7 @@ def create_token(
 
 
 def parse_scopes(words: Iterable[str]) -> tuple[str, ...]:
-    """Each word is a comma-separated list of scopes, `worktrees:*`, `runs:*` or `all`."""
+    """Each word is a comma-separated list of scopes, a group such as `runs:*`, or `all`."""
     chosen: set[str] = set()
     for word in " ".join(words).replace(",", " ").split():
         matches = {scope for scope in SCOPES if word in (scope, "all", f"{scope.split(':')[0]}:*")}
@@ -99,10 +103,13 @@ def revoke_token(store: Store, name_or_id: str) -> Token:
     raise NotFound(f"There is no token {name_or_id!r}.", "List them with: ramet token ls")
 
 
-def authenticate(store: Store, secret: str, server_key: str | None) -> Token | None:
+def authenticate(
+    store: Store, secret: str, server_key: str | None, signs_in: bool = False
+) -> Token | None:
+    """`signs_in` says that the server made its key itself, for the sign-in link."""
     digest = _digest(secret)
     if server_key and hmac.compare_digest(digest, _digest(server_key)):
-        return SERVER_KEY
+        return SIGN_IN_KEY if signs_in else SERVER_KEY
     found = map(_token, store.query("SELECT * FROM tokens WHERE digest = ?", (digest,)))
     return next((token for token in found if not token.expired), None)
 

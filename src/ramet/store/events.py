@@ -76,11 +76,11 @@ def publish(store: Store, name: str, payload: dict[str, Any]) -> WorktreeEvent:
 
 
 def events_after(store: Store, topic: str | None, last_id: int) -> list[WorktreeEvent]:
-    """The next page of one topic, or of all."""
+    """The next page of one topic, of several with spaces between them, or of all."""
+    topics = topic.split() if topic else []
+    among = f"topic IN ({', '.join('?' * len(topics))}) AND" if topics else ""
     rows = store.query(
-        f"SELECT * FROM events WHERE {'topic = :topic AND' if topic else ''} id > :last"
-        " ORDER BY id LIMIT :page",
-        {"topic": topic, "last": last_id, "page": PAGE},
+        f"SELECT * FROM events WHERE {among} id > ? ORDER BY id LIMIT ?", (*topics, last_id, PAGE)
     )
     return [
         WorktreeEvent(row["id"], row["name"], row["timestamp"], json.loads(row["payload"]))

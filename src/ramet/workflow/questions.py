@@ -28,12 +28,23 @@ class Proposal(NamedTuple):
     diff: Callable[[bool], bytes]
     """Gives the whole patch, in colour or not."""
 
+    @property
+    def choices(self) -> list[Choice]:
+        """The first is what "yes" means."""
+        merges: list[Choice] = ["merge"] if self.custom_merge else ["merge", "squash"]
+        offered = [it for it in merges if self.target and not (self.squash and it == "merge")]
+        return [*offered, "keep", "discard"]
+
 
 class Questions:
     """The answers when nobody is there. A front end overrides those that it can ask.
 
     They are asked in the thread that started the run.
     """
+
+    while_waiting: Callable[[], None] = staticmethod(lambda: None)
+    """`pick` and `decide` call this a few times a second while they wait for a person. It raises
+    once the run is cancelled or the question is answered from another process."""
 
     def choose_ecosystems(self, tree: Path) -> list[Ecosystem] | None:
         """Whose dependencies to install, when no set-up mode decides. None if nobody answers."""

@@ -1,6 +1,7 @@
 """What a worktree holds, compared with its target. Looking never writes its index."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ramet import files
@@ -17,7 +18,8 @@ from ramet.worktrees.merged import is_merged_elsewhere, upstream_ahead, was_land
 from ramet.worktrees.model import Worktree, anchored_git, timestamp
 from ramet.worktrees.own_work import Unrelated, Work, origin_of
 
-_LARGEST_COUNTED_FILE = 1 << 20
+# As for git, a file is binary if it is larger than this, or if it has a NUL near its start.
+_LARGEST_TEXT, _SNIFFED = 512 << 20, 8000
 
 
 class Status(NamedTuple):
@@ -41,6 +43,8 @@ class Status(NamedTuple):
     upstream: str | None = None
     """The target's fetched upstream, if the target is behind it."""
     target_behind: int = 0
+    files: int = 0
+    """How many differ, binary ones included."""
 
     @property
     def dirty(self) -> bool:
@@ -83,9 +87,9 @@ def worktree_status(project: Project, worktree: Worktree) -> Status:
     try:
         work = own_work(project, worktree, found.head)
     except Unrelated:
-        insertions, deletions = _count_lines(worktree, found, found.head)
+        counts = _count_changes(worktree, found, found.head)
         ahead = project.repo.git.count_commits(found.head)
-        return status._replace(ahead=ahead, insertions=insertions, deletions=deletions)
+        return status._replace(ahead=ahead, **counts)
     return _compared(project, worktree, found, work, status)
 
 
@@ -108,16 +112,14 @@ def _compared(
             conflicts.update(
                 Work(project, work.origin, head, upstream.tip).merge(content).conflicts
             )
-    insertions, deletions = _count_lines(worktree, found, work.base)
     return status._replace(
         ahead=work.ahead,
         behind=work.behind,
-        insertions=insertions,
-        deletions=deletions,
         merged=merged,
         conflicts=sorted(conflicts),
         upstream=upstream.name if upstream else None,
         target_behind=upstream.ahead if upstream else 0,
+        **_count_changes(worktree, found, work.base),
     )
 
 
@@ -208,7 +210,7 @@ def _commit_of(project: Project, worktree: Worktree, found: Inventory) -> str:
     )
 
 
-def _count_lines(worktree: Worktree, found: Inventory, fork: str) -> tuple[int, int]:
+def _count_changes(worktree: Worktree, found: Inventory, fork: str) -> dict[str, Any]:
     git = anchored_git(worktree.path, worktree.git_dir)
     lines = []
     if found.staged or found.modified or found.deleted:
@@ -216,14 +218,23 @@ def _count_lines(worktree: Worktree, found: Inventory, fork: str) -> tuple[int, 
     elif fork != found.head:
         lines = git.run("diff-tree", "-r", "--numstat", "-M", fork, "HEAD", "--").lines
     counts = [line.split("\t")[:2] for line in lines if not line.startswith("-")]
-    insertions = sum(int(added) for added, _ in counts)
-    for path in _addable(found):
-        place = worktree.path / path
-        if (
-            not place.is_symlink()
-            and place.is_file()
-            and place.stat().st_size <= _LARGEST_COUNTED_FILE
-        ):
-            content = place.read_bytes()
-            insertions += 0 if b"\0" in content else len(content.splitlines())
-    return insertions, sum(int(removed) for _, removed in counts)
+    new = _addable(found)
+    added = [*(int(it) for it, _ in counts), *(_lines_in(worktree.path / path) for path in new)]
+    return {
+        "insertions": sum(added),
+        "deletions": sum(int(removed) for _, removed in counts),
+        "files": len(lines) + len(new),
+    }
+
+
+def _lines_in(path: Path) -> int:
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST_TEXT:
+        return 0
+    with path.open("rb") as file:
+        if b"\0" in (chunk := file.read(_SNIFFED)):
+            return 0
+        lines, last = 0, b"\n"
+        while chunk:
+            lines, last = lines + chunk.count(b"\n"), chunk[-1:]
+            chunk = file.read(1 << 20)
+    return lines + (last != b"\n")

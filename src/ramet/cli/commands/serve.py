@@ -37,8 +37,8 @@ def serve(
 ) -> None:
     """Serve the dashboard and the HTTP API.
 
-    RAMET_API_KEY sets a key with every scope. Without it, the server makes one that lasts until
-    it stops, and prints a link that signs you in.
+    RAMET_API_KEY sets a key with every scope but agents:write. Without it, the server makes one
+    that has them all and lasts until it stops, and prints a link that signs you in.
     """
     from ramet.server.options import read_options
 

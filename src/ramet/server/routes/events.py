@@ -1,4 +1,4 @@
-"""The two event streams."""
+"""The event streams."""
 
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, identify, needs
-from ramet.server.state import state_of
+from ramet.server.state import OVERVIEW_TOPICS, state_of
 
 router = APIRouter(tags=["events"], route_class=GuardedRoute)
 
@@ -34,8 +34,14 @@ async def worktree_events(request: Request, last_seen: LastSeen = "") -> Streami
 
 @router.get("/runs/events", openapi_extra=needs("runs:read"), **_STREAM)
 async def run_events(request: Request, last_seen: LastSeen = "") -> StreamingResponse:
-    """`run.start`, `worktree`, `phase`, `step`, `item`, `usage` and `end`, from every process."""
+    """`run.start`, `worktree`, `phase`, `step`, `item`, `usage`, `question` and `end`."""
     return await _stream(request, "run", last_seen)
+
+
+@router.get("/overview/events", openapi_extra=needs("worktrees:read"), **_STREAM)
+async def overview_events(request: Request, last_seen: LastSeen = "") -> StreamingResponse:
+    """The worktree events, together with `agent.state`, `check.change` and `landing.*`."""
+    return await _stream(request, OVERVIEW_TOPICS, last_seen)
 
 
 async def _stream(request: Request, topic: str, last_seen: str) -> StreamingResponse:

@@ -21,6 +21,7 @@ from ramet.landing.protect import deleted_tests_warning, protection_refusal
 from ramet.landing.terms import protected_patterns
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
+from ramet.workflow.engine.asking import ask
 from ramet.workflow.engine.context import RunContext, RunStopped
 from ramet.workflow.engine.phases import run_phase
 from ramet.workflow.engine.uncommitted import commit_leftovers
@@ -28,6 +29,7 @@ from ramet.workflow.engine.workspace import Workspace, drop_provisions, keep_pro
 from ramet.workflow.format.models import Phase
 from ramet.workflow.questions import Choice, Proposal
 from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
+from ramet.workflow.waiting import Question
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.merged import is_merged
@@ -88,7 +90,7 @@ class _Conclusion:
         ctx.journal.save_notes(ctx.notes)
         warnings = [protected.message if protected else None, ctx.notes.warning, *ctx.notes.holds]
         proposal = proposal._replace(warnings=list(filter(None, warnings)))
-        choice: Choice = "merge" if accept else ctx.questions.decide(proposal)
+        choice: Choice = "merge" if accept else self._ask(proposal)
         if choice == "discard":
             remove_worktree(self._project, self._worktree, discard=True)
             ctx.say(f"Discarded. To undo that: ramet restore {self._worktree.name}")
@@ -116,6 +118,13 @@ class _Conclusion:
         else:
             self._merge(choice == "squash", attended=not accept, allow_protected=bool(protected))
         return "merged"
+
+    def _ask(self, proposal: Proposal) -> Choice:
+        commits = count(proposal.commit_count, "commit")
+        text = f"Merge {commits} into {proposal.target}?" if proposal.target else f"Keep {commits}?"
+        warnings = proposal.warnings + [CUSTOM_MERGE_WARNING] * proposal.custom_merge
+        question = Question("decide", text, proposal.choices, warnings)
+        return ask(self._ctx, question, lambda: self._ctx.questions.decide(proposal))
 
     def _target_tip(self) -> str:
         run = self._run

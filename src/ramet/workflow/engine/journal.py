@@ -18,7 +18,15 @@ from typing import Any
 
 from ramet.agents.results import Usage
 from ramet.errors import InvalidInput, RametError
-from ramet.events import Event, ItemChanged, PhaseStepEnded, RunUsage, StepEnded
+from ramet.events import (
+    Event,
+    ItemChanged,
+    PhaseStepEnded,
+    QuestionChanged,
+    RunStarted,
+    RunUsage,
+    StepEnded,
+)
 from ramet.jobs.model import Author, Job, JobStatus, Repair, Rival, job_id
 from ramet.masking import Masker
 from ramet.project import Project
@@ -95,6 +103,10 @@ class Journal:
             self._update("runs", "id = :run", columns)
             if event:
                 self._emit(event)
+
+    def announce(self, event: Event) -> None:
+        with self._store.transaction():
+            self._emit(event)
 
     def save_notes(self, notes: Notes) -> None:
         self.update(notes=asdict(notes))
@@ -193,6 +205,17 @@ class Journal:
         )
 
     def _emit(self, event: Event) -> None:
+        # The time before a resume or an answer is not the run's own.
+        answered = isinstance(event, QuestionChanged) and event.text is None
+        self._store.execute(
+            "UPDATE runs SET seen_at = :now, idle_seconds = idle_seconds + :was_idle"
+            " * max(0, :now - coalesce(seen_at, :now)) WHERE id = :run",
+            {
+                "now": time.time(),
+                "was_idle": answered or isinstance(event, RunStarted),
+                "run": self._run,
+            },
+        )
         self._project.emit(event.masked(self._storable).but(run=self._run))
 
     def _storable(self, text: str) -> str:

@@ -15,10 +15,12 @@ from typing import Any
 from ramet.events import Conversing, Event
 from ramet.jobs.model import Job, Rival, job_id
 from ramet.text import printable
+from ramet.workflow.engine.asking import ask
 from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.sequence import Bookmark, run_sequence
 from ramet.workflow.engine.workspace import Workspace
 from ramet.workflow.format.step import Step
+from ramet.workflow.waiting import Question
 from ramet.worktrees.install import ready_environment
 from ramet.worktrees.workers import Worker
 
@@ -82,7 +84,11 @@ class RunReferee:
         return None
 
     def pick(self, job: Job, ranked: Sequence[Rival]) -> str | None:
-        return None if self._ctx.accept else self._ctx.questions.pick(job.label, ranked)
+        if self._ctx.accept:
+            return None
+        passed = [it.name for it in ranked if it.status == "passed"]
+        question = Question("pick", f"Which attempt at {job.label} should land?", passed)
+        return ask(self._ctx, question, lambda: self._ctx.questions.pick(job.label, ranked))
 
     def _run(
         self, job: Job, commit: str, name: str, action: dict[str, Any], **variables: str

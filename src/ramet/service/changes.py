@@ -1,0 +1,86 @@
+"""Work to review, file by file: a worktree's, a turn's, a run's or an attempt's."""
+
+from typing import NamedTuple
+
+from ramet.errors import NotFound
+from ramet.git.patches import ChangedFile, Line, changed_files, changed_lines
+from ramet.landing.history import Move, moves
+from ramet.project import Project
+from ramet.workflow.runs import Run, run_items, run_refs
+from ramet.worktrees.model import Worktree
+from ramet.worktrees.registry import list_worktrees
+from ramet.worktrees.status import change_to_land, working_commit, working_state
+from ramet.worktrees.turns import latest_turns
+
+__all__ = ["ChangedFile", "Line"]
+
+MOST_LINES = 5000
+"""Of one file's patch."""
+
+
+class Span(NamedTuple):
+    """Two commits or trees."""
+
+    old: str
+    new: str
+
+
+def of_worktree(project: Project, worktree: Worktree) -> Span:
+    """What `ramet diff` shows."""
+    return Span(*change_to_land(project, worktree, *working_state(project, worktree)))
+
+
+def of_last_turn(project: Project, worktree: Worktree) -> Span:
+    for turn in latest_turns(project, worktree, 1):
+        if turn.before:
+            after = turn.after or working_commit(project, worktree)
+            # A turn that changed nothing pins no commit.
+            unchanged = Span("HEAD", "HEAD")
+            return unchanged if after == turn.before else _kept(project, turn.before, after)
+    raise NotFound(f"'{worktree.name}' has no checkpoint of an agent's turn.")
+
+
+def of_run(project: Project, run: Run) -> Span:
+    """What it has landed, or else all that it has collected so far."""
+    if landing := landing_of(project, run):
+        return _kept(project, landing.old, landing.new)
+    worktree = next((it for it in list_worktrees(project) if it.name == run.worktree_name), None)
+    if not worktree or worktree.prunable:
+        return _kept(project, run.base, run.tip or run.base)
+    # Until its map ends, the items are on a private ref that the worktree has not caught up with.
+    if collected := project.repo.resolve(f"{run_refs(run.id)}landed"):
+        return Span(*change_to_land(project, worktree, collected, collected))
+    return of_worktree(project, worktree)
+
+
+def of_attempt(project: Project, run: Run, name: str) -> Span:
+    for attempt in run.attempts:
+        if attempt.name == name:
+            base = run_items(project, run)[attempt.job].base or run.base
+            return _kept(project, base, attempt.head or base)
+    raise NotFound(f"Run {run.id} has no attempt {name!r}.")
+
+
+def landing_of(project: Project, run: Run) -> Move | None:
+    """The move of its target that merged the run."""
+    wanted = ("landing", run.worktree_name)
+    found = (it for it in moves(project) if (it.kind, it.name) == wanted)
+    return next(found, None) if run.merged else None
+
+
+def _kept(project: Project, old: str, new: str) -> Span:
+    if not all(project.repo.git.object_ids([old, new])):
+        raise NotFound("Git no longer has the commits of these changes.")
+    return Span(old, new)
+
+
+def files_of(project: Project, span: Span) -> list[ChangedFile]:
+    return changed_files(project.repo.git, *span)
+
+
+def lines_of(project: Project, span: Span, file: ChangedFile) -> list[Line]:
+    return [] if file.binary else changed_lines(project.repo.git, *span, file, MOST_LINES)
+
+
+def content_of(project: Project, blob: str) -> str:
+    return project.repo.git.run("cat-file", "blob", blob).stdout.decode(errors="replace")
