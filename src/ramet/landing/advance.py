@@ -18,6 +18,7 @@ from typing import IO
 from ramet import platform
 from ramet.errors import GitError, WorktreeConflict
 from ramet.files import read
+from ramet.git.changes import RAW, changes_between, parse_changes
 from ramet.git.links import tree_of
 from ramet.git.runner import ANY_EXIT, Git, GitResult, line_joined
 from ramet.landing.recovery import LEFT_THE_BRANCH, Advance
@@ -86,9 +87,9 @@ def _fast_forward(record: Advance, why: str) -> GitResult | None:
         return done
     asked = ["HEAD", record.ref, "ORIG_HEAD"]
     head, tip, before = git.object_ids(asked)
-    if tip == record.old and head != tip:
-        # A switch ended while git was writing the files, so they went to the other branch.
-        _take_back(git, record, "HEAD" if head == record.new else None, record.old)
+    if head != record.old and (tip == record.old or not done.ok):
+        # A switch or a commit ended while git was writing the files, which belong to no branch now.
+        _take_back(git, record, "HEAD" if done.ok and head == record.new else None, record.old)
         return None
     was_reset = before and before != record.old and repo.is_ancestor(before, record.old)
     if tip == record.new and was_reset and _came_from(git, record.ref, before):
@@ -116,16 +117,15 @@ def _swap(project: Project, record: Advance, why: str) -> GitResult | None:
     ref, old, new, git = record.ref, record.old, record.new, project.repo.git
 
     def decide(answers: IO[bytes]) -> bytes:
-        """With the branch locked, and with no process to start, take a last look."""
-        if [answers.readline(), answers.readline()] != [b"start: ok\n", b"prepare: ok\n"]:
-            return b""
-        return b"abort\n" if _is_checked_out(project, ref) else b"commit\n"
+        """Git is already running, so it takes no time to go from this last look to the move."""
+        if answers.readline() != b"start: ok\n" or _is_checked_out(project, ref):
+            return b"abort\n"
+        return line_joined([f"update {ref} {new} {old}", "commit"])
 
     # The reflog shows what was dropped from the branch later, and a bare repository keeps none.
     done = git.run(
         "update-ref", "--create-reflog", "-m", why, "--stdin",
-        stdin=line_joined(["start", f"update {ref} {new} {old}", "prepare"]),
-        then=decide, ok=ANY_EXIT, finish=True,
+        stdin=b"start\n", then=decide, ok=ANY_EXIT, finish=True,
     )  # fmt: skip
     if b"abort: ok" in done.stdout:
         return None
@@ -135,8 +135,9 @@ def _swap(project: Project, record: Advance, why: str) -> GitResult | None:
 
 
 def _is_checked_out(project: Project, ref: str) -> bool:
-    """From the HEAD files, which say nothing in a reftable repository."""
     repo = project.repo
+    if (repo.common_dir / "reftable").is_dir():  # There the HEAD files say nothing.
+        return any(f"refs/heads/{it.branch}" == ref for it in checkouts(project))
     git_dirs = [it for it in repo.common_dir.glob("worktrees/*") if tree_of(it)]
     git_dirs += [repo.common_dir] if repo.main_checkout else []
     return any(read(git_dir / "HEAD") == f"ref: {ref}" for git_dir in git_dirs)
@@ -149,8 +150,9 @@ def _follow(project: Project, record: Advance) -> None:
         if f"refs/heads/{checkout.branch}" != record.ref or checkout.head != record.new:
             continue
         git = Git.at_root(checkout.path)
+        if not _is_still_at_old(git, record):
+            continue
         git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
-        # This leaves alone whatever already is as in `new`.
         done = git.run("read-tree", "-m", "-u", record.old, record.new, ok=ANY_EXIT, finish=True)
         if not done.ok:
             project.repo.set_ref(record.ref, record.old, expected=record.new, why="take back")
@@ -159,6 +161,12 @@ def _follow(project: Project, record: Advance) -> None:
                 f"could not update the files there: {done.stderr}",
                 "Nothing has landed. Land it again.",
             )
+
+
+def _is_still_at_old(git: Git, record: Advance) -> bool:
+    """Whether its index takes the whole landing back, unlike after a switch that came later."""
+    staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
+    return bool(staged) and set(changes_between(git, record.new, record.old)) <= set(staged)
 
 
 def _wait_for_switches(project: Project) -> None:
