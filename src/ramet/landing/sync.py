@@ -194,6 +194,9 @@ class _Sync:
         name = worktree.name
         if self._cancel.is_set():
             raise Cancelled
+        sweeping = self._request.skip_unready and worktree.run
+        if sweeping and self._terms_of(self._project, worktree).unfinished:
+            raise WorktreeConflict("Its run has not finished.", f"See: ramet resume {worktree.run}")
         require_present(worktree)
         verify_identity(worktree)
         if operation := unfinished_operation(worktree.git_dir):
