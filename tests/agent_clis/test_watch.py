@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from ramet.agents.watch import changes_since, fingerprint
+from ramet.agents import watch as watch_module
+from ramet.agents.watch import changes_between, fingerprint, watching_outside
 from ramet.project import Project
 
 
@@ -19,7 +20,7 @@ def changes(repo, tree):
         project = Project(repo.path)
         before = fingerprint(project)
         subprocess.run(["sh", "-ec", f"M='{repo.path}'; {script}"], cwd=tree.path, check=True)
-        return changes_since(project, before)
+        return changes_between(before, fingerprint(project))
 
     return run
 
@@ -87,4 +88,22 @@ def test_a_bare_repository_has_no_checkout_to_watch(repo, tmp_path):
     project = Project(tmp_path / "bare.git")
     before = fingerprint(project)
     project.repo.git.run("branch", "master")
-    assert changes_since(project, before) == ["The protected branch master was created."]
+    assert changes_between(before, fingerprint(project)) == [
+        "The protected branch master was created."
+    ]
+
+
+def test_agents_side_by_side_share_a_look_and_miss_nothing(repo, project, monkeypatch):
+    looks, first, second, third = [], [], [], []
+    monkeypatch.setattr(watch_module, "_RECENT_SECONDS", 600)
+    monkeypatch.setattr(watch_module, "fingerprint", lambda it: looks.append(1) or fingerprint(it))
+    with watching_outside(project, first.append):
+        with watching_outside(project, second.append):
+            assert len(looks) == 1
+            repo.write({"a": ""})
+        repo.write({"b": ""})
+    repo.write({"between": ""})
+    with watching_outside(project, third.append):
+        pass
+    changed = "Files in your checkout changed: {}.".format
+    assert (first, second, third) == ([changed("a, b")], [changed("a")], [])

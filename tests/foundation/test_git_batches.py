@@ -65,3 +65,12 @@ def test_a_hook_on_refs_runs_in_the_checkout(repo, project):
     with project.repo.keep_git_running():
         project.repo.set_ref("refs/ramet/x", repo.head)
     assert "refs/ramet/x" in repo.read("seen")
+
+
+def test_a_branch_is_never_mistaken_for_another_revision(repo, kept):
+    first, second = repo.head, repo.commit({"a": "1"})
+    repo.git("branch", "both", first)
+    for name in ("both", "tag"):
+        repo.git("tag", f"refs/heads/{name}")
+    names = ["main", "both", "tag", "main~1", f"x-g{first[:8]}", "absent"]
+    assert list(map(kept.branch_tip, names)) == [second, first, None, None, None, None]

@@ -2,14 +2,18 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ramet.errors import GitError
 from ramet.git.litter import is_litter
+from ramet.git.repository import Repository
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.git.status import FileStatus, read_status
 from ramet.project import Project
@@ -20,6 +24,7 @@ from ramet.worktrees.policy import is_protected
 _OWN_SETTINGS = ("submodule.*.url", "submodule.*.active", "extensions.worktreeconfig")
 _SHARED_FILES = ("info/attributes", "info/exclude", "objects/info/alternates", "ramet/trusted.json")
 _UNREADABLE = "(unreadable)"
+_RECENT_SECONDS = 2.0
 
 
 class Fingerprint(NamedTuple):
@@ -34,6 +39,42 @@ class Fingerprint(NamedTuple):
     head_commit: str
 
 
+class _Lookout:
+    """A look costs a `git status` of the checkout, so agents that run side by side share them."""
+
+    def __init__(self) -> None:
+        self.watchers: set[object] = set()
+        self._looking = threading.Lock()
+        self._latest: tuple[float, Fingerprint] | None = None
+
+    def look(self, project: Project, not_before: float) -> Fingerprint:
+        with self._looking:
+            if not self._latest or self._latest[0] <= not_before:
+                self._latest = time.monotonic(), fingerprint(project)
+            return self._latest[1]
+
+
+_lookouts: WeakKeyDictionary[Repository, _Lookout] = WeakKeyDictionary()
+
+
+@contextmanager
+def watching_outside(project: Project, report: Callable[[str], object]) -> Iterator[None]:
+    """Report what changed while the block ran."""
+    lookout, watcher = _lookouts.setdefault(project.repo, _Lookout()), object()
+    # An earlier look misses nothing. What it adds, a watch that is under way reports anyway.
+    slack = _RECENT_SECONDS if lookout.watchers else 0
+    lookout.watchers.add(watcher)
+    try:
+        before = lookout.look(project, time.monotonic() - slack)
+        try:
+            yield
+        finally:
+            for change in changes_between(before, lookout.look(project, time.monotonic())):
+                report(change)
+    finally:
+        lookout.watchers.discard(watcher)
+
+
 def fingerprint(project: Project) -> Fingerprint:
     """Only reads, and works in a repository that a step has broken."""
     common = project.repo.common_dir
@@ -41,9 +82,9 @@ def fingerprint(project: Project) -> Fingerprint:
     return Fingerprint(_config(git), _hooks(project), _protected(project, git), *_checkout(project))
 
 
-def changes_since(project: Project, before: Fingerprint) -> list[str]:
+def changes_between(before: Fingerprint, now: Fingerprint) -> list[str]:
     """One sentence for each kind of change. Config values are left out: they may hold tokens."""
-    now, changes = fingerprint(project), []
+    changes = []
     keys = [
         key
         for key in _differing(before.config, now.config)

@@ -32,12 +32,13 @@ def commit_all(
     With `confined`, the hooks run in there and nowhere else.
     """
     git = git.with_env(**(with_git_config(env or {}, NO_HOOKS) if confined else env or {}))
-    if unmerged := unmerged_paths(git):
+    flagged = _flagged_entries(git)
+    if unmerged := list(dict.fromkeys(path for tag, path in flagged if tag in "Mm")):
         raise WorktreeDirty(
             f"Cannot commit in {git.cwd}: conflicts are unresolved in {some(unmerged)}.",
             "Resolve them and `git add` the files, or abort the operation that left them.",
         )
-    if not stage_all(git):
+    if not stage_all(git, flagged):
         return None
     text = os.fsencode(message.replace("\0", "").strip() or "Commit work in progress")
     if confined:
@@ -66,13 +67,13 @@ def _commit(git: Git, *options: str, stdin: bytes | None = None) -> str | None:
     return None if done.ok else done.stderr or done.text
 
 
-def stage_all(git: Git) -> bool:
+def stage_all(git: Git, flagged: list[tuple[str, str]] | None = None) -> bool:
     """Stage all work, and say whether there is any.
 
     An operating system's litter is left out. So is what would point nowhere once the worktree is
     gone: a link to shared dependencies, and a nested repository that is not a declared submodule.
     """
-    _unhide_edits(git)
+    _unhide_edits(git, _flagged_entries(git) if flagged is None else flagged)
     git.run("add", "--all", "--sparse", finish=True)
     staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
     added = [change for change in staged if change.status == "A"]
@@ -93,9 +94,14 @@ def unmerged_paths(git: Git) -> list[str]:
     return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
 
 
-def _unhide_edits(git: Git) -> None:
+def _flagged_entries(git: Git) -> list[tuple[str, str]]:
+    """The index's entries that are not plain, each with its tag from `git ls-files -v`."""
+    entries = git.run("ls-files", "-z", "-v").fields
+    return [(entry[0], entry[2:]) for entry in entries if entry[0] != "H"]
+
+
+def _unhide_edits(git: Git, entries: list[tuple[str, str]]) -> None:
     """Drop the index flags that make `git add` pass over an edited file."""
-    entries = [(entry[0], entry[2:]) for entry in git.run("ls-files", "-z", "-v").fields]
     assumed = [path for tag, path in entries if tag.islower()]
     # A skipped path without a file is a sparse checkout at work, not a deletion.
     skipped = [path for tag, path in entries if tag in "Ss" and os.path.lexists(git.cwd / path)]

@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from ramet.git.batch import Batches
 
 MINIMUM_GIT = (2, 38)
+# Nothing in it is git's syntax for revisions, and that includes the `-g1a2b` of `git describe`.
+_PLAIN_NAME = re.compile(r"(?!.*-g[0-9a-f]{4,}$)\w[\w/-]*", re.ASCII | re.IGNORECASE)
+# Where git looks for a name, in this order.
+_SEARCHED = ("", "refs/", "refs/tags/", "refs/heads/", "refs/remotes/")
 
 
 class Repository:
@@ -162,13 +166,23 @@ class Repository:
 
     def resolve(self, revision: str, git: Git | None = None) -> str | None:
         """The commit that a revision names. Pass branches as `refs/heads/...`: tags shadow them."""
+        if not git and self._batches and _PLAIN_NAME.fullmatch(revision):
+            return self.object_ids([f"{revision}^{{commit}}"])[0] or None
         found = (git or self.git).run(
             "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}",
             ok=ANY_EXIT,
         )  # fmt: skip
         return found.text if found.ok and not found.text.startswith("^") else None
 
+    def head_of(self, git_dir: Path) -> str | None:
+        """The commit of a linked worktree, by its git directory."""
+        return self.resolve(f"worktrees/{git_dir.name}/HEAD")
+
     def branch_tip(self, branch: str) -> str | None:
+        if self._batches and _PLAIN_NAME.fullmatch(branch):
+            tip, *namesakes = self.object_ids([it + f"refs/heads/{branch}" for it in _SEARCHED])
+            if not any(namesakes):
+                return tip or None
         found = self.git.run("show-ref", "--verify", "--hash", f"refs/heads/{branch}", ok=ANY_EXIT)
         return found.text if found.ok else None
 

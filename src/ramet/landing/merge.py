@@ -124,7 +124,7 @@ def merge_worktrees(
         raise InvalidInput("The gate's command is empty.", "Give one, such as 'make test'.")
     project.settings.require_trust("pre_merge")
     recover_landings(project)
-    with ExitStack() as stack:
+    with project.repo.keep_git_running(), ExitStack() as stack:
         return _Merge(project, request, runs or RunHooks(), cancel, stack).run()
 
 
@@ -447,7 +447,7 @@ def _conclude(project: Project, entry: _Entry, outcome: Outcome, keep: bool) -> 
 
 def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
     worktree = entry.worktree
-    if project.repo.resolve("HEAD", worktree.git) != entry.candidate.commit:
+    if project.repo.head_of(worktree.git_dir) != entry.candidate.commit:
         return "It has gained commits meanwhile, which have not landed."
     if (worktree.git_dir / "locked").exists():
         return "It is locked."
@@ -483,7 +483,7 @@ def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
     verify_identity(worktree)
     if operation := unfinished_operation(worktree.git_dir):
         raise WorktreeDirty(f"A {operation} is under way in {name}.", "Finish or abort it first.")
-    head = repo.resolve("HEAD", worktree.git)
+    head = repo.head_of(worktree.git_dir)
     if not head:
         raise RametError(f"{name} is on a branch without commits.", "Switch it back first.")
     branch = worktree.own_branch

@@ -43,14 +43,9 @@ class Target:
         self.label = self.branch or PRIVATE_LABEL
 
     def tip(self) -> Tip:
-        if not self.branch:  # Ramet's own name, which git cannot mistake for another revision.
-            repo = self._project.repo
-            if commit := repo.object_ids([self.ref])[0]:
-                return Tip(commit, *repo.object_ids([f"{commit}^{{tree}}"]))
-        found = self._git.run("for-each-ref", "--format=%(refname) %(objectname) %(tree)", self.ref)
-        for ref, commit, tree in (line.split(" ") for line in found.lines):
-            if ref == self.ref and tree:
-                return Tip(commit, tree)
+        repo = self._project.repo
+        if commit := repo.branch_tip(self.branch) if self.branch else repo.resolve(self.ref):
+            return Tip(commit, *repo.object_ids([f"{commit}^{{tree}}"]))
         raise InvalidInput(
             f"There is no branch '{self.branch or self.ref}' to land on.",
             "Name a local branch with --into.",

@@ -18,7 +18,7 @@ from ramet.agents.results import AgentUnavailable, Conversation
 from ramet.agents.run import going_on, run_agent
 from ramet.agents.sandbox import sandboxed
 from ramet.agents.warnings import warning_hooks, warning_of_collisions
-from ramet.agents.watch import changes_since, fingerprint
+from ramet.agents.watch import watching_outside
 from ramet.errors import InvalidInput, RametError
 from ramet.process.command import CommandResult, MissingProgram, Stream, run_command
 from ramet.telemetry.agent_usage import usage_attributes
@@ -178,10 +178,14 @@ def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
             turns.on_change(conversation)
         log.converse(conversation)
 
-    before, started = fingerprint(project), time.monotonic()
+    def warn(change: str) -> None:
+        log.warn(f"Outside the worktree, while an agent ran: {change}")
+
+    started = time.monotonic()
     try:
         agent = find_agent(project.settings, name)
         with (
+            watching_outside(project, warn),
             telemetry.span("ramet.agent") as attributes,
             warning_of_collisions(project, agent, context.git_dir, mask=context.mask),
         ):
@@ -200,9 +204,6 @@ def run_prompt(step: Step, frame: Frame, turns: Turns) -> Outcome:
         log.spend(error.usage)
         error.usage = log.usage
         raise
-    finally:
-        for change in changes_since(project, before):
-            log.warn(f"Outside the worktree, while an agent ran: {change}")
     log.spend(result.usage)
     log.note(result.text)
     turns.follow_up = None
