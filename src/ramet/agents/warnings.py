@@ -15,6 +15,7 @@ import json
 import os
 import selectors
 import shlex
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -137,7 +138,7 @@ class _Watch:
                     continue  # An idle agent must cost nothing.
                 started = time.monotonic()
                 # A look that fails, as when a worktree goes away under it, is made up for later.
-                with suppress(RametError, OSError):
+                with suppress(RametError, OSError, sqlite3.Error):
                     if called and took > 2 * _HOOK_WAITS:  # It would wait in vain.
                         self._asked.unlink(missing_ok=True)
                     self._offer(self._finder.find())

@@ -71,19 +71,27 @@ class CollisionFinder:
         self._edits = lru_cache(500)(_edits)
 
     def find(self) -> list[Collision]:
-        worktrees = registry.list_worktrees(self._project, all=True)
+        worktrees = registry.recorded(self._project)
         own = next((it for it in worktrees if it.git_dir == self._git_dir), None)
-        if not own or not own.head:
+        if not own:
             return []
         peers = [it for it in worktrees if _may_collide(own, it)]
-        refs = [_target_ref(it) for it in (own, *peers)]
-        tip, *tips = self._project.repo.git.object_ids(refs)
-        if not (base := tip and self._merge_base(own.head, tip)):
+        found = self._project.repo.git.object_ids(
+            ref
+            for it in (own, *peers)
+            for ref in (_target_ref(it), f"worktrees/{it.git_dir.name}/HEAD")
+        )
+        base, *starts = (
+            its_tip and head and self._merge_base(head, its_tip)
+            for its_tip, head in zip(found[::2], found[1::2], strict=True)
+        )
+        if not base:
             return []
+        tip = found[0]
         sides = [
             _Side(job_name(peer), start, _reader(peer))
-            for peer, its_tip in zip(peers, tips, strict=True)
-            if (start := its_tip and self._merge_base(peer.head, its_tip))
+            for peer, start in zip(peers, starts, strict=True)
+            if start
         ]
         if tip != base:
             target = "the run's branch" if own.kind == "worker" else own.target or "HEAD"
@@ -139,9 +147,9 @@ def _target_ref(worktree: Worktree) -> str:
 
 
 def _may_collide(own: Worktree, other: Worktree) -> bool:
-    if other.uid == own.uid or other.kind == "foreign" or other.task == DISPOSABLE:
+    if other.uid == own.uid or other.task == DISPOSABLE:
         return False
-    if other.prunable or other.no_checkout or not other.head:
+    if other.no_checkout or not other.path.is_dir():
         return False
     if own.run and own.run == other.run:
         # Attempts at one job are rivals, of which only one lands.
