@@ -270,6 +270,8 @@ class _Queue:
         entry = entry._replace(attempts=entry.attempts + 1)
         if entry.attempts > MOST_RESOLUTIONS:
             return self._decide(entry, conflict)
+        if entry.attempts > 1:  # Its own conversation may be open elsewhere, or have failed at it.
+            theirs = theirs._replace(conversation=None)
         attempt = self._resolver.resolve(theirs, ours, self._target, self._cancel)
         if attempt.merge or (attempt.may_retry and entry.attempts < MOST_RESOLUTIONS):
             self._waiting[entry.position] = entry._replace(resolution=attempt.merge)

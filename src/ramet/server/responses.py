@@ -227,6 +227,7 @@ class Conflict(Answer):
     a: str
     b: str
     files: list[str]
+    auto: bool = Field(False, description="Whether on_conflict = 'auto' has an answer.")
 
 
 class Usage(Answer):
