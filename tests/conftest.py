@@ -10,10 +10,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ramet import platform
 from ramet.project import Project
+from ramet.worktrees.changes import touched
 from support import macos, warm
 from support.macos.skips import why_not_here
 from support.repos import SOURCE_ROOT, Checkout
+from support.watchers import stop_watchers
 
 settings.register_profile(
     "seeded",
@@ -129,6 +132,23 @@ def messages():
 @pytest.fixture
 def project(repo, messages):
     return Project(repo.path, messages.append)
+
+
+@pytest.fixture
+def with_journal(home, tmp_path, monkeypatch):
+    """Even tiny trees get a journal. Without this, no test's repository is large enough."""
+    if not platform.has_inotify():
+        pytest.skip("macOS has no journal")
+    monkeypatch.setenv("RAMET_JOURNAL", "always")
+    monkeypatch.setattr(touched, "PATIENCE_SECONDS", 60)
+    yield
+    stop_watchers(tmp_path)
+
+
+@pytest.fixture(params=["scanning", "journal"])
+def journal_on_and_off(request):
+    if request.param == "journal":
+        request.getfixturevalue("with_journal")
 
 
 @pytest.hookimpl(wrapper=True)

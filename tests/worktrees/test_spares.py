@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from ramet.errors import WorktreeConflict
 from ramet.project import Project
+from ramet.worktrees.changes.touched import stop_watcher
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import all_spares
@@ -21,6 +22,8 @@ from ramet.worktrees.snapshots.catalogue import list_snapshots
 from ramet.worktrees.workers import Worker
 from support.repos import RAMET, Checkout, wait_until
 from support.trees import state
+
+pytestmark = pytest.mark.usefixtures("journal_on_and_off")
 
 FILES = {
     ".gitignore": ".env\n*.log\nnode_modules/\n__pycache__/\n",
@@ -106,6 +109,7 @@ def check_recycling(dirt, next_commit, in_place):
         reused = (recycled.path / "untouched").stat().st_mtime_ns == written
         if worker:
             worker.close()
+        stop_watcher(project)
         return reused
 
 

@@ -29,6 +29,8 @@ class Settings(NamedTuple):
     spares: int = 8
     spare_ttl: float = 7 * DAY
     prefill: int = 0
+    journal: Literal["auto", "always", "off"] = "auto"
+    """Which trees are watched for changes instead of scanned; "auto" picks the large ones."""
 
     setup: SetupMode | None = None
     """None when nobody chose: `new` then asks, and an unattended gate installs everything."""

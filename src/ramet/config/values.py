@@ -92,6 +92,15 @@ def _strategy(value: object) -> str:
     return word
 
 
+def _journal(value: object) -> str:
+    if (word := str(value).strip().lower()) in ("auto", "always"):
+        return word
+    try:
+        return "auto" if _switch(value) else "off"
+    except InvalidInput:
+        raise InvalidInput(f"{value!r} is no journal mode.", "Use auto, always or off.") from None
+
+
 def _ports(value: object) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(_texts(value)))
     for name in names:
@@ -147,6 +156,7 @@ PARSERS: dict[str, Callable[[object], Any]] = {
     "spares": _whole_number,
     "spare_ttl": _duration,
     "prefill": _whole_number,
+    "journal": _journal,
     "setup": parse_setup_mode,
     "setup_timeout": _duration,
     "submodules": _switch,

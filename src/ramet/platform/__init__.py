@@ -1,7 +1,7 @@
 """All that differs between Linux and macOS: processes, clocks, file systems and limits.
 
 Callers use the functions here. `linux.py` and `macos.py` each answer the questions of `Side`, and
-no other module reads /proc or imports psutil. A question about a process never raises: one that is
+no other package reads /proc or imports psutil. A question about a process never raises: one that is
 gone, or that the system will not describe, gives an empty answer.
 """
 
@@ -127,6 +127,11 @@ def mark_of(pid: int) -> int | None:
 def drop_mark() -> None:
     """Keep this process from passing on a mark that it inherited."""
     side.drop_mark()
+
+
+def has_inotify() -> bool:
+    """Whether `inotify.py` can be used. On macOS, Ramet finds changed files by scanning."""
+    return side is linux
 
 
 def clock_offset() -> int:

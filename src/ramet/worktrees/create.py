@@ -34,6 +34,7 @@ from ramet.text import count, nearest, printable, some
 from ramet.worktrees import names, policy, registry
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import LARGE_INDEX_BYTES
+from ramet.worktrees.changes.touched import Changes
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import lease
 from ramet.worktrees.model import Creating, Kind, Worktree
@@ -130,6 +131,7 @@ def create_worktree(
     if remote and not existing:
         track(project.repo, remote)
         project.notify(f"The branch {remote.local} tracks {remote.label}.")
+    Changes.of(project, worktree).follow()
     report_creation(project, worktree, started)
     if not request.no_checkout:
         provision(project, worktree, local_files.result(), install=install)

@@ -3,7 +3,9 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from ramet import files
 from ramet.errors import WorktreeConflict, WorktreeForbidden, WorktreeLimit
+from ramet.git.links import tree_of
 from ramet.project import Project
 from ramet.worktrees import registry
 from ramet.worktrees.in_use import lease_lock
@@ -68,9 +70,10 @@ def require_outside_checkouts(project: Project, path: Path) -> None:
 
 
 def require_no_checkout_inside(project: Project, worktree: Worktree) -> None:
-    for other in registry.checkouts(project):
-        if worktree.path in other.path.parents and other.path.exists():
+    linked = (tree_of(Path(it)) for it in files.entries(registry.admin_root(project)))
+    for other in (project.repo.root, *linked):
+        if other and worktree.path in other.parents and other.exists():
             raise WorktreeConflict(
-                f"The checkout {other.path} lies inside '{worktree.name}'.",
+                f"The checkout {other} lies inside '{worktree.name}'.",
                 "Move or remove that one first.",
             )

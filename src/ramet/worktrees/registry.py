@@ -365,17 +365,25 @@ def _write_registration(
 
 
 def _require_not_checked_out(project: Project, branch: str) -> None:
+    if place := checked_out_at(project, branch):
+        raise WorktreeConflict(
+            f"The branch '{branch}' is checked out at {place}.",
+            f"Work there, or branch from it: --base {shell_word(branch)}",
+        )
+
+
+def checked_out_at(project: Project, branch: str) -> Path | None:
     """As for git, a branch that is being rebased or bisected counts as checked out."""
     repo = project.repo
+    if (repo.common_dir / "reftable").is_dir():  # There, HEAD is no file that can be read.
+        return next((it.path for it in checkouts(project) if it.branch == branch), None)
     linked = [Path(entry) for entry in files.entries(admin_root(project))]
     notes = ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
     spellings = (f"ref: refs/heads/{branch}", f"refs/heads/{branch}", branch)
     for git_dir in [*linked, *([] if repo.is_true("core.bare") else [repo.common_dir])]:
         if any(files.read(git_dir / note) in spellings for note in notes):
-            raise WorktreeConflict(
-                f"The branch '{branch}' is checked out at {tree_of(git_dir) or repo.root}.",
-                f"Work there, or branch from it: --base {shell_word(branch)}",
-            )
+            return tree_of(git_dir) or repo.root
+    return None
 
 
 def _aside(project: Project, git_dir: Path) -> Path:

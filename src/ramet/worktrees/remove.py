@@ -4,12 +4,13 @@
 2. Run the `pre_remove` hook and stop the tree's processes. Both can still write files, so they
    come before the safety check.
 3. The safety check: take an inventory, refuse uncommitted changes unless told otherwise, and save
-   a verified snapshot.
+   a verified snapshot. A plain removal looks only at what the journal names, if there is one.
 4. Record the intent, and rename the tree into a spare's slot. This is the point of no return:
    recovery undoes a removal that was killed before it, and finishes one that was killed after it.
    If HEAD has moved since the check, the tree is renamed back.
 5. Unregister it from git, delete its branch if that is merged, and free its ports.
-6. Leave the files to the pool, which saves any later edit before it reuses or deletes them.
+6. Leave the files to the pool. Before it reuses or deletes them, it scans them all, and saves any
+   later edit and any that the journal missed.
 """
 
 import os
@@ -37,6 +38,7 @@ from ramet.worktrees.changes.inventory import (
     uncommitted,
     with_odd_modes,
 )
+from ramet.worktrees.changes.touched import Changes
 from ramet.worktrees.in_use import lease, require_no_agent
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Creating, Removing, SpareState, Worktree
@@ -45,7 +47,7 @@ from ramet.worktrees.own_work import Origin, mark, origin_of
 from ramet.worktrees.ownership import take_back_command
 from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import Spare, Watch
-from ramet.worktrees.registry import checkouts, registry_lock, unregister, verify_identity
+from ramet.worktrees.registry import checked_out_at, registry_lock, unregister, verify_identity
 from ramet.worktrees.snapshots.catalogue import Snapshot
 from ramet.worktrees.snapshots.save import save_snapshot
 from ramet.worktrees.stacks import hand_over_children
@@ -190,7 +192,9 @@ def _check_and_save(
     project: Project, worktree: Worktree, force: bool, discard: bool
 ) -> tuple[Inventory | None, Snapshot | None]:
     try:
-        found = take_inventory(worktree, project.settings.caches)
+        noted = None if force or discard else Changes.of(project, worktree).noted()
+        found = take_inventory(worktree, project.settings.caches, noted)
+        found.looked_only_at = noted
         if not (force or discard):
             _require_clean(worktree, found)
         if worktree.path.is_dir():
@@ -251,11 +255,11 @@ def remove_saved_worktree(
     registry.begin(project, worktree, intent)
     if worktree.path.is_dir():
         slot.mkdir(exist_ok=True)
-        for name in (baseline.RECORD, baseline.INDEX) if reusable else ("index",):
+        for name in (baseline.RECORD, baseline.INDEX) if reusable else ("index", baseline.INDEX):
             if (worktree.git_dir / name).exists():
                 files.share(worktree.git_dir / name, slot / name)
-        caches = found.caches if found else []
-        Watch(str(project.repo.common_dir), inspected_at, caches, [], []).save(slot)
+        caches, seen = (found.caches, found.looked_only_at) if found else ([], None)
+        Watch(str(project.repo.common_dir), inspected_at, caches, [], [], seen).save(slot)
         worktree.path.rename(slot / "tree")
         if found and _head_has_moved(project, worktree, found):
             (slot / "tree").rename(worktree.path)
@@ -317,7 +321,7 @@ def drop_branch(project: Project, branch: str | None, tip: str | None) -> bool:
     if not branch or not tip or policy.is_protected(project, branch):
         return False
     with registry_lock(project), suppress(GitError):
-        if all(checkout.branch != branch for checkout in checkouts(project)):
+        if not checked_out_at(project, branch):
             project.repo.delete_ref(f"refs/heads/{branch}", expected=tip)
             return True
     return False

@@ -20,6 +20,7 @@ from ramet.worktrees import registry
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.index import Index
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
+from ramet.worktrees.changes.touched import WorkerChanges
 from ramet.worktrees.create import (
     Stage,
     Start,
@@ -112,6 +113,8 @@ class Worker:
         found, inspected_at, snapshot = save_leftovers(
             self._project, self.worktree, name, self._unchanged(), keep_commits, self._survey
         )
+        if self._surveyed and self._changes.unscanned_since:
+            found.looked_only_at = self._surveyed[0].touched
         self._saved = found, inspected_at
         return snapshot
 
@@ -141,6 +144,7 @@ class Worker:
         if self._open:
             self._open = False
             try:
+                self._changes.forget()
                 remove_worker(self._project, self.worktree, self._unchanged(), self._saved)
                 if tidy:
                     tidy_soon(self._project)
@@ -168,6 +172,7 @@ class Worker:
         self._lease.acquire()
         try:
             self.worktree = add_worktree(project, planned._replace(kind="worker", run=run))
+            self._changes = WorkerChanges.of(project, self.worktree)
             self._environment = worktree_environment(project, self.worktree)
             self._provision()
         except BaseException:
@@ -226,12 +231,12 @@ class Worker:
         return {path for path, it in found if it and it.st_ctime_ns <= self._provided[path]}
 
     def _survey(self) -> Survey | None:
-        """What the job touched. One scan serves both the saving and the switch that follows."""
+        """What the job touched. One survey serves both the saving and the switch that follows."""
         git_dir, fresh = self.worktree.git_dir, baseline.load(self.worktree.git_dir)
         with suppress(RametError, OSError):
             if fresh:
                 keep = {*fresh.caches, *self._unchanged()}
-                tree = Files(self._project, self.worktree.path, git_dir, git_dir)
+                tree = Files(self._project, self.worktree.path, git_dir, git_dir, self._changes)
                 survey = tree.survey(fresh, keep, self._tracked.get(fresh.stamp))
                 self._tracked = {fresh.stamp: survey.tracked}
                 self._surveyed = survey, keep, time.monotonic()
@@ -251,7 +256,8 @@ class Worker:
             or process_in(worktree.path)
         ):
             return False
-        tree, kept = Files(project, worktree.path, git_dir, git_dir), self._unchanged()
+        tree = Files(project, worktree.path, git_dir, git_dir, self._changes)
+        kept = self._unchanged()
         with suppress(UnfitTree, RametError, OSError):
             keep = {*found.caches, *kept}
             survey, spared, surveyed_at = self._surveyed or (None, None, 0)

@@ -13,15 +13,17 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ramet import files, platform
+from ramet.git.runner import Git
+from ramet.worktrees.changes.index import PLAIN_INDEX, Index
 
 RECORD = "ramet-baseline"
 INDEX = "ramet-baseline-index"
 
 _CLOCK_TOLERANCE_NS = 5_000_000
-_scanning = threading.Lock()
+scanning = threading.Lock()
 
 
 class Baseline(NamedTuple):
@@ -63,6 +65,48 @@ class Baseline(NamedTuple):
         files.write_atomically(folder / RECORD, json.dumps(self))
 
 
+class Tree(NamedTuple):
+    """Where some files and their baseline are at one moment."""
+
+    root: Path
+    folder: Path
+    """Holds the baseline."""
+    common_dir: Path
+    identity: tuple[int, int]
+    """The root's device and inode, which stay when a spare becomes a worktree."""
+
+    @classmethod
+    def at(cls, root: Path, folder: Path, common_dir: Path) -> "Tree":
+        found = root.lstat()
+        return cls(root, folder, common_dir, (found.st_dev, found.st_ino))
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> "Tree":
+        root, folder, common_dir, (device, inode) = fields
+        return cls(Path(root), Path(folder), Path(common_dir), (device, inode))
+
+    def is_in_place(self) -> bool:
+        found = files.lstat(self.root)
+        return found is not None and (found.st_dev, found.st_ino) == self.identity
+
+    def tracked(self) -> Index:
+        """The baseline's index. Git runs outside the tree, so that it is no occupant."""
+        return Index(self._git(self.common_dir))
+
+    def not_as_checked_out(self) -> list[str]:
+        """The files that git no longer recognises by the baseline's index. This is a full scan."""
+        changed = ("diff-files", "-z", "--name-only", "--ignore-submodules")
+        return self._git(self.root).run(*changed, config=PLAIN_INDEX).fields
+
+    def _git(self, work_tree: Path) -> Git:
+        places = {
+            "GIT_DIR": self.common_dir,
+            "GIT_WORK_TREE": work_tree,
+            "GIT_INDEX_FILE": self.folder / INDEX,
+        }
+        return Git(work_tree, {name: str(path) for name, path in places.items()})
+
+
 def load(folder: Path) -> Baseline | None:
     """None where there is none that can be trusted."""
     with suppress(ValueError, TypeError):
@@ -96,7 +140,7 @@ def touched(tree: Path, paths: Iterable[str | bytes], since: int) -> list[str]:
     """Those of the paths that changed after the stamp, or are gone."""
     found, lstat = [], os.lstat
     # Threads that make thousands of short calls side by side spend their time passing the GIL.
-    with _scanning:
+    with scanning:
         root = os.open(tree, os.O_RDONLY)
         try:
             for path in paths:

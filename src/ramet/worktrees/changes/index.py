@@ -76,8 +76,8 @@ class Index:
     def __iter__(self) -> Iterator[str]:
         return map(os.fsdecode, self.raw_paths())
 
-    def __bool__(self) -> bool:
-        return bool(self._lines)
+    def __len__(self) -> int:
+        return len(self._lines)
 
     def raw_paths(self) -> list[bytes]:
         start = self._lines[0].index(b"\t") + 1 if self._lines else 0

@@ -83,6 +83,8 @@ class Inventory:
         """Those that are checked out."""
         self.submodules_hold_files = False
         self.unpopulated = False
+        self.looked_only_at: list[str] | None = None
+        """Set where a journal named the touched paths, so that a full scan is still due."""
 
     @property
     def uncommitted(self) -> list[str]:

@@ -4,8 +4,9 @@ A spare is a folder, its *slot*, with the files, their index and their baseline.
 of it: every worktree gets a new git directory, so no flag, ref, setting or operation carries over.
 
 1. A removal leaves a `USED` spare, and a `Watch` with the time of its safety check.
-2. `clean` makes it `READY`: at once if that is quick, and otherwise in a background process.
-3. `reserve` and `take` switch it to a new worktree's commit.
+2. `clean` scans it and makes it `READY`: at once if that is quick, or else in the background.
+3. `reserve` and `take` switch it to a new worktree's commit. They scan it for edits, unless the
+   journal says that nothing in it has been touched.
 4. A spare that has expired, is over the limit, or has been edited or entered since the safety check
    becomes `UNWANTED`. Its edits are saved as a snapshot, it becomes `TRASH`, and it is deleted.
 5. One that cannot be deleted is *stuck*. Only `tidy` tries again, and `doctor` names it.
@@ -17,6 +18,7 @@ import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,10 +46,11 @@ from ramet.worktrees.snapshots.catalogue import (
 )
 
 _PATIENCE_SECONDS = 60
+_MOST_CACHED_FILES_AT_ONCE = 300
 _STUCK = "stuck"
 
-Checks = dict[str, Pending[list[str]]]
-"""The searches for edited files that are under way, by spare."""
+Checks = dict[str, Pending[list[str]] | None]
+"""The searches for edited files that are under way, by spare. None where none is needed."""
 
 
 class Spare(NamedTuple):
@@ -99,6 +102,8 @@ class Watch(NamedTuple):
     caches: list[str]
     directories: list[str]
     top: list[str]
+    seen: list[str] | None = None
+    """If the safety check went by the journal, the only tracked files that it looked at."""
 
     def save(self, slot: Path) -> None:
         files.write_atomically(slot / "watch", json.dumps(self))
@@ -155,13 +160,19 @@ def reserve(project: Project, commit: str, *, wanted: bool) -> Iterator[Checks]:
                 and spare.state == SpareState.READY
                 and not _give_up_if_entered(project, spare)
             ):
-                check = Pending(spare.files(project).not_as_checked_out)
+                check = _search_for_edits(project, spare)
                 try:
                     yield {spare.uid: check}
                 finally:
-                    check.wait()  # Or the next taker would see this git process in the tree.
+                    if check:
+                        check.wait()  # Or the next taker would see this git process in the tree.
                 return
     yield {}
+
+
+def _search_for_edits(project: Project, spare: Spare) -> Pending[list[str]] | None:
+    tree = spare.files(project)
+    return None if tree.changes.noted() == [] else Pending(tree.changes.scan_with_git)
 
 
 @contextmanager
@@ -218,7 +229,7 @@ def _switch(project: Project, spare: Spare, commit: str, checks: Checks) -> list
     try:
         if not (fresh and watch and fresh.fingerprint == fingerprint(project)):
             raise UnfitTree("other settings shaped it")
-        check = checks.get(spare.uid) or Pending(tree.not_as_checked_out)
+        check = checks[spare.uid] if spare.uid in checks else _search_for_edits(project, spare)
         planned = tree.differences(fresh.commit, commit)
         edited = baseline.edits(spare.tree, planned, watch.since)
         if edited or _has_new_entries(spare, watch):
@@ -226,8 +237,8 @@ def _switch(project: Project, spare: Spare, commit: str, checks: Checks) -> list
         # Until it is marked fresh again, a kill leaves a spare that nobody will hand out.
         baseline.forget(spare.slot)
         changes = planned
-        tree.write(planned, commit)
-        if set(check.result()) - planned.keys():
+        tree.write(fresh, planned, commit)
+        if check and set(check.result()) - planned.keys():
             raise UnfitTree("a file was edited")
         if process_in(spare.tree):  # It came in during the switch.
             raise UnfitTree("a process sits in it")
@@ -254,6 +265,8 @@ def clean(project: Project, spare: Spare) -> Spare:
     with suppress(UnfitTree, RametError, OSError):
         if foreign_folder(spare.tree, watch.caches, deep=True) or _lost_snapshot(project, spare):
             raise UnfitTree("it cannot be emptied, or must be saved again")
+        if _missed_by_journal(project, spare, watch):
+            raise UnfitTree("an edit has yet to be saved")
         survey = tree.survey(fresh, watch.caches)
         if not baseline.edits(spare.tree, set(survey.touched) - {"", *watch.caches}, watch.since):
             # From here on the changes are our own, and not worth saving after a kill.
@@ -263,6 +276,18 @@ def clean(project: Project, spare: Spare) -> Spare:
     return (
         spare if spare.state == SpareState.TRASH else set_state(project, spare, SpareState.UNWANTED)
     )
+
+
+def _missed_by_journal(project: Project, spare: Spare, watch: Watch) -> list[str]:
+    """The full scan that a safety check left out: the edited files that it did not look at."""
+    if watch.seen is None:
+        return []
+    changed = set(spare.files(project).changes.scan_with_git()).difference(watch.seen)
+    return [
+        path
+        for path in sorted(changed)
+        if files.has_real_parents(spare.tree, path) and (spare.tree / path).is_file()
+    ]
 
 
 def _mark_ready(project: Project, spare: Spare, commit: str, caches: list[str]) -> Spare:
@@ -275,6 +300,7 @@ def _mark_ready(project: Project, spare: Spare, commit: str, caches: list[str]) 
     fresh = tree.mark_fresh(commit, caches)
     top = sorted(os.listdir(spare.tree))
     Watch(str(project.repo.common_dir), fresh.stamp, caches, directories, top).save(spare.slot)
+    tree.changes.follow()
     add(project, ready := spare._replace(head=commit, state=SpareState.READY))
     return ready
 
@@ -299,7 +325,7 @@ def _lost_snapshot(project: Project, spare: Spare) -> Snapshot | None:
 
 
 def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ()) -> None:
-    """Save what was written to the tree after it passed the safety check.
+    """Save what was written to the tree after it passed the safety check, or was missed by that.
 
     If the snapshot of that check is lost, save all that was written since the checkout.
     """
@@ -316,9 +342,11 @@ def _save_late_edits(project: Project, spare: Spare, ours: Collection[str] = ())
     lost, fresh = _lost_snapshot(project, spare), baseline.load(spare.slot)
     since = watch.since if not lost else fresh.stamp if fresh else 0
     found = Inventory(project.repo.resolve(spare.head) or project.repo.resolve("HEAD"))
-    found.untracked = [
-        path for path in baseline.edits(spare.tree, touched, since) if path not in ours
-    ]
+    edited = {
+        *baseline.edits(spare.tree, touched, since),
+        *_missed_by_journal(project, spare, watch),
+    }
+    found.untracked = sorted(edited.difference(ours))
     if lost:
         _save_again(project, spare, lost, found)
     elif found.untracked:
@@ -421,7 +449,15 @@ def _is_heavy(spare: Spare) -> bool:
     index = files.lstat(spare.slot / baseline.INDEX) or files.lstat(spare.slot / "index")
     if index and index.st_size > LARGE_INDEX_BYTES:
         return True
-    return bool(watch and watch.caches and not spare.reusable)
+    if not (watch and watch.caches):
+        return False
+    if not spare.reusable:
+        return True
+    # Cleaning looks at the owner of every folder in the caches.
+    inside = (path for cache in watch.caches for path in files.walk(spare.tree, cache))
+    with suppress(OSError):
+        return next(islice(inside, _MOST_CACHED_FILES_AT_ONCE, None), None) is not None
+    return False
 
 
 def _clean_or_delete(
@@ -437,6 +473,7 @@ def _clean_or_delete(
                 set_state(project, spare, SpareState.UNWANTED)
                 _save_late_edits(project, spare)
                 set_state(project, spare, SpareState.TRASH)
+            spare.files(project).changes.forget()
             size = files.disk_usage(spare.slot) if measure else 0
             files.delete(spare.slot)
         except (RametError, OSError) as error:

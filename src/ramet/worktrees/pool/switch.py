@@ -18,6 +18,7 @@ from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.baseline import Baseline
 from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, Index, write_entries
 from ramet.worktrees.changes.inventory import ignored_among
+from ramet.worktrees.changes.touched import Changes
 from ramet.worktrees.ownership import foreign_folder
 
 # Below this size, starting workers costs more than they save.
@@ -46,7 +47,14 @@ class Survey(NamedTuple):
 class Files:
     """Checked-out files with their index, whether or not git knows them as a worktree."""
 
-    def __init__(self, project: Project, root: Path, folder: Path, git_dir: Path) -> None:
+    def __init__(
+        self,
+        project: Project,
+        root: Path,
+        folder: Path,
+        git_dir: Path,
+        changes: Changes | None = None,
+    ) -> None:
         """`folder` holds the index and the baseline."""
         self.project = project
         self.root = root
@@ -54,7 +62,7 @@ class Files:
         self.index_file = folder / "index"
         variables = {"GIT_DIR": git_dir, "GIT_WORK_TREE": root, "GIT_INDEX_FILE": self.index_file}
         self.git = Git(root, {name: str(path) for name, path in variables.items()})
-        self._at_baseline = self.git.with_env(GIT_INDEX_FILE=str(folder / baseline.INDEX))
+        self.changes = changes or Changes(project, root, folder)
 
     def check_out(self, commit: str) -> None:
         """Fill an empty directory."""
@@ -66,6 +74,7 @@ class Files:
     def mark_fresh(
         self, commit: str, caches: Iterable[str] = (), provided: Iterable[str] = ()
     ) -> Baseline:
+        top = os.listdir(self.root)
         fresh = Baseline(
             commit,
             baseline.stamp(self.root),
@@ -77,10 +86,11 @@ class Files:
             baseline.top_directories(self.root),
         )
         fresh.save(self.folder, self.index_file)
+        self.changes.advance(fresh, top)
         return fresh
 
     def differences(self, old: str, new: str) -> dict[str, Entry]:
-        """The entries to write or remove."""
+        """The entries to write or remove. `old` is the baseline's commit."""
         if old == new:
             return {}
         changes = {it.path: Entry.of_change(it) for it in self.project.repo.changes(old, new)}
@@ -91,12 +101,16 @@ class Files:
             if path.rpartition("/")[2] == ".gitattributes"
         )
         if scopes:
-            index = Index(self.git)
+            index = self.changes.tree.tracked()
             return {it: index.entry(it) for it in index if it.startswith(scopes)} | changes
         return changes
 
-    def write(self, changes: dict[str, Entry], commit: str) -> None:
-        """Apply the changes, which lead to the commit, to the disk and the index."""
+    def write(self, fresh: Baseline, changes: dict[str, Entry], commit: str) -> None:
+        """Apply the changes, which lead from the baseline to the commit, to disk and index."""
+        self._write(changes, commit)
+        self.changes.rewrote(fresh, [path for path, it in changes.items() if it.mode != "0"])
+
+    def _write(self, changes: dict[str, Entry], commit: str) -> None:
         written = [entry for entry in changes.values() if entry.mode != "0"]
         removed = [entry for entry in changes.values() if entry.mode == "0"]
         for path in changes:
@@ -119,20 +133,10 @@ class Files:
                 stdin=nul_joined(entry.path for entry in written), config=self._checkout_config(),
             )  # fmt: skip
 
-    def not_as_checked_out(self) -> list[str]:
-        """The files that git no longer recognises by the baseline's index."""
-        changed = ("diff-files", "-z", "--name-only", "--ignore-submodules")
-        return self._at_baseline.run(*changed, config=PLAIN_INDEX).fields
-
     def survey(self, fresh: Baseline, keep: Collection[str], known: Index | None = None) -> Survey:
         """`known` is the baseline's index, if the caller still has it."""
-        index = known or Index(self._at_baseline)
-        directories = {"", *baseline.touched(self.root, index.directories, fresh.stamp)}
-        changed = baseline.touched(self.root, index.raw_paths(), fresh.stamp)
-        if moved := fresh.maybe_moved_in(self.root, directories, index.directories):
-            # Files that were moved in keep their old ctimes, but git notices their inodes.
-            changed += self.not_as_checked_out()
-        directories |= moved
+        index = known or self.changes.tree.tracked()
+        directories, changed = self.changes.find(fresh, index)
         given = (it for it in (*fresh.provided, *fresh.caches) if it not in index.directories)
         tops = (*changed, *index.gitlinks, *index.unknown_paths(self.root, directories), *given)
         inside = (
@@ -150,6 +154,9 @@ class Files:
         """
         if foreign := foreign_folder(self.root, [*survey.touched, *keep]):
             raise UnfitTree(f"{foreign} belongs to another user")
+        differences = self.differences(fresh.commit, commit)
+        if self.changes.overlooked(differences.keys() - survey.touched):
+            raise UnfitTree("an edit has yet to be saved")
         baseline.forget(self.folder)
         files.share(self.folder / baseline.INDEX, self.index_file)
         index, rewrite = survey.tracked, {}
@@ -165,8 +172,8 @@ class Files:
                     place.chmod(fresh.directory_mode)
             else:
                 files.delete(place)
-        changes = rewrite | self.differences(fresh.commit, commit)
-        self.write(changes, commit)
+        changes = rewrite | differences
+        self.write(fresh, changes, commit)
         index.follow(changes.values())
 
     def surviving_caches(self, caches: list[str], commit: str) -> list[str]:
