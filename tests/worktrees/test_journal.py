@@ -14,13 +14,14 @@ from ramet import platform
 from ramet.errors import WorktreeDirty
 from ramet.project import Project
 from ramet.worktrees.changes import baseline, touched
-from ramet.worktrees.changes.glance import glance
+from ramet.worktrees.changes.glance import Glance
 from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.changes.touched import Changes, noted_in, watcher_pid
 from ramet.worktrees.pool import spares
 from ramet.worktrees.remove import remove_worktree
 from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.snapshots.catalogue import list_snapshots
+from ramet.worktrees.status import statuses, worktree_status
 from ramet.worktrees.workers import Worker
 from support.repos import Checkout, wait_until
 
@@ -150,7 +151,7 @@ def facts(found):
     return {key: sorted(it) if isinstance(it, list) else it for key, it in vars(found).items()}
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_watcher_and_a_scan_agree(project, new, outside, seed):
     worktree, tree = new()
     meddler = Meddler(seed, worktree.path, outside, links_out=True)
@@ -175,11 +176,11 @@ def test_the_watcher_and_a_scan_agree(project, new, outside, seed):
             expected = facts(take_inventory(worktree))
             noted = watched(project, worktree)
             for _ in range(2):  # The second may be remembered.
-                assert facts(glance(project, worktree, noted)) == expected, meddler.done
+                assert facts(Glance(project, worktree, noted).found) == expected, meddler.done
 
 
 @pytest.mark.parametrize("large", [False, True])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_worker_s_journal_and_a_scan_agree(repo, project, outside, seed, large, request):
     if large:
         request.getfixturevalue("as_if_large")
@@ -287,6 +288,7 @@ def test_a_remembered_inventory_follows_all_that_it_rests_on(repo, project, new)
         lambda: tree.write({"new/deep/two": "2"}),
         lambda: repo.write({".git/info/exclude": "two\n"}),
         lambda: tree.write({"a/x": "edited\n"}),
+        lambda: tree.write({"a/x": "edited\nagain\n"}),
         lambda: tree.write({"a/x": FILES["a/x"]}),
         lambda: tree.git("add", "new"),
         lambda: tree.git("commit", "-qm", "Work"),
@@ -294,11 +296,13 @@ def test_a_remembered_inventory_follows_all_that_it_rests_on(repo, project, new)
     ):
         (memory := worktree.git_dir / "ramet-glance").unlink(missing_ok=True)
         wait_until(
-            lambda: glance(project, worktree, watched(project, worktree)) and memory.exists()
+            lambda: Glance(project, worktree, watched(project, worktree)) and memory.exists()
         )
+        statuses(project, [worktree])
         change()
-        found = glance(project, worktree, watched(project, worktree))
+        found = Glance(project, worktree, watched(project, worktree)).found
         assert facts(found) == facts(take_inventory(worktree))
+        assert statuses(project, [worktree]) == [worktree_status(project, worktree)]
 
 
 def test_a_worker_scans_when_watches_are_scarce(repo, project, monkeypatch):

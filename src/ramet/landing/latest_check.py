@@ -9,7 +9,7 @@ from ramet.errors import RametError
 from ramet.project import Project
 from ramet.store.locks import FileLock
 from ramet.worktrees.model import Worktree, timestamp
-from ramet.worktrees.status import working_commit
+from ramet.worktrees.status import commit_to_show
 
 
 class CheckRecord(NamedTuple):
@@ -72,6 +72,6 @@ def _still_holds(project: Project, worktree: Worktree, record: CheckRecord) -> b
         return (
             repo.branch_tip(record.target) == record.target_tip
             and (not record.pass_key or find_pass(project, record.pass_key) is not None)
-            and repo.git.tree_of(working_commit(project, worktree)) == record.tree
+            and repo.git.tree_of(commit_to_show(project, worktree)) == record.tree
         )
     return False

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 from ramet import files
 from ramet.errors import RametError
 from ramet.git.merging import FIXED_DATES
-from ramet.git.runner import Git, nul_joined
+from ramet.git.runner import nul_joined
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.worktrees import registry
-from ramet.worktrees.changes.index import PLAIN_INDEX, Index, RememberedIndex
+from ramet.worktrees.changes.glance import Glance
+from ramet.worktrees.changes.index import PLAIN_INDEX
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
+from ramet.worktrees.changes.touched import Changes, noted_in
 from ramet.worktrees.install_state import failed_installs
 from ramet.worktrees.merged import is_merged_elsewhere, upstream_ahead, was_landed
 from ramet.worktrees.model import Worktree, anchored_git, timestamp
@@ -56,11 +58,13 @@ class Status(NamedTuple):
 
 
 def statuses(project: Project, worktrees: Sequence[Worktree]) -> list[Status]:
-    """One unreadable worktree does not fail the rest."""
+    """For display, since it goes by the journal. One unreadable worktree does not fail the rest."""
+    answers = noted_in(project, [Changes.of(project, it) for it in worktrees])
+    noted = dict(zip(worktrees, answers, strict=True))
 
     def look(worktree: Worktree) -> Status:
         try:
-            return worktree_status(project, worktree)
+            return _status(project, worktree, noted[worktree])
         except (RametError, OSError) as error:
             return Status(error=worktree.prunable_reason or str(error))
 
@@ -68,12 +72,14 @@ def statuses(project: Project, worktrees: Sequence[Worktree]) -> list[Status]:
 
 
 def worktree_status(project: Project, worktree: Worktree) -> Status:
+    """By a full scan."""
+    return _status(project, worktree, None)
+
+
+def _status(project: Project, worktree: Worktree, noted: list[str] | None) -> Status:
     registry.require_present(worktree)
-
-    def read_index(git: Git) -> Index:
-        return Index(git) if worktree.kind == "foreign" else RememberedIndex(git, worktree.git_dir)
-
-    found = take_inventory(worktree, project.settings.caches, read_index=read_index)
+    glance = Glance(project, worktree, noted)
+    found = glance.found
     status = Status(
         sorted({entry.path for entry in found.staged}),
         sorted([*found.modified, *found.deleted]),
@@ -90,13 +96,13 @@ def worktree_status(project: Project, worktree: Worktree) -> Status:
         counts = _count_changes(worktree, found, found.head)
         ahead = project.repo.git.count_commits(found.head)
         return status._replace(ahead=ahead, **counts)
-    return _compared(project, worktree, found, work, status)
+    return _compared(project, worktree, glance, work, status)
 
 
 def _compared(
-    project: Project, worktree: Worktree, found: Inventory, work: Work, status: Status
+    project: Project, worktree: Worktree, glance: Glance, work: Work, status: Status
 ) -> Status:
-    target, head = worktree.target, work.head
+    target, head, found = worktree.target, work.head, glance.found
     upstream = upstream_ahead(project, target, work.tip) if target else None
     merged = False
     at_rest = not found.operation and worktree.own_branch in (None, found.branch)
@@ -106,7 +112,7 @@ def _compared(
     if (status.dirty or (work.commits and not merged)) and (
         work.behind or work.foreign or upstream
     ):
-        content = _commit_of(project, worktree, found)
+        content = _glanced_commit(project, worktree, glance)
         conflicts.update(work.merge(content).conflicts)
         if upstream and project.repo.merge_base(upstream.tip, head):
             conflicts.update(
@@ -119,7 +125,7 @@ def _compared(
         conflicts=sorted(conflicts),
         upstream=upstream.name if upstream else None,
         target_behind=upstream.ahead if upstream else 0,
-        **_count_changes(worktree, found, work.base),
+        **glance.derive(f"counts {work.base}", lambda: _count_changes(worktree, found, work.base)),
     )
 
 
@@ -161,6 +167,22 @@ def working_state(project: Project, worktree: Worktree) -> tuple[str, str]:
 def working_commit(project: Project, worktree: Worktree) -> str:
     """HEAD if the worktree is clean, or else a commit of its files that no ref points to."""
     return working_state(project, worktree)[1]
+
+
+def commit_to_show(project: Project, worktree: Worktree) -> str:
+    """`working_commit` by the journal, which is enough for display."""
+    registry.require_present(worktree)
+    glance = Glance(project, worktree, Changes.of(project, worktree).noted())
+    return _glanced_commit(project, worktree, glance)
+
+
+def _glanced_commit(project: Project, worktree: Worktree, glance: Glance) -> str:
+    if glance.found.head and not glance.found.uncommitted:
+        return glance.found.head
+    # No ref points to it, so git may have collected it.
+    return glance.derive(
+        "commit", lambda: _commit_of(project, worktree, glance.found), still=project.repo.resolve
+    )
 
 
 def _last_activity(worktree: Worktree, found: Inventory) -> float:

@@ -1,17 +1,19 @@
-"""Inventories for lists of worktrees, which are asked for again and again. Nothing acts on these.
+"""Inventories for showing worktrees, which are asked for again and again.
 
 With the journal's answer, git need look only at the touched files. But it still reads the whole
 index, so the result is kept in the worktree's git directory. It is used again while HEAD, the
-index, the settings and every path that it rests on are as they were.
+index, the settings and every path that it rests on are as they were. A caller that will act on the
+result passes no answer, and so gets a scan.
 """
 
 import json
 import os
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ramet import files
 from ramet.git.runner import Git
@@ -28,34 +30,66 @@ _KEPT_SECONDS = 600
 _TICK_NS = 20_000_000
 
 
-def glance(project: Project, worktree: Worktree, noted: list[str] | None) -> Inventory:
-    """`noted` is the journal's answer. Without one, this scans."""
+T = TypeVar("T")
 
+
+class Glance:
+    def __init__(self, project: Project, worktree: Worktree, noted: list[str] | None) -> None:
+        """`noted` is the journal's answer. Without one, this scans."""
+        self._file = worktree.git_dir / _MEMORY
+        self._kept: dict[str, Any] = {}
+        if noted is None or (worktree.path / ".gitmodules").exists():
+            self.found = _look(project, worktree, noted)
+            return
+        head = anchored_git(worktree.path, worktree.git_dir).head_and_ref()
+        key = zlib.crc32(
+            ascii([noted, head, project.settings.caches, project.repo.config]).encode()
+        )
+        if found := self._recall(key):
+            self.found, found.operation = found, unfinished_operation(worktree.git_dir)
+            return
+        started = time.time_ns()
+        self.found = found = _look(project, worktree, noted)
+        with suppress(OSError):
+            times = _change_times(_witnesses(project, worktree, noted, found))
+            settled = max(times.values()) < started - _TICK_NS
+            if settled and head and found.head == head[0] and not found.submodules:
+                fields = {**vars(found), "copies": []}
+                self._kept = {"key": key, "at": time.time(), "times": times, "inventory": fields}
+                self._save()
+
+    def derive(self, name: str, compute: Callable[[], T], still: Callable[[T], object] = bool) -> T:
+        """Something that follows from the worktree's files and the name, and is kept with them."""
+        value: T | None = self._kept.get(name)
+        if value is None or not still(value):
+            value = compute()
+            if self._kept:
+                self._kept[name] = value
+                self._save()
+        return value
+
+    def _recall(self, key: int) -> Inventory | None:
+        with suppress(ValueError, TypeError, KeyError, OSError):
+            kept = json.loads(files.read(self._file) or "")
+            recent = 0 <= time.time() - kept["at"] < _KEPT_SECONDS
+            if kept["key"] == key and recent and _change_times(kept["times"]) == kept["times"]:
+                found = Inventory()
+                vars(found).update(kept["inventory"], copies=set())
+                found.staged = [Entry(*it) for it in found.staged]
+                self._kept = kept
+                return found
+        return None
+
+    def _save(self) -> None:
+        with suppress(OSError):
+            files.replace_file(self._file, json.dumps(self._kept).encode())
+
+
+def _look(project: Project, worktree: Worktree, noted: list[str] | None) -> Inventory:
     def read_index(git: Git) -> Index:
         return Index(git) if worktree.kind == "foreign" else RememberedIndex(git, worktree.git_dir)
 
-    caches, memory = project.settings.caches, worktree.git_dir / _MEMORY
-    if noted is None or (worktree.path / ".gitmodules").exists():
-        return take_inventory(worktree, caches, noted, read_index)
-    head = anchored_git(worktree.path, worktree.git_dir).head_and_ref()
-    key = zlib.crc32(ascii([noted, head, caches, project.repo.config]).encode())
-    with suppress(ValueError, TypeError, OSError):
-        stored_key, saved_at, times, fields = json.loads(files.read(memory) or "")
-        recent = 0 <= time.time() - saved_at < _KEPT_SECONDS
-        if stored_key == key and recent and _change_times(times) == times:
-            found = Inventory()
-            vars(found).update(fields, staged=[Entry(*it) for it in fields["staged"]], copies=set())
-            found.operation = unfinished_operation(worktree.git_dir)
-            return found
-    started = time.time_ns()
-    found = take_inventory(worktree, caches, noted, read_index)
-    with suppress(OSError):
-        times = _change_times(_witnesses(project, worktree, noted, found))
-        settled = max(times.values()) < started - _TICK_NS
-        if settled and head and found.head == head[0] and not found.submodules:
-            stored = [key, time.time(), times, {**vars(found), "copies": []}]
-            files.replace_file(memory, json.dumps(stored).encode())
-    return found
+    return take_inventory(worktree, project.settings.caches, noted, read_index)
 
 
 def _witnesses(

@@ -46,7 +46,8 @@ class Watcher:
     def serve(self) -> None:
         threading.Thread(target=self._scan_for_ever, daemon=True).start()
         while self._is_needed():
-            ready = select.select([self._listener, self._journal.events], [], [], self._patience())
+            sources = [self._listener.fileno(), self._journal.events.fileno()]
+            ready = select.select(sources, [], [], self._patience())
             self._journal.catch_up()
             if ready[0] and select.select([self._listener], [], [], _PAUSE_SECONDS)[0]:
                 with suppress(OSError, ValueError), self._listener.accept()[0] as connection:
