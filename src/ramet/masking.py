@@ -4,11 +4,13 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _SHORTEST_LINE = 8
+_NUMBER = "\0:number\0"  # Starts a sealed text that was a number.
 
 
 class Masker:
@@ -36,13 +38,24 @@ class Masker:
         """A JSON value with all its text masked."""
         return _map_text(value, self) if self else value
 
-    def seal(self, value: Any) -> Any:
+    def item(self, value: Any) -> Any:
+        """The same for the user's own data, in which a number may be a secret too."""
+        return _map_text(value, self, self) if self else value
+
+    def seal(self, value: Any, *, numbers: bool = False) -> Any:
         """A JSON value that is safe to store: each spelling of a secret gives way to its label."""
         # Of two labels for the same text, the first is used.
         names = {form: f"\0{label}\0" for label, form in reversed(self._forms.items())}
         names["\0"] = "\0\0"
         pattern = re.compile(_any_of(names))
-        return _map_text(value, lambda text: pattern.sub(lambda it: names[it[0]], text))
+
+        def label(text: str) -> str:
+            return pattern.sub(lambda it: names[it[0]], text)
+
+        def label_number(text: str) -> str:
+            return text if label(text) == text else _NUMBER + label(text)
+
+        return _map_text(value, label, label_number if numbers else None)
 
     def unseal(self, value: Any) -> Any:
         """Undo `seal`, with the secrets as they are now."""
@@ -50,7 +63,14 @@ class Masker:
         def secret(match: re.Match[str]) -> str:
             return self._forms.get(match[1], MASK) if match[1] else "\0"
 
-        return _map_text(value, lambda text: re.sub("\0([\\w:]*)\0", secret, text))
+        def restore(text: str) -> Any:
+            restored = re.sub("\0([\\w:]*)\0", secret, text.removeprefix(_NUMBER))
+            if text.startswith(_NUMBER):
+                with suppress(ValueError):  # The secret is unknown here, or is no number now.
+                    return json.loads(restored)
+            return restored
+
+        return _map_text(value, restore)
 
     def stream(self) -> "MaskedStream":
         return MaskedStream(os.fsencode(form) for form in self._masked)
@@ -113,9 +133,18 @@ def _any_of(texts: Iterable[str]) -> str:
     return "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True))
 
 
-def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+def _map_text(
+    value: Any, change: Callable[[str], Any], change_number: Callable[[str], str] | None = None
+) -> Any:
+    """`change_number` gets each number as text. One that it leaves alone stays a number."""
     if isinstance(value, dict):
-        return {_map_text(key, change): _map_text(it, change) for key, it in value.items()}
+        return {
+            _map_text(key, change): _map_text(it, change, change_number)
+            for key, it in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [_map_text(it, change) for it in value]
+        return [_map_text(it, change, change_number) for it in value]
+    if change_number and type(value) in (int, float):
+        changed = change_number(text := json.dumps(value))
+        return value if changed == text else changed
     return change(value) if isinstance(value, str) else value

@@ -30,6 +30,20 @@ def test_a_step_gets_the_spelling_that_the_store_does_not_hold(runner, repo, mon
     assert not [it for it in files_under(repo.path / ".git/ramet") if b"SEKRET" in it.read_bytes()]
 
 
+def test_a_secret_that_is_a_number_in_an_item_is_not_stored(runner, repo, monkeypatch):
+    monkeypatch.setenv("PIN", "73914682")
+    items = [{"pin": 73914682, "other": 5}, 73914682]
+    workflow = runner.map_over(items[:1], 'echo ${item.pin} ${item.other} > "$MARKS/got"')
+    runner.run(workflow | {"secrets": {"PIN": "PIN"}})
+    assert runner.marked("got") == ["73914682", "5"]
+    stored = files_under(repo.path / ".git/ramet")
+    assert not [it for it in stored if b"73914682" in it.read_bytes()]
+
+    mask = Masker({"PIN": "73914682"})
+    assert mask.unseal(sealed := mask.seal(items, numbers=True)) == items
+    assert Masker().unseal(sealed) == mask.item(items) == [{"pin": "***", "other": 5}, "***"]
+
+
 @pytest.mark.parametrize(
     ("text", "shown"),
     [

@@ -84,7 +84,7 @@ class SendFilter:
         )
 
     def masked(self, value: Any, what: str) -> Any:
-        if (safe := self._mask.data(value)) != value:
+        if (safe := self._mask.item(value)) != value:
             self._ctx.project.notify(
                 f"Warning: {what} holds a secret that --send does not name. Workers see ***."
             )

@@ -230,7 +230,7 @@ class Journal:
             if isinstance(value, Author | Repair):
                 return json.dumps(self.mask.data(list(value)))
             if name in _JSON_COLUMNS:
-                return json.dumps(self.mask.seal(value))
+                return json.dumps(self.mask.seal(value, numbers=name == "value"))
             if name in ("name", "label", "error", "hint", "output") and value:
                 return self._storable(value)
             return value

@@ -110,7 +110,7 @@ def _load(ctx: RunContext, workspace: Workspace, spec: MapSpec) -> None:
     finally:
         if ctx.cancel.is_set():
             raise ctx.stopped()
-    rows = item_rows(spec, values, workspace.context.mask.data, filtered_out)
+    rows = item_rows(spec, values, workspace.context.mask.item, filtered_out)
     ctx.notes.items_loaded = True
     ctx.journal.add_items(rows, ctx.notes)
 

@@ -31,7 +31,7 @@ def run_loop(loop: Foreach, frame: Frame, run: RunSteps) -> Outcome:
             outcome = run(loop.do, replace(frame, context=context))
         if outcome.ok:
             return
-        cause = f"item {item_label(context.mask.data(item))}: {outcome.error}"
+        cause = f"item {item_label(context.mask.item(item))}: {outcome.error}"
         if loop.continue_on_error and not frame.halts(outcome):
             frame.log.warn(f"Going on after a failure in foreach, {cause}")
         else:
