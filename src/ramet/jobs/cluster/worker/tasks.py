@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from distributed import Worker, get_worker
@@ -21,6 +22,7 @@ from ramet.errors import RametError, from_os_error
 from ramet.jobs.cluster.protocol import TOPIC, Message, Requirements, Ticket
 from ramet.jobs.cluster.worker.channel import Channel, Disconnected
 from ramet.jobs.cluster.worker.runner import Runner, check_requirements, run_attempt
+from ramet.process.threads import affordable
 
 _WATCH_SECONDS = 0.1
 
@@ -35,6 +37,7 @@ def ramet_item(expected_version: str, *fields: Any) -> None:
     worker = get_worker()
     if version.__version__ != expected_version:
         raise other_version(f"The worker {worker.name}", version.__version__, expected_version)
+    _allow_open_files(worker.state.nthreads)
     ticket, name = Ticket(*fields), os.urandom(8).hex()
     channel = _channels[name] = Channel(ticket.key, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
     threading.Thread(target=_watch, args=(worker, ticket, channel), daemon=True).start()
@@ -45,6 +48,16 @@ def ramet_item(expected_version: str, *fields: Any) -> None:
     finally:
         channel.cut()
         del _channels[name]
+
+
+@cache
+def _allow_open_files(threads: int) -> None:
+    """Dask decides how many items run at once, so a limit that stays too low is only logged."""
+    if (possible := affordable(threads, lambda _: None)) < threads:
+        logging.getLogger("distributed.worker").warning(
+            "The limit on open files allows %d Ramet items at once, but this worker has %d "
+            "threads. Raise `ulimit -n`, or lower --nthreads.", possible, threads,
+        )  # fmt: skip
 
 
 def other_version(who: str, theirs: str | None, ours: str) -> RametError:
