@@ -6,21 +6,22 @@ import subprocess
 
 import pytest
 
+from ramet import platform
 from ramet.project import Project
 from ramet.service.repository import examine
 from ramet.worktrees.remove import remove_worktree
 from support.repos import RAMET, Checkout, require
 
 
-def problems(repo):
-    return [it for it in examine(Project(repo.path)) if it.level == "problem"]
+def problems(repo, levels=("problem",)):
+    return [it for it in examine(Project(repo.path)) if it.level in levels]
 
 
-def mend(repo, words):
-    (problem,) = problems(repo)
+def mend(repo, words, level="problem", typed=""):
+    (problem,) = problems(repo, [level])
     assert words in problem.message
-    subprocess.run(["sh", "-c", problem.command], cwd=repo.path, check=True)
-    assert problems(repo) == []
+    subprocess.run(["sh", "-c", problem.command], cwd=repo.path, check=True, input=typed.encode())
+    assert problems(repo, [level]) == []
 
 
 def lose(repo, name):
@@ -76,6 +77,33 @@ def test_a_folder_that_was_deleted_by_hand(repo, new):
 def test_a_hooks_path_into_a_worktree(repo, new):
     repo.git("config", "core.hooksPath", new()[0].path / "hooks")
     mend(repo, "core.hooksPath")
+
+
+def test_a_hook_that_leads_into_a_worktree(repo, new):
+    hook = f"#!/bin/sh\nexec {new()[0].path}/check\n"
+    repo.write({".git/hooks/pre-push": hook})
+    mend(repo, "pre-push")
+    assert repo.read(".git/ramet/replaced/pre-push") == hook
+
+
+def test_an_unknown_identity(repo, home, monkeypatch):
+    monkeypatch.delenv("EMAIL", raising=False)
+    (home / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n")
+    mend(repo, "does not know you", "warning", typed="Ann O'Nym\nann@example.invalid\n")
+    assert repo.git("config", "user.name") == "Ann O'Nym"
+
+
+def test_a_target_that_is_gone(repo, new):
+    new()
+    repo.git("branch", "-m", "other")
+    mend(repo, "is gone", "warning")
+
+
+def test_a_file_system_without_reliable_locks(repo, home, monkeypatch):
+    monkeypatch.setattr(platform, "unfit_file_system", lambda it: home not in it.parents and "NFS")
+    (problem,) = problems(repo)
+    subprocess.run(["sh", "-c", problem.command], check=True)
+    assert problems(Checkout(home / "repo-local")) == []
 
 
 def test_a_failed_install_shows_until_it_works(repo, tmp_path, monkeypatch):

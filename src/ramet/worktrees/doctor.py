@@ -30,6 +30,10 @@ from ramet.worktrees.repair import broken_refs, half_made
 from ramet.worktrees.snapshots.catalogue import REF_PREFIX, list_snapshots
 
 _LOW_DISK = 1 << 30
+_ASK_IDENTITY = (
+    """sh -c 'for key in name email; do printf "Your $key: " && read -r value && """
+    """git config --global "user.$key" "$value"; done'"""
+)
 
 Level = Literal["ok", "warning", "problem"]
 
@@ -55,8 +59,9 @@ def check_git(project: Project) -> Iterator[Finding]:
         command = "git commit --allow-empty -m Start"
         yield fault("problem", "The current branch has no commits.", command)
     if repo.identity_fallback:
-        hint = "Set user.name and user.email with `git config`."
-        yield Finding("warning", "Git does not know you, so commits are made as Ramet.", hint)
+        yield fault(
+            "warning", "Git does not know you, so commits are made as Ramet.", _ASK_IDENTITY
+        )
     for folder in half_made(project):
         yield fault("problem", f"{folder} is half made and breaks git.", "ramet repair")
 
@@ -96,7 +101,10 @@ def check_settings(project: Project) -> Iterator[Finding]:
 def check_file_system(project: Project) -> Iterator[Finding]:
     if kind := platform.unfit_file_system(project.repo.common_dir):
         message = f"The repository is on {kind}, where SQLite and file locks are not reliable."
-        yield Finding("problem", message, "Clone it to a local disk, and use Ramet there.")
+        root = project.repo.root
+        command = f"git clone {shell_word(root)} ~/{shell_word(f'{root.stem}-local')}"
+        hint = f"Commit your work, and use Ramet in a clone on a local disk. Run: {command}"
+        yield Finding("problem", message, hint, command)
 
 
 def check_database(project: Project) -> Iterator[Finding]:
@@ -169,9 +177,12 @@ def _check_worktree(project: Project, worktree: Worktree) -> Iterator[Finding]:
         yield fault("problem", f"'{name}' has lost its link to git.", "ramet repair")
     if worktree.target and not project.repo.branch_tip(worktree.target):
         message = f"The target of '{name}', {worktree.target}, is gone."
-        yield Finding(
-            "warning", message, f"Land it with: ramet merge {shell_word(name)} --into BRANCH"
+        command = shlex.join(["git", "branch", worktree.target, worktree.base_sha])
+        hint = (
+            f"Land it elsewhere with `ramet merge {shell_word(name)} --into BRANCH`. "
+            f"To make the branch again where the worktree began, run: {command}"
         )
+        yield Finding("warning", message, hint, command)
     if failed := failed_installs(project, worktree):
         known = [it.label for it in ecosystems_of(worktree) if it.label in failed]
         only = [word for label in known for word in ("--only", label)]

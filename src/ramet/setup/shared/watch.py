@@ -165,10 +165,12 @@ def find_damage(project: Project, root: Path) -> Iterator[Damage]:
         if mentions([repo.config.get(key.lower(), "")], [root]):
             yield Damage(f"{key} leads into one of Ramet's worktrees.", f"{mend} --unset {key}")
     hooks = read_settings(project).hooks
-    if stray := [Path(path).name for path in sorted(hooks) if mentions([hooks[path][1]], [root])]:
+    if stray := [path for path in sorted(hooks) if mentions([hooks[path][1]], [root])]:
+        names, aside = some([Path(it).name for it in stray]), project.store.directory / "replaced"
         yield Damage(
-            f"Git hooks lead into a worktree, and fail once that is removed: {some(stray)}.",
-            "Install the hooks again from your main checkout.",
+            f"Git hooks lead into a worktree, and fail once that is removed: {names}.",
+            "Set them aside, and then install them again from your main checkout. "
+            f"Run: mkdir -p {shlex.quote(str(aside))} && {shlex.join(['mv', *stray, str(aside)])}",
         )
     present = read_stash(project)
     for record in files.entries(project.store.directory / _STASH_RECORDS):
