@@ -160,6 +160,18 @@ WORKSPACES = {
         "b/pom.xml": "",
         "libs/alone/pom.xml": "",
     },
+    "bundler": {
+        "Gemfile": 'gem "a", :path => "a"\npath "gems" do\nend\n# gem "x", path: "libs/alone"',
+        **{f"{it}/{name}": "" for it in ("a", "gems/b") for name in ("Gemfile", "x.gemspec")},
+        "libs/alone/Gemfile": "",
+        "libs/alone/x.gemspec": "",
+    },
+    "composer": {
+        "composer.json": '{"repositories": {"own": {"type": "path", "url": "libs/*"}}}',
+        "libs/a/composer.json": "",
+        "libs/alone/composer.json": "",
+        "libs/alone/composer.lock": "",
+    },
     "gradle": {
         "settings.gradle.kts": 'include("app")\nincludeBuild("logic")',
         "app/build.gradle.kts": "",

@@ -21,3 +21,15 @@ def offline(monkeypatch, home):
         monkeypatch.setenv(name, value)
     # Several managers refuse to write a first lockfile when this is set.
     monkeypatch.delenv("CI", raising=False)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "toolchain: runs only with `-m toolchain`")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Deselected rather than skipped, since CI fails on a test that lacks its program."""
+    if "toolchain" not in config.getoption("markexpr"):
+        heavy = [it for it in items if it.get_closest_marker("toolchain")]
+        config.hook.pytest_deselected(items=heavy)
+        items[:] = [it for it in items if it not in heavy]

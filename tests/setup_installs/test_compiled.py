@@ -42,3 +42,14 @@ def test_a_cmake_build_is_deleted_only_when_it_has_moved(repo, project, messages
 
     assert "Removed build" in messages[0]
     assert installed(project, tree) == ["C++ (CMake)"]
+
+
+def test_a_swift_build_is_deleted_only_when_it_has_moved(repo, project):
+    """Swift itself is not run: the manifest imitates the one that it writes."""
+    tree = linked(repo)
+    cache = f"{tree.path}/.build/arm64-apple-macosx/debug/ModuleCache"
+    manifest = f'args: ["/usr/bin/swiftc","-module-cache-path","{cache}"]\n'
+    tree.write({".gitignore": ".build/\n", ".build/debug.yaml": manifest})
+    assert relocate(project, tree.path, [".build"]) == []
+
+    assert relocate(project, moved(repo, tree, "b").path, [".build"]) == [".build"]

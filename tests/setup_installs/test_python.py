@@ -2,13 +2,25 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 
 from ramet.setup.install.activate import activated
 from ramet.setup.install.relocate import relocate
 from ramet.setup.local_files import copy_local_files, find_local_files
-from support.projects import WHEEL, installed, linked, lock, moved, output, python_package, wheel
+from support.landing import script
+from support.projects import (
+    WHEEL,
+    installed,
+    linked,
+    lock,
+    moved,
+    output,
+    python_package,
+    set_up,
+    wheel,
+)
 from support.repos import require
 
 IGNORED = {".gitignore": "__pycache__/\n"}
@@ -25,8 +37,8 @@ dependencies = {{ python = ">=3.11", dep = {{ path = "{WHEEL}" }} }}
 
 def assert_runs_its_own_code(tree):
     assert output(tree, ".venv/bin/app") == f"{tree.path}/src/app/__init__.py"
-    script = ". .venv/bin/activate && python -c 'import sys; print(sys.prefix)'"
-    assert output(tree, "bash", "-c", script) == f"{tree.path}/.venv"
+    command = ". .venv/bin/activate && python -c 'import sys; print(sys.prefix)'"
+    assert output(tree, "bash", "-c", command) == f"{tree.path}/.venv"
 
 
 @pytest.fixture
@@ -148,3 +160,19 @@ def test_commands_import_the_worktree_even_through_the_users_environment(repo, u
 
     assert output(tree, "app", env=env) == f"{tree.path}/src/app/__init__.py"
     assert activated(tree.path, env) == env
+
+
+def test_pip_gets_a_python_that_the_project_allows(repo, project, tmp_path, monkeypatch):
+    script(tmp_path / "bin/python3", "echo 3.8.0")
+    script(tmp_path / "bin/python3.99", "echo 'A shim: 3.99.0 is not selected'; exit 127")
+    (tmp_path / "bin/python3.98").symlink_to(sys.executable)
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.defpath}")
+    repo.commit({**IGNORED, **python_package("app")})
+    tree = linked(repo)
+
+    assert installed(project, tree) == ["Python"]
+    assert_runs_its_own_code(tree)
+
+    tree.commit({"pyproject.toml": tree.read("pyproject.toml").replace(">=3.11", ">=4")})
+    assert "requires Python >=4" in set_up(project, tree).messages[0]

@@ -23,8 +23,8 @@ from ramet.agents.sandbox import sandboxed
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput, RametError
 from ramet.events import GateEnded, GateOutput, GateReused, GateStarted
-from ramet.files import new_log_file
-from ramet.git.runner import Git
+from ramet.files import contents, new_log_file
+from ramet.git.runner import ANY_EXIT, Git
 from ramet.landing import passes
 from ramet.landing.gate_tree import GateTree, bring_output, shelve_output
 from ramet.landing.model import Cancelled, Outcome
@@ -33,6 +33,7 @@ from ramet.masking import Masker
 from ramet.process.command import OutputHandler, run_command
 from ramet.project import Project
 from ramet.setup.detect.scan import Ecosystem, detect
+from ramet.setup.install import bundler
 from ramet.setup.install.activate import activated
 from ramet.setup.shared.watch import SharedWatch
 from ramet.text import format_duration, printable, some, without_colour
@@ -326,7 +327,8 @@ class Gate:
             return f"it was stopped by signal {-done.exit_code}", output
         if done.exit_code:
             return f"it exited with {done.exit_code}", output
-        if not writer and (changed := sorted(_edited(worktree.git, commit) - edited_before)):
+        edited = () if writer else _edited(worktree.git, commit) - edited_before
+        if changed := sorted(it for it in edited if not _gained_platform(worktree, commit, it)):
             return f"it changed {some(changed)}, so what passed is not what would land", output
         return None, output
 
@@ -361,6 +363,14 @@ def _edited(git: Git, commit: str) -> set[str]:
     options = ("-z", "--name-only", "--no-renames", "--ignore-submodules=all")
     config = {"diff.autoRefreshIndex": "true"}
     return set(git.run("diff", *options, commit, "--", config=config).fields)
+
+
+def _gained_platform(worktree: Worktree, commit: str, path: str) -> bool:
+    """Whether all that happened to the file is that Bundler added this platform to it."""
+    if Path(path).name != bundler.LOCKFILE:
+        return False
+    committed = worktree.git.run("cat-file", "blob", f"{commit}:{path}", ok=ANY_EXIT).stdout
+    return bundler.only_adds_platform(committed, contents(worktree.path / path))
 
 
 def with_variables(base: Mapping[str, str], extra: Mapping[str, str] | None) -> dict[str, str]:

@@ -83,6 +83,8 @@ class GateTree:
             for ecosystem in chosen
             if (home := ecosystem.recipe.home)
             for directory in (ecosystem.directory, *ecosystem.members)
+            # Only in a Node.js workspace does the install fill and verify the members' folders.
+            if directory == ecosystem.directory or home == "node_modules"
         }
         # An editable Python install keeps its metadata beside the source.
         metadata = (".egg-info",) if any(it.recipe.home == ".venv" for it in chosen) else ()

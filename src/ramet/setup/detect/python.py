@@ -23,6 +23,7 @@ _VARIABLES = {
         "PDM_CHECK_UPDATE": "false",
     },
     "pipenv": {"PIPENV_VENV_IN_PROJECT": "1", "PIPENV_IGNORE_VIRTUALENVS": "1"},
+    "conda": {"CONDA_ALWAYS_COPY": "true"},
     "hatch": {"HATCH_ENV_TYPE_VIRTUAL_PATH": "{home}"},
     "pip": {"PIP_USER": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
 }

@@ -39,6 +39,14 @@ def _bundler(folder: Folder) -> Recipe:
     return run("bundle install", byproducts=("Gemfile.lock",))._replace(env=frozen)
 
 
+def _maven(folder: Folder) -> Recipe:
+    # Maven finds a sibling module only once it is built. `install` would build it too, but into
+    # ~/.m2, where every other worktree would pick it up.
+    has_modules = workspaces.maven_modules(folder)
+    goal = ("package", "-DskipTests") if has_modules else ("dependency:resolve",)
+    return _wrapped("mvnw", "mvn", "--batch-mode", *goal)(folder)
+
+
 def _go(folder: Folder) -> Recipe:
     # A module that is installed by itself must ignore any go.work above it.
     env = {} if folder.has("go.work") else {"GOWORK": "off"}
@@ -89,7 +97,7 @@ _SWIFT = _locked("swift package resolve", "Package.resolved", "--force-resolved-
 RULES = (
     Rule("Node.js", "package.json pnpm-workspace.yaml", node_recipe, workspaces.node),
     Rule("Python", _PYTHON_MARKERS, python_recipe, workspaces.python, "Install into .venv"),
-    Rule("Ruby", "Gemfile", _bundler, description="Install gems"),
+    Rule("Ruby", "Gemfile", _bundler, workspaces.bundler, "Install gems"),
     Rule("Go", "go.mod go.work", _go, workspaces.go, "Download modules"),
     Rule(
         "Rust",
@@ -98,19 +106,14 @@ RULES = (
         workspaces.cargo,
         "Fetch crates",
     ),
-    Rule(
-        "Java (Maven)",
-        "pom.xml",
-        _wrapped("mvnw", "mvn", "--batch-mode", "dependency:resolve"),
-        workspaces.maven,
-    ),
+    Rule("Java (Maven)", "pom.xml", _maven, workspaces.maven),
     Rule(
         "Java (Gradle)",
         _GRADLE_MARKERS,
         _wrapped("gradlew", "gradle", "--no-daemon", "dependencies"),
         workspaces.gradle,
     ),
-    Rule("PHP", "composer.json", _composer),
+    Rule("PHP", "composer.json", _composer, workspaces.composer),
     Rule(
         "Elixir", "mix.exs", _locked("mix deps.get", "mix.lock", "--check-locked"), workspaces.mix
     ),

@@ -55,10 +55,34 @@ def go(root: Folder, other: Folder) -> bool:
     return other.directory in map(root.resolve, paths)
 
 
+def bundler(root: Folder, other: Folder) -> bool:
+    # `path: "gems/a"`, or a block such as `path "gems" do`, which finds the gems below it.
+    text = re.sub(r"#.*", "", root.text("Gemfile"))
+    paths = re.findall(r"""\bpath(?::|\s*=>|\(|\s)\s*["']([^"']+)""", text)
+    patterns = [pattern for path in paths for pattern in (path, f"{path}/*")]
+    is_gem = other.ending(".gemspec") and not other.has("Gemfile.lock")
+    return bool(is_gem) and _listed(root, other, patterns)
+
+
+def composer(root: Folder, other: Folder) -> bool:
+    found = root.value("composer.json", "repositories")
+    repositories = list(found.values()) if isinstance(found, dict) else found
+    patterns = [
+        str(it.get("url"))
+        for it in (repositories if isinstance(repositories, list) else ())
+        if isinstance(it, dict) and it.get("type") == "path"
+    ]
+    return not other.has("composer.lock") and _listed(root, other, patterns)
+
+
 def maven(root: Folder, other: Folder) -> bool:
+    return other.directory in maven_modules(root)
+
+
+def maven_modules(root: Folder) -> list[str]:
     text = re.sub(r"(?s)<!--.*?-->", "", root.text("pom.xml"))
     modules = re.findall(r"<(?:module|subproject)>([^<]*)<", text)
-    return other.directory in (root.resolve(it.strip().removesuffix("/pom.xml")) for it in modules)
+    return [root.resolve(it.strip().removesuffix("/pom.xml")) for it in modules]
 
 
 def gradle(root: Folder, other: Folder) -> bool:

@@ -16,12 +16,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ramet.errors import RametError
+from ramet.files import contents
 from ramet.git.paths import holding_work
 from ramet.project import Project
 from ramet.setup.detect.node import install_scripts, local_dependencies
 from ramet.setup.detect.python import CREATE_VIRTUALENV
 from ramet.setup.detect.recipe import Folder, Step
 from ramet.setup.detect.scan import Ecosystem
+from ramet.setup.install import bundler
+from ramet.setup.install.composer import composer_sources
+from ramet.setup.install.interpreter import find_python, required_python
 from ramet.setup.install.relocate import discard, redirect
 from ramet.setup.install.stamp import (
     Stamp,
@@ -38,7 +42,7 @@ from ramet.setup.install.stamp import (
 from ramet.setup.install.tidy import hide_from_git, ignored_paths
 from ramet.setup.install.venv import copied_sources, is_virtualenv
 from ramet.setup.logs import describe_failure, new_log, plain_lines
-from ramet.text import some
+from ramet.text import printable, some
 
 # Each of these would send a Python install somewhere else.
 _REDIRECTING_VARIABLES = frozenset(
@@ -194,9 +198,16 @@ class Installer:
         return len(self._existing(self._outputs)) == len(self._outputs)
 
     def _run_steps(self, cancel: threading.Event) -> None:
-        has_environment = self._home is not None and is_virtualenv(self._home)
         for step in self._recipe.steps:
-            if not (has_environment and step == CREATE_VIRTUALENV):
+            if step == CREATE_VIRTUALENV:
+                if not is_virtualenv(self._cwd / ".venv"):
+                    self._run((self._python(), *step[1:]), self._cwd, cancel)
+            elif step[0] == "conda" and (self._cwd / ".venv/conda-meta").is_dir():
+                # The main checkout keeps its environment, and `create` refuses one that exists.
+                self._run(("conda", "env", "update", *step[3:]), self._cwd, cancel)
+            elif step[0] == "bundle":
+                self._run_bundler(step, cancel)
+            else:
                 self._run(step, self._cwd, cancel)
         if self._home and self._recipe.manager == "uv":
             # uv reuses its last build of a local package until that package's manifest changes.
@@ -204,7 +215,36 @@ class Installer:
             if again := [f"--reinstall-package={name}" for name, path in sources if path.is_dir()]:
                 self._run((*self._recipe.steps[-1], *again), self._cwd, cancel)
 
-    def _run(self, step: Step, cwd: Path, cancel: threading.Event) -> None:
+    def _python(self) -> str:
+        if program := find_python(self._folders[0], self._env):
+            return program
+        raise InstallFailed(
+            f"pyproject.toml requires Python {printable(required_python(self._folders[0]))}, "
+            "and no python3 or python3.N on PATH is such a version.",
+            "Install one, or select it in your version manager.",
+        )
+
+    def _run_bundler(self, step: Step, cancel: threading.Event) -> None:
+        try:
+            self._run(step, self._cwd, cancel)
+            return
+        except InstallFailed as error:
+            if not bundler.refused_this_platform(error.message):
+                raise
+        lockfile = self._cwd / bundler.LOCKFILE
+        before = lockfile.read_bytes()
+        try:
+            self._run(step, self._cwd, cancel, BUNDLE_FROZEN="false")
+        finally:
+            if (after := contents(lockfile)) != before:
+                lockfile.write_bytes(before)
+        if after != before and not bundler.only_adds_platform(before, after):
+            raise InstallFailed(
+                f"{bundler.LOCKFILE} does not match the Gemfile on this platform.",
+                "Run `bundle install`, and commit the lockfile.",
+            )
+
+    def _run(self, step: Step, cwd: Path, cancel: threading.Event, **variables: str) -> None:
         from ramet.process.command import run_command
 
         self._log = self._log or new_log(self._project, self._tree, self.ecosystem.label)
@@ -212,7 +252,7 @@ class Installer:
             log.write(os.fsencode(f"$ {shlex.join(step)}\n"))
         timeout = self._deadline - time.monotonic()
         result = run_command(
-            step, cwd=cwd, env=self._env, timeout=timeout, cancel=cancel, log=self._log
+            step, cwd=cwd, env=self._env | variables, timeout=timeout, cancel=cancel, log=self._log
         )
         if not result.ok:
             what = describe_failure(result, self._project.settings.setup_timeout)
@@ -222,6 +262,8 @@ class Installer:
     def _copied_sources(self, home: Path) -> list[str]:
         """Parts of the checkout that were installed as copies, so that editing them counts."""
         paths = [os.path.relpath(it, self._tree) for it in copied_sources(home).values()]
+        if home.name == "vendor":
+            paths += composer_sources(Folder(self._tree, self.ecosystem.directory))
         if home.name == "node_modules":
             for folder in self._folders:
                 paths += local_dependencies(folder, "file:")

@@ -24,15 +24,18 @@ from ramet.setup.install.venv import (
     scripts,
     with_usable_shebang,
 )
-from ramet.text import printable
+from ramet.text import some
+
+# Swift's build manifests name the module cache, which it refuses to use at another path.
+_SWIFT_BUILD = rb'(/[^"\n=]*/\.build)/[^"\n]*ModuleCache'
 
 
 def relocate(project: Project, tree: Path, caches: Iterable[str]) -> list[str]:
     """Repair or delete those of the directories that point elsewhere. Returns the deleted ones."""
     deleted = discard(tree, redirect(tree, caches))
-    for name in deleted:
+    if deleted:
         project.notify(
-            f"Removed {printable(name)}, which belonged to another path. "
+            f"Removed {some(deleted)}, which belonged to another path. "
             "`ramet setup` or the next build makes it again."
         )
     return deleted
@@ -86,6 +89,8 @@ def _repair(tree: Path, name: str, others: list[str]) -> bool:
         return not former and not former_locations(directory)
     if (directory / ".rustc_info.json").is_file():
         _forget_cargo_units(tree, directory)
+    if (directory / "maven-status").is_dir():
+        return _maven_compiled_here(directory)
     children = [it.name for it in entries(directory) if it.is_dir(follow_symlinks=False)]
     if directory.name in (".tox", ".nox"):
         return all(_repair(tree, f"{name}/{child}", others) for child in children)
@@ -184,14 +189,24 @@ def _rewrite(
 
 
 def _was_configured_here(build: Path) -> bool:
-    """False for a CMake or Meson build directory that was made at another path."""
+    """False for a CMake, Meson or Swift build directory that was made at another path."""
     for file, pattern in (
         ("CMakeCache.txt", rb"(?m)^CMAKE_CACHEFILE_DIR:INTERNAL=(.*)$"),
         ("meson-info/meson-info.json", rb'"build": "([^"\\]*)"'),
+        ("debug.yaml", _SWIFT_BUILD),
+        ("release.yaml", _SWIFT_BUILD),
     ):
         if found := re.search(pattern, contents(build / file, 1 << 24)):
             return os.path.realpath(os.fsdecode(found[1])) == os.path.realpath(build)
     return True
+
+
+def _maven_compiled_here(target: Path) -> bool:
+    """At a new path Maven compiles everything again, yet packs resources that are long deleted."""
+    lists = target.glob("maven-status/maven-compiler-plugin/*/*/inputFiles.lst")
+    sources = (os.fsdecode(contents(it, 1 << 24)).partition("\n")[0] for it in lists)
+    module = os.path.realpath(target.parent)
+    return all(not it or os.path.realpath(it).startswith(f"{module}/") for it in sources)
 
 
 def _forget_cargo_units(tree: Path, target: Path) -> None:
