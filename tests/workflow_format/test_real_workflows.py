@@ -1,4 +1,7 @@
-"""Prodigy's own files, unchanged, run to the end by `ramet run` against scripted programs."""
+"""Prodigy's own files, unchanged, run to the end by `ramet run` against scripted programs.
+
+They are not part of this repository. `test_whole_workflows.py` covers the same syntax everywhere.
+"""
 
 import json
 
