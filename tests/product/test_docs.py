@@ -16,7 +16,7 @@ from ramet.cli.main import cli
 from ramet.config.settings import Settings
 from ramet.workflow.format.schema import workflow_schema
 from ramet.worktrees.changes import inventory
-from support.repos import SOURCE_ROOT
+from support.repos import SOURCE_ROOT, require
 
 PAGES = sorted([*SOURCE_ROOT.glob("*.md"), *SOURCE_ROOT.glob("docs/*.md")])
 
@@ -135,27 +135,59 @@ def test_every_setting_cache_and_public_name_is_documented():
         assert [name for name in names if f"`{name}" not in text] == []
 
 
+# Notes each prompt in a file that is named after its task or its worktree.
+STAND_IN = ["sh", "-c", 'echo "$0" >> "${RAMET_TASK_ID:-$RAMET_WORKTREE_NAME}.txt"', "{prompt}"]
+
+
+@pytest.fixture
+def stand_ins(home):
+    config = home / ".config/ramet/config.toml"
+    config.parent.mkdir(parents=True, exist_ok=True)
+    config.write_text(f"[agents]\nclaude = {json.dumps(STAND_IN)}\ncodex = {json.dumps(STAND_IN)}")
+
+
 @pytest.mark.slow
-def test_the_quick_start_runs(repo):
-    repo.commit({"app.py": "print('hi')  \n", "lib.py": "x = 1  \n"})
-    script = "\n".join(blocks(page("quickstart.md"), "sh"))
+@pytest.mark.usefixtures("stand_ins")
+def test_the_quick_start_runs(repo, home):
+    """Its `sh` blocks, in order. Its `console` blocks wait for a person, so they are left out."""
+    require("make")
+    repo.commit({"Makefile": "test:\n\t@pwd >> ~/tested\n"})
+    text = page("quickstart.md")
+    repo.commit({"tasks.md": blocks(text, "markdown")[0]})
     done = subprocess.run(
-        ["bash", "-ec", script],
+        ["bash", "-exc", "\n".join(blocks(text, "sh"))],
         cwd=repo.path,
         capture_output=True,
         text=True,
         stdin=subprocess.DEVNULL,
     )
     assert done.returncode == 0, done.stderr
-    assert (repo.read("NOTES.md"), repo.read("lib.py")) == ("Remember the tests.\n", "x = 1\n")
+    assert repo.read("login.txt") == "Fix the login form\nAlso add a test\n"
+    assert not (repo.path / "docs.txt").exists(), "its landing was undone"
+    assert repo.read("tasks.md").count("[x]") == 3
+    assert "Speed up the parser" in repo.git("grep", "-h", "parser")
+    assert len(set((home / "tested").read_text().splitlines())) > 1, "`in` and the gate both ran it"
+    assert repo.ramet_json("ls") == []
 
 
 def test_the_python_example_runs(repo):
-    script = "\n".join(blocks(page("python.md"), "python"))
+    script = blocks(page("python.md"), "python")[0]
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=repo.path, capture_output=True, text=True
     )
     assert done.stdout.split()[:2] == ["landed", "worktree.create"], done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("stand_ins")
+def test_the_python_example_of_runs_and_plans_runs(repo):
+    repo.commit({"fix.yml": "- shell: test $ARG = 123\n", "tasks.md": "- [ ] T001 Add a report\n"})
+    script = blocks(page("python.md"), "python")[1]
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=repo.path, capture_output=True, text=True
+    )
+    assert "completed" in done.stdout and done.stdout.count(", True)") == 1, done.stderr
+    assert "[x]" in repo.read("tasks.md")
 
 
 def test_init_writes_a_workflow_that_runs_and_replaces_nothing(repo):
