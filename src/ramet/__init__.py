@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ramet.service.events import WorktreeEvent as WorktreeEvent
     from ramet.service.events import get_event_bus as get_event_bus
     from ramet.service.manage import Collection as Collection
-    from ramet.service.merge import Check as Check
+    from ramet.service.merge import Checked as Checked
     from ramet.service.merge import Collision as Collision
     from ramet.service.merge import Outcome as Outcome
     from ramet.service.project import Worktree as Worktree
@@ -59,7 +59,7 @@ _NAMES_BY_MODULE = {
     "service.agents": ("AgentStatus",),
     "service.events": ("WorktreeEvent", "get_event_bus"),
     "service.manage": ("Collection",),
-    "service.merge": ("Check", "Collision", "Outcome"),
+    "service.merge": ("Checked", "Collision", "Outcome"),
     "service.project": ("Worktree",),
     "service.remove": ("Removal", "Snapshot"),
     "service.setup": ("SetupResult",),

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ramet.config.settings import OnConflict, SetupMode, parse_setup_mode
-from ramet.errors import RametError
+from ramet.errors import InvalidInput
 from ramet.service import agents, manage, remove, status
 from ramet.service.agents import AgentStatus
 from ramet.service.compare import diff_between
 from ramet.service.create import NewRequest, new
 from ramet.service.manage import Collection
 from ramet.service.merge import (
-    Check,
+    Checked,
     CheckRequest,
     Collision,
     MergeRequest,
@@ -147,15 +147,18 @@ class WorktreeManager:
     def status(self, worktree: Handle) -> Status:
         return status.worktree_status(*self._find(worktree))
 
-    def diff(self, worktree: Handle, *, stat: bool = False, turn: bool = False) -> str:
-        """All that merging would bring, or with `turn` what its agent's last turn changed."""
-        diff = status.turn_diff if turn else status.worktree_diff
-        return diff(*self._find(worktree), stat).decode(errors="replace")
-
-    def compare(self, one: Handle, other: Handle, *, stat: bool = False) -> str:
-        """As `ramet diff A B`."""
-        project, first = self._find(one)
-        patch = diff_between(project, first, _resolve(project, other), stat)
+    def diff(
+        self, worktree: Handle, other: Handle | None = None, *, stat: bool = False,
+        turn: bool = False,
+    ) -> str:  # fmt: skip
+        """All that merging would bring, how `other` differs, or what the last `turn` changed."""
+        project, found = self._find(worktree)
+        if other is None:
+            patch = (status.turn_diff if turn else status.worktree_diff)(project, found, stat)
+        elif turn:
+            raise InvalidInput("`turn` is about one worktree.", "Leave out `other`.")
+        else:
+            patch = diff_between(project, found, _resolve(project, other), stat)
         return patch.decode(errors="replace")
 
     def environment(self, worktree: Handle) -> dict[str, str]:
@@ -199,7 +202,7 @@ class WorktreeManager:
     def check(
         self, *worktrees: Handle, gate: str | None = None, into: str | None = None,
         again: bool = False,
-    ) -> _List[Check]:  # fmt: skip
+    ) -> _List[Checked]:  # fmt: skip
         """As `ramet check`. Landing the same tree soon after a pass does not run the gate again."""
         project = self._open()
         found = [_resolve(project, worktree) for worktree in worktrees]
@@ -207,12 +210,12 @@ class WorktreeManager:
 
     def sync(
         self, *worktrees: Handle, rebase: bool = False, fetch: bool = False, resolve: bool = False,
-        on_conflict: OnConflict | None = None,
+        on_conflict: OnConflict | None = None, commit: bool = False,
     ) -> _List[Synced]:  # fmt: skip
         """As `ramet sync`; without worktrees, as `--all`. A conflict is a result."""
         project = self._open()
         found = [_resolve(project, worktree) for worktree in worktrees] or list_worktrees(project)
-        request = SyncRequest(found, rebase, fetch, on_conflict, resolve, not worktrees)
+        request = SyncRequest(found, rebase, fetch, on_conflict, resolve, not worktrees, commit)
         return sync_worktrees(project, request)
 
     def undo(
@@ -229,14 +232,6 @@ class WorktreeManager:
 
     def discard(self, worktree: Handle) -> Removal:
         return remove.remove(*self._find(worktree), discard=True)
-
-    def remove_each(
-        self, *worktrees: Handle, force: bool = False, discard: bool = False
-    ) -> _List[tuple[Worktree, Removal | RametError]]:
-        """One that is refused stays, with the error as its result, and the others still go."""
-        project = self._open()
-        found = [_resolve(project, worktree) for worktree in worktrees]
-        return list(remove.remove_each(project, found, force=force, discard=discard))
 
     def snapshots(self) -> _List[Snapshot]:
         """What `restore` can bring back, newest first."""

@@ -168,6 +168,20 @@ def test_stop_ends_what_the_agent_started(manager, tmp_path):
     assert manager.stop("a").state == "stopped" and not platform.is_alive(child)
 
 
+def test_all_covers_the_agents_that_idle_at_their_prompts(manager, repo, settled):
+    require("tmux")
+    manager.create("plain")
+    for name in "ab":
+        manager.start(name, f"echo 1 >{name}.txt", agent="shell")
+        wait_until((manager.get(name).path / f"{name}.txt").exists)
+    assert [it["name"] for it in repo.ramet_json("wait", "--all")] == ["a", "b"]
+    assert "text to send is missing" in repo.ramet("send", "a", code=2).stderr
+    repo.ramet("merge", "--all", "--commit", "--keep")
+    assert (repo.read("a.txt"), repo.read("b.txt")) == ("1\n", "1\n")
+    repo.ramet("stop", "--all")
+    assert not any(manager.agent(name).running for name in "ab")
+
+
 def test_notify_and_the_bell_and_harmless_output(manager, repo, configure, settled, tmp_path):
     said = tmp_path / "said"
     configure(f"""notify = 'echo "$RAMET_AGENT_STATE $RAMET_AGENT_MESSAGE" >>{said}'""")

@@ -23,6 +23,18 @@ def sync(project, **options):
     return sync_worktrees(project, SyncRequest(list_worktrees(project), **options))
 
 
+def test_a_conflict_in_uncommitted_work_can_be_committed_and_resolved(repo, project):
+    repo.commit({"text": "base\n"})
+    _, a = worktree(project, "a")
+    a.write({"text": "mine\n"})
+    repo.commit({"text": "theirs\n"})
+    [refused] = sync(project, resolve=True)
+    assert refused.hint.endswith("ramet sync a --commit --resolve")
+    [started] = sync(project, resolve=True, commit=True)
+    assert "git merge --continue" in started.hint
+    assert a.git("show", "HEAD:text") == "mine" and "<<<<<<<" in a.read("text")
+
+
 @pytest.mark.parametrize("rebase", [False, True])
 @pytest.mark.parametrize("same_file", [False, True])
 def test_uncommitted_work_survives_without_the_stash(repo, project, rebase, same_file):

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from ramet import WorktreeManager
+from support.landing import with_remote
 from support.repos import RAMET, Checkout
 
 
@@ -59,7 +60,7 @@ def test_two_worktrees_are_compared_with_their_uncommitted_work(repo, trees):
     trees["two"].write({"same": "x\n", "differs": "second\n"})
     patch = repo.ramet("diff", "one", "two").stdout
     assert "-first\n+second\n" in patch and "same" not in patch
-    assert WorktreeManager(repo.path).compare("one", "two") == patch
+    assert WorktreeManager(repo.path).diff("one", "two") == patch
 
 
 def test_a_setting_gives_the_default_strategy(repo, trees):
@@ -80,6 +81,30 @@ def test_a_missing_name_is_picked_on_a_terminal_and_an_error_elsewhere(repo, tre
     assert str(trees["three"].path) in shown
     on_terminal(repo, "rm", prompt=b"three", keys=b" \x1b[B \r")
     assert len(WorktreeManager(repo.path).list()) == 1
+
+
+@pytest.mark.slow
+def test_ls_fits_the_terminal_and_a_pipe_gets_every_column(repo):
+    WorktreeManager(repo.path).create("fix-the-parsing-of-options", lock=True)
+    header, row = on_terminal(repo, "ls", COLUMNS="80").splitlines()
+    assert len(header) <= 80 and "locked" in row and "RUN" not in header
+    assert "BRANCH" in on_terminal(repo, "ls", COLUMNS="120")
+    assert {"BRANCH", "RUN"} < set(repo.ramet("ls", env={"COLUMNS": "80"}).stdout.split())
+
+
+@pytest.mark.slow
+def test_merge_offers_to_fast_forward_a_target_that_is_behind(repo, trees):
+    colleague = with_remote(repo)
+    colleague.commit({"theirs": "1\n"})
+    colleague.git("push", "-q")
+    repo.git("fetch", "-q")
+    trees["one"].commit({"one": "1\n"})
+    repo.write({"theirs": "unsaved\n"})
+    shown = on_terminal(repo, "merge", "one", prompt=b"first?", keys=b"\r")
+    assert "would overwrite" in shown and repo.read("theirs") == "unsaved\n"
+    (repo.path / "theirs").unlink()
+    assert "Landed one" in on_terminal(repo, "merge", "one", prompt=b"first?", keys=b"\r")
+    assert repo.git("rev-list", "main..origin/main") == "" and repo.read("theirs") == "1\n"
 
 
 @pytest.mark.slow

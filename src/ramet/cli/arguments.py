@@ -39,22 +39,30 @@ def _complete(
     return sorted(name for name in known if name.startswith(start))
 
 
-def pick_worktrees(context: click.Context, *, several: bool = False) -> tuple[str, ...]:
+def pick_worktrees(
+    context: click.Context, *, several: bool = False, with_agent: bool = False
+) -> tuple[str, ...]:
     """The names that a person picks; none without a terminal, or if there is nothing to pick."""
     if context.resilient_parsing or context.params.get("as_json"):
         return ()
     if not (os.isatty(0) and os.isatty(2)):
         return ()
     from ramet.service.project import Project, list_worktrees
+    from ramet.service.status import all_agents
 
-    if not (worktrees := list_worktrees(Project(context.meta.get(PATH_KEY, ".")))):
+    project = Project(context.meta.get(PATH_KEY, "."))
+    agents = all_agents(project)
+    worktrees = [it for it in list_worktrees(project) if it.uid in agents or not with_agent]
+    if not worktrees:
         return ()
     import questionary
     from prompt_toolkit.output import create_output
 
     names, choices = [it.name for it in worktrees], []
     for it in worktrees:
-        title = f"{it.name:<{max(map(len, names))}}  {it.branch or '(detached)'}"
+        agent = agents.get(it.uid)
+        about = f"{agent.name}, {agent.state}" if agent else it.branch or "(detached)"
+        title = f"{it.name:<{max(map(len, names))}}  {about}"
         handle = it.name if names.count(it.name) == 1 else it.id
         choices.append(questionary.Choice(printable(title), handle))
     ask: Callable[..., questionary.Question]
@@ -62,6 +70,7 @@ def pick_worktrees(context: click.Context, *, several: bool = False) -> tuple[st
     question = ask(
         f"{context.command_path}: which worktree{'s' * several}?", choices,
         use_search_filter=True, use_jk_keys=False,
+        instruction="(Space marks, Enter accepts)" if several else "(Enter accepts)",
         output=create_output(always_prefer_tty=True),  # stdout may be on its way into `cd`.
     )  # fmt: skip
     picked = question.unsafe_ask()
@@ -71,6 +80,8 @@ def pick_worktrees(context: click.Context, *, several: bool = False) -> tuple[st
 class WorktreeArgument(click.Argument):
     """One name, or several with `nargs=-1`. Nothing is asked if `--all` sets `everything`."""
 
+    with_agent = False
+
     def consume_value(self, ctx: click.Context, opts: Any) -> Any:
         value, source = super().consume_value(ctx, opts)
         given = isinstance(value, str) or (isinstance(value, tuple) and value)
@@ -79,9 +90,15 @@ class WorktreeArgument(click.Argument):
         if given or others or opts.get("everything") is True:
             return value, source
         several = self.nargs == -1
-        if picked := pick_worktrees(ctx, several=several):
+        if picked := pick_worktrees(ctx, several=several, with_agent=self.with_agent):
             return picked if several else picked[0], click.core.ParameterSource.PROMPT
         return value, source
+
+
+class AgentArgument(WorktreeArgument):
+    """Offers only the worktrees that have an agent."""
+
+    with_agent = True
 
 
 name_argument = click.argument("name", cls=WorktreeArgument, shell_complete=complete_worktree)

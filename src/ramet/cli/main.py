@@ -6,10 +6,21 @@ from importlib import import_module
 
 import click
 
-from ramet.cli.invocation import examples_epilog, path_option, print_json, say
+from ramet.cli.invocation import path_option, print_json, say
 from ramet.errors import InvalidInput, RametError, from_os_error
 from ramet.version import __version__
 
+# What `ramet --help` leads with, in the order of a day's work.
+EVERY_DAY = {
+    'start NAME "PROMPT"': "Start an agent in a worktree of its own.",
+    "ls": "See all the work, and which agent needs you.",
+    "attach [NAME]": "Enter an agent's terminal, to watch or answer it.",
+    "diff NAME": "Read its work.",
+    'send NAME "TEXT"': "Give it the next prompt.",
+    "sync --all": "Bring the worktrees up to date with their targets.",
+    "merge NAME": "Land the work if it passes the gate (your tests).",
+    "undo": "Take back the latest landing or sync.",
+}
 # Section of the help, then command and its module in `commands`. A module loads only when used.
 SECTIONS = {
     "Work with agents": {
@@ -68,6 +79,11 @@ SECTIONS = {
 }
 # Spellings of the tools that Ramet replaces, and commands that only programs call.
 HIDDEN = {"clean": "gc", "sessions": "runs", "dlq": "runs", "hook": "mcp"}
+# What a newcomer may type, and what to suggest for it.
+_SYNONYMS = {
+    "list": "ls", "remove": "rm", "add": "new", "create": "new", "land": "merge", "help": "--help",
+    "kill": "stop", "switch": "cd", "logs": "peek", "revert": "undo", "update": "sync",
+}  # fmt: skip
 _MODULES = HIDDEN | {name: module for part in SECTIONS.values() for name, module in part.items()}
 
 
@@ -92,25 +108,26 @@ class _Commands(click.Group):
         if args[0] not in (*_MODULES, "wt", "worktree") and not ctx.resilient_parsing:
             from ramet.text import nearest
 
-            guess = {"list": "ls", "remove": "rm", "add": "new", "create": "new"}.get(args[0])
-            guess = guess or nearest(args[0], self.list_commands(ctx))
+            guess = _SYNONYMS.get(args[0]) or nearest(args[0], self.list_commands(ctx))
             ctx.fail(f"No such command '{args[0]}'." + f" Did you mean '{guess}'?" * bool(guess))
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in SECTIONS.items():
-            commands = ((name, self.get_command(ctx, name)) for name in names)
-            with formatter.section(title):
-                formatter.write_dl(
-                    [(name.ljust(10), it.get_short_help_str(120)) for name, it in commands if it]
-                )
+        with formatter.section("Every day"):
+            formatter.write_dl(list(EVERY_DAY.items()))
+        with formatter.section("All commands (see `ramet COMMAND --help`)"):
+            formatter.write_dl([(title, ", ".join(names)) for title, names in SECTIONS.items()])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        click.Command.format_options(self, ctx, formatter)
 
 
 @click.group(
     "ramet",
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog=examples_epilog('cd "$(ramet new fix-login)"', "ramet run workflow.yml"),
+    epilog="New to this repository? Begin with: ramet init",
 )
 @click.version_option(__version__, message="ramet %(version)s")
 @path_option

@@ -24,6 +24,19 @@ def table(
     return "\n".join("  ".join(map(padded, row, widths)).rstrip() for row in cells)
 
 
+def fitted(rows: Sequence[Mapping[str, str]], optional: Sequence[str]) -> list[str]:
+    """The columns to show on a terminal: `optional` ones go, in that order, until the rest fit."""
+    import shutil
+
+    widths = {
+        key: max(_width(key), *(_width(printable(row[key])) for row in rows)) for key in rows[0]
+    }
+    for key in optional:
+        if sum(widths.values()) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns:
+            widths.pop(key, None)
+    return list(widths)
+
+
 def _width(text: str) -> int:
     return sum(
         2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char)

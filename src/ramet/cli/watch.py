@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ramet.service.project import Worktree
     from ramet.service.status import AgentStatus
 
+NO_WORKTREES = 'No worktrees yet. Make one with `ramet start NAME "PROMPT"` or `ramet new NAME`.'
+
 _COLOURS = {"waiting": "yellow", "done": "green", "failed": "red", "working": "cyan"}
 _POLL_SECONDS = 0.15
 
@@ -74,7 +76,7 @@ def watch(call: Invocation, list_worktrees: Callable[[], Listing]) -> None:
             if content != shown:
                 shown = content
                 if live:
-                    _draw(text or "No worktrees yet. Start an agent with: ramet start NAME PROMPT")
+                    _draw(text or NO_WORKTREES)
                 else:
                     print(json.dumps(content) if call.as_json else f"{text}\n", flush=True)
             if not call.as_json and any(state in NEEDS_USER for state in changed):

@@ -42,7 +42,7 @@ class CheckRequest(NamedTuple):
     """Run the gate even if this tree has already passed."""
 
 
-class Check(NamedTuple):
+class Checked(NamedTuple):
     """What a landing of one worktree would meet now.
 
     `failed`: it fails the gate, or changes the protected `files`. `conflict`: it collides with the
@@ -73,7 +73,7 @@ def check_worktrees(
     *,
     cancel: threading.Event | None = None,
     terms_of: Callable[[Project, Worktree], RunTerms],
-) -> list[Check]:
+) -> list[Checked]:
     """Each is checked alone, against its target as that is now. No ref or checkout changes."""
     cancel = cancel or threading.Event()
     planned = []
@@ -105,7 +105,7 @@ def check_worktrees(
 def _check(
     project: Project, request: CheckRequest, worktree: Worktree, terms: Terms, target_ref: str,
     cancel: threading.Event,
-) -> Check:  # fmt: skip
+) -> Checked:  # fmt: skip
     name, target, command = worktree.name, target_ref.removeprefix("refs/heads/"), str(terms.gate)
     with Gate(
         project, command, setup=request.setup, cancel=cancel, sandbox=terms.sandbox, record=True,
@@ -120,18 +120,18 @@ def _check(
         except Cancelled:
             raise
         except RametError as error:
-            return Check(name, "blocked", error.message, error.hint, target=target)
+            return Checked(name, "blocked", error.message, error.hint, target=target)
         key = None
         if refusal:
             status = _STATUSES.get(refusal.status, "blocked")
             message = refusal.message.replace(" did not land,", " cannot land,", 1)
             hint = refusal.hint and refusal.hint.replace("land it again", "check it again")
-            check = Check(name, status, message, hint, refusal.files, refusal.log, target)
+            check = Checked(name, status, message, hint, refusal.files, refusal.log, target)
         else:
             assert merged
             key, reused = gate.pass_key(merged.commit), gate.check(merged.commit).reused
             message = f"{name} passes the gate as it would land on {target}."
-            check = Check(name, "passed", message, target=target, reused=reused)
+            check = Checked(name, "passed", message, target=target, reused=reused)
     tree, log = project.repo.git.tree_of(work), str(check.log) if check.log else None
     save_check(
         project, worktree,

@@ -355,6 +355,8 @@ def _respect_occupant(project: Project, worktree: Worktree, request: MergeReques
         return
     if not (occupant := who_else_is_working(project, worktree)):
         return
+    if occupant.kind == "agent":
+        return  # `require_turn_over` refuses a busy one, and an idle one writes nothing.
     half_written = request.commit and bool(uncommitted(worktree))
     if request.skip_unready and (half_written or occupant.kind == "owner"):
         raise WorktreeConflict(
@@ -377,18 +379,10 @@ def _prepare(
     project: Project, worktree: Worktree, target: Target, commit: bool, terms: Terms
 ) -> Candidate | Outcome:
     """Commit, run the hook, and pin the commit that is to land."""
-
-    def commit_work() -> None:
-        if commit and _has_work_to_commit(project, worktree):
-            text = terms.message or f"Commit the work of {worktree.name}"
-            env = {**project.repo.identity_fallback, **worktree_environment(project, worktree)}
-            with watched(project, "the commit", worktree.path):
-                commit_all(worktree.git, text, env=env)
-
     try:
         if commit:
             warn_if_git_hooks_missing(project, worktree.path)
-        commit_work()
+            commit_work(project, worktree, terms.message)
         if project.settings.pre_merge:
             env = {**worktree_environment(project, worktree), "RAMET_TARGET": target.label}
             try:
@@ -397,7 +391,8 @@ def _prepare(
                 return Outcome(
                     worktree.name, "rejected", f"{worktree.name}: {error.message}", error.hint
                 )
-            commit_work()
+            if commit:
+                commit_work(project, worktree, terms.message)
         head = _head_to_land(project, worktree, target)
         if project.settings.pre_merge and not commit:
             _require_committed(worktree, head)
@@ -504,9 +499,18 @@ def _require_committed(worktree: Worktree, head: str) -> None:
     if paths := uncommitted(worktree):
         raise WorktreeDirty(
             f"{worktree.name} has uncommitted changes: {some(paths)}.",
-            "Commit them, or pass --commit.",
+            "To land them too, add: --commit -m MESSAGE",
             files=paths[:100],
         )
+
+
+def commit_work(project: Project, worktree: Worktree, message: str | None = None) -> str | None:
+    """What `--commit` does. Returns the new commit, or None if there was nothing to commit."""
+    if not _has_work_to_commit(project, worktree):
+        return None
+    env = {**project.repo.identity_fallback, **worktree_environment(project, worktree)}
+    with watched(project, "the commit", worktree.path):
+        return commit_all(worktree.git, message or f"Commit the work of {worktree.name}", env=env)
 
 
 def _has_work_to_commit(project: Project, worktree: Worktree) -> bool:

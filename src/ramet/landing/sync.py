@@ -62,6 +62,8 @@ class SyncRequest(NamedTuple):
     """Leave a conflicting merge under way in the worktree, for a person."""
     skip_unready: bool = False
     """Report a worktree that cannot be synced now as skipped, which is no failure."""
+    commit: bool = False
+    """Commit uncommitted work first, so that a conflict in it can be resolved."""
 
 
 class Synced(NamedTuple):
@@ -176,6 +178,10 @@ class _Sync:
                     return Synced(name, "skipped", message, f"See: ramet wait {shell_word(name)}")
                 head, source = self._check(worktree, source)
                 ready = True
+                if self._request.commit:
+                    from ramet.landing.merge import commit_work
+
+                    head = commit_work(self._project, worktree) or head
                 return self._catch_up(worktree, head, source)._replace(target=source.label)
         except RametError as error:
             if isinstance(error, Unrelated):
@@ -236,7 +242,7 @@ class _Sync:
                 "conflict",
                 f"The uncommitted work of {name} conflicts with {source.label} in "
                 f"{some(obstacle.paths)}.",
-                "Commit those files or move them aside, then sync again.",
+                f"Move those files aside, or commit them and resolve it: {self._retry(name)}",
                 files=tuple(obstacle.paths),
             )
         history.set_state(project, [move], "done")
@@ -245,6 +251,12 @@ class _Sync:
             how = f"{describe(self._settled_in(new))} See how: {resolved.resolution}"
             return synced._replace(message=f"{synced.message} {how}")
         return synced
+
+    def _retry(self, name: str) -> str:
+        """The command that commits first, and then deals with the conflict as was asked."""
+        mode = self._on_conflict
+        how = "--resolve" if mode in ("keep", "retry") else f"--on-conflict {mode}"
+        return f"ramet sync {shell_word(name)} --commit {how}" + " --rebase" * self._request.rebase
 
     def _settled_in(self, commit: str) -> dict[str, list[str]]:
         return settled_files(it.message for it in read_listed_commits(self._repo.git, [commit]))
@@ -368,11 +380,15 @@ class _Sync:
         if started.ok and not unfinished_operation(worktree.git_dir):
             return "Git has resolved that by itself. Check the result."
         if not (operation := unfinished_operation(worktree.git_dir)):
-            return f"Commit its uncommitted work first. Git would not start: {started.stderr}"
-        return (
+            return f"Add --commit, to commit its work first. Git would not start: {started.stderr}"
+        hint = (
             f"The {operation} is under way in {worktree.path}. Resolve and `git add` the files, "
             f"then run `git {operation} --continue`."
         )
+        if agent_of(self._project, worktree):
+            ask = f'"Resolve the conflicts and finish the {operation}"'
+            hint += f" Or ask its agent: ramet send {shell_word(worktree.name)} {ask}"
+        return hint
 
     def _conclude(
         self, worktree: Worktree, work: Work, source: _Source, new: str, changes: list[Change]

@@ -22,7 +22,7 @@ from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.registry import checkouts
 
-PRIVATE_LABEL = "the work landed so far"
+PRIVATE_LABEL = "the work collected so far"
 
 
 class TargetMoved(RametError):

@@ -4,27 +4,30 @@ import threading
 
 from ramet.errors import RametError
 from ramet.landing import check, merge
-from ramet.landing.check import Check, CheckRequest
+from ramet.landing.check import Checked, CheckRequest
 from ramet.landing.forecast import Collision, Forecast, forecast
 from ramet.landing.gate import excerpt
 from ramet.landing.merge import MergeRequest, RunHooks
 from ramet.landing.model import Outcome, Strategy
 from ramet.landing.terms import decide_terms
+from ramet.landing.upstream import fast_forward, targets_behind
 from ramet.project import Project
 from ramet.workflow.runs import is_plan
 from ramet.workflow.terms import record_merged, run_terms
 from ramet.worktrees.model import Worktree
 
 __all__ = [
-    "Check",
     "CheckRequest",
+    "Checked",
     "Collision",
     "Forecast",
     "MergeRequest",
     "Outcome",
     "Strategy",
     "excerpt",
+    "fast_forward",
     "forecast",
+    "targets_behind",
 ]
 
 
@@ -50,7 +53,7 @@ def _after_run_merged(project: Project, run_id: str, commit: str) -> None:
 
 def check_worktrees(
     project: Project, request: CheckRequest, *, cancel: threading.Event | None = None
-) -> list[Check]:
+) -> list[Checked]:
     """Run the gate on what each worktree would land, and record a pass for its landing."""
     return check.check_worktrees(project, request, cancel=cancel, terms_of=run_terms)
 

@@ -3,12 +3,12 @@
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ramet.cli.arguments import complete_worktree, name_argument, names_argument
+from ramet.cli.arguments import AgentArgument, complete_worktree, pick_worktrees
 from ramet.cli.commands.new import new
 from ramet.cli.commands.setup import asker, showing_installs
 from ramet.cli.invocation import Invocation, command, say
@@ -29,6 +29,10 @@ if TYPE_CHECKING:
     from ramet.service.project import Worktree
 
 _TEXT = "\0"  # No real argument holds it.
+
+_names_or_all = click.argument(
+    "names", cls=AgentArgument, nargs=-1, metavar="NAME...", shell_complete=complete_worktree
+)
 
 
 class _WithText(click.Command):
@@ -61,6 +65,7 @@ class _WithText(click.Command):
 @click.option("--attach", "enter", is_flag=True, help="Enter it at once.")
 @click.option("--headless", is_flag=True, help="Run turn by turn, without permission questions.")
 @click.option("--sandbox", is_flag=True, help="Let it write only to its worktree.")
+@click.option("--detach", is_flag=True, help="Create no branch. It runs in the background anyway.")
 def start(
     call: Invocation, name: str, prompt: str | None, agent: str | None, enter: bool,
     headless: bool, sandbox: bool, setup: SetupMode | None, **options: Any,
@@ -136,18 +141,20 @@ def _attach(call: Invocation, worktree: "Worktree") -> None:
     "pytest 2>&1 | ramet send fix-login - --wait",
     cls=_WithText,
 )
-@name_argument
-@click.argument("text", metavar="(TEXT | -)")
+@click.argument("name", shell_complete=complete_worktree)
+@click.argument("text", required=False, metavar="(TEXT | -)")
 @click.option("--wait", "waits", is_flag=True, help="Wait for the turn, and print the answer.")
-def send(call: Invocation, name: str, text: str, waits: bool) -> int:
+def send(call: Invocation, name: str, text: str | None, waits: bool) -> int:
     """Give an agent its next prompt.
 
     It is queued until the agent is ready, and never answers a dialog. An agent that is not running
-    is resumed. With -, the text is read from stdin.
+    is resumed. With -, the text is read from stdin. Without NAME, a terminal offers a choice.
     """
     from ramet.service import agents
     from ramet.service.project import find_worktree
 
+    if text is None:
+        name, text = _pick_recipient(call, name), name
     worktree = find_worktree(call.project, name)
     before = agents.require_agent(call.project, worktree)
     status = agents.send(call.project, worktree, _text(text))
@@ -161,13 +168,26 @@ def send(call: Invocation, name: str, text: str, waits: bool) -> int:
     [(_, status)] = agents.wait(call.project, [worktree])
     if status.state != "done":
         say(_summary(worktree, status))
+        _mention_questions([(worktree, status)])
     answer = _harmless(status.message or "") if status.state == "done" else None
     call.result(_record(worktree, status), answer)
     return _exit_code([status])
 
 
+def _pick_recipient(call: Invocation, word: str) -> str:
+    """`word` is the only argument: the text, unless it is a name whose text was forgotten."""
+    from ramet.service.project import list_worktrees
+
+    if any(word == it.name for it in list_worktrees(call.project)):
+        example = f'ramet send {shlex.quote(word)} "Also add a test"'
+        raise InvalidInput("The text to send is missing.", f"For example: {example}")
+    if not (picked := pick_worktrees(click.get_current_context(), with_agent=True)):
+        raise InvalidInput("Give a worktree's name and the text.", "See the names with: ramet ls")
+    return picked[0]
+
+
 @command("peek", "ramet peek fix-login")
-@name_argument
+@click.argument("name", cls=AgentArgument, shell_complete=complete_worktree)
 def peek(call: Invocation, name: str) -> None:
     """Show an agent's screen, or its last answer."""
     from ramet.service import agents
@@ -181,14 +201,14 @@ def peek(call: Invocation, name: str) -> None:
     call.result({**_record(worktree, status), "text": text}, _harmless(text))
 
 
-@command("stop", "ramet stop fix-login")
-@names_argument
-def stop(call: Invocation, names: tuple[str, ...]) -> None:
+@command("stop", "ramet stop fix-login", "ramet stop --all")
+@_names_or_all
+@click.option("--all", "everything", is_flag=True, help="Stop every agent that is running.")
+def stop(call: Invocation, names: tuple[str, ...], everything: bool) -> None:
     """End agents' programs. `send` and `attach` resume their conversations."""
     from ramet.service import agents
-    from ramet.service.project import find_worktree
 
-    worktrees = [find_worktree(call.project, name) for name in names]
+    worktrees = _chosen(call, names, everything, lambda agent: agent.running)
     before = [agents.require_agent(call.project, worktree) for worktree in worktrees]
     records = []
     for worktree, earlier in zip(worktrees, before, strict=True):
@@ -200,23 +220,51 @@ def stop(call: Invocation, names: tuple[str, ...]) -> None:
     call.result(records)
 
 
-@command("wait", "ramet wait fix-login", "ramet wait a b c --any --timeout 10m")
-@names_argument
+@command("wait", "ramet wait fix-login", "ramet wait --all --any --timeout 10m")
+@_names_or_all
+@click.option("--all", "everything", is_flag=True, help="Wait for every agent that is not stopped.")
 @click.option("--any", "first", is_flag=True, help="Return as soon as one of them needs you.")
 @click.option("--timeout", metavar="S", help="Give up after this long, such as 90 or 10m.")
-def wait(call: Invocation, names: tuple[str, ...], first: bool, timeout: str | None) -> int:
+def wait(
+    call: Invocation, names: tuple[str, ...], everything: bool, first: bool, timeout: str | None
+) -> int:
     """Wait until agents are done, have failed or ask something.
 
     The exit code is 1 if one has failed or is stopped, or if the time runs out.
     """
     from ramet.service import agents
-    from ramet.service.project import find_worktree
 
     seconds = None if timeout is None else parse_duration(timeout)
-    worktrees = [find_worktree(call.project, name) for name in names]
-    pairs = agents.wait(call.project, worktrees, first=first, timeout=seconds)
+    worktrees = _chosen(call, names, everything, lambda agent: agent.state != "stopped")
+    pairs = agents.wait(call.project, worktrees, first=first, timeout=seconds) if worktrees else []
     call.result([_record(*pair) for pair in pairs], "\n".join(_summary(*pair) for pair in pairs))
+    _mention_questions(pairs)
     return _exit_code([status for _, status in pairs])
+
+
+def _chosen(
+    call: Invocation,
+    names: tuple[str, ...],
+    everything: bool,
+    is_active: "Callable[[AgentStatus], bool]",
+) -> "list[Worktree]":
+    from ramet.service.project import find_worktree, list_worktrees
+    from ramet.service.status import all_agents
+
+    if bool(names) == everything:
+        raise InvalidInput("Name the worktrees, or pass --all.", "See them with: ramet ls")
+    if names:
+        return [find_worktree(call.project, name) for name in names]
+    active = {uid for uid, agent in all_agents(call.project).items() if is_active(agent)}
+    if not (worktrees := [it for it in list_worktrees(call.project) if it.uid in active]):
+        say("No agent is running.")
+    return worktrees
+
+
+def _mention_questions(pairs: "Sequence[tuple[Worktree, AgentStatus]]") -> None:
+    for worktree, status in pairs:
+        if status.state == "waiting":
+            say(f"To answer it: ramet attach {printable(shlex.quote(worktree.name))}")
 
 
 def _text(argument: str) -> str:

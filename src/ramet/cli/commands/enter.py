@@ -82,7 +82,7 @@ def _run_in_each(
         out.buffer.flush()
 
     if not worktrees:
-        say("No worktrees yet. Create one with: ramet new NAME")
+        say("There are no worktrees to run it in.")
     interrupt_once()
     results = run_in_each(call.project, worktrees, argv, show, parallel)
     if failed := [f"{it.name} (exit code {it.exit_code})" for it in results if it.exit_code]:

@@ -31,7 +31,10 @@ def init(call: Invocation) -> None:
         say(printable(f"Not taken from {file}: {key} ({reason})."))
     if needs_trust:
         say("Read the commands, then allow them with: ramet trust")
-    say(f"Try it with: ramet run {repository.WORKFLOW_FILE}")
+    if any(written.values()):
+        say("Commit the new files, to share them with your team.")
+    say('To start an agent: ramet start NAME "PROMPT"')
+    say(f"To try the starter workflow: ramet run {repository.WORKFLOW_FILE}")
     call.result(
         {
             "created": [str(path) for path, is_new in written.items() if is_new],

@@ -10,8 +10,8 @@ import click
 
 from ramet.cli.arguments import complete_worktree, name_or_current
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.table import table
-from ramet.cli.watch import Listing, agent_table, watch
+from ramet.cli.table import fitted, table
+from ramet.cli.watch import NO_WORKTREES, Listing, agent_table, watch
 from ramet.text import (
     count,
     for_terminal,
@@ -52,9 +52,11 @@ def ls(call: Invocation, everything: bool, detailed: bool, live: bool) -> None:
         watch(call, lambda: _listing(call, everything, detailed))
     listing, agents = _listing(call, everything, detailed), all_agents(call.project)
     if not listing.worktrees and not call.as_json:
-        say("No worktrees yet. Create one with: ramet new NAME")
+        say(NO_WORKTREES)
     tables = filter(None, [listing.text, agent_table(listing.worktrees, agents)])
     call.result(listing.with_agents(agents), "\n\n".join(tables))
+    if call.interactive and any(it.state == "waiting" for it in agents.values()):
+        say("\nTo answer the agent that has waited longest: ramet attach")
 
 
 def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
@@ -83,7 +85,7 @@ def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
         for it, depth in in_tree_order(worktrees)
     ]
     notes = {_behind(it, found) for it, found in pairs if found.upstream}
-    text = table(list(rows[0]), [list(row.values()) for row in rows], _COLOURS) if rows else ""
+    text = _table(rows, detailed) if rows else ""
     return Listing(
         worktrees,
         [
@@ -92,6 +94,16 @@ def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
         ],
         "\n\n".join([text, *sorted(notes)]),
     )
+
+
+def _table(rows: list[dict[str, str]], detailed: bool) -> str:
+    """A pipe gets every column. A person gets those that say something, as far as they fit."""
+    columns = list(rows[0])
+    if sys.stdout.isatty() and not detailed:
+        empty = [key for key in ("LOCK", "RUN") if all(row[key] == "-" for row in rows)]
+        rows = [{key: row[key] for key in columns if key not in empty} for row in rows]
+        columns = fitted(rows, optional=("BRANCH", "RUN", "AGE", "LINES"))
+    return table(columns, [[row[key] for key in columns] for row in rows], _COLOURS)
 
 
 def _behind(worktree: "Worktree", found: "Status") -> str:

@@ -14,7 +14,7 @@ from ramet.errors import InvalidInput
 from ramet.text import count, printable, some
 
 if TYPE_CHECKING:
-    from ramet.service.merge import Check, Forecast, Outcome
+    from ramet.service.merge import Checked, Forecast, Outcome
 
 
 @command("merge", "ramet merge fix-login", "ramet merge a b c --squash --gate 'make test'")
@@ -70,6 +70,8 @@ def merge(
         raise InvalidInput("--merge, --squash and --rebase exclude each other.", "Choose one.")
     project = call.project
     worktrees = [find_worktree(project, name) for name in names] or list_worktrees(project)
+    if call.interactive and not pr:
+        _offer_fast_forward(call, [into] if into else [it.target for it in worktrees if it.target])
     ecosystems = None
     asks = (setup or project.settings.setup) == "prompt" and call.interactive
     if asks and worktrees and gate_of(project, worktrees[0], gate):
@@ -102,7 +104,17 @@ def merge(
     return 1 if failed else 0
 
 
-def explain(failed: "Sequence[Outcome | Check]") -> None:
+def _offer_fast_forward(call: Invocation, targets: list[str]) -> None:
+    """Landing on a target that is behind would leave the user with a merge of their own to do."""
+    from ramet.service.merge import fast_forward, targets_behind
+
+    for branch, upstream in targets_behind(call.project, targets).items():
+        behind = f"{branch} is {count(upstream.ahead, 'commit')} behind {upstream.name}."
+        if click.confirm(printable(f"{behind} Fast-forward it first?"), default=True, err=True):
+            fast_forward(call.project, branch)
+
+
+def explain(failed: "Sequence[Outcome | Checked]") -> None:
     from ramet.service.merge import excerpt
 
     for outcome, following in zip(failed, [*failed[1:], None], strict=False):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     help="Leave it as it is, or have rules or the configured agent resolve the conflict.",
 )
 @click.option("--resolve", is_flag=True, help="Start a conflicting merge there, for you to finish.")
+@click.option("--commit", is_flag=True, help="Commit uncommitted changes first.")
 def sync(
     call: Invocation,
     names: tuple[str, ...],
@@ -36,6 +37,7 @@ def sync(
     fetch: bool,
     on_conflict: OnConflict | None,
     resolve: bool,
+    commit: bool,
 ) -> int:
     """Bring worktrees up to date with their targets; without NAME, the one you are in.
 
@@ -48,7 +50,9 @@ def sync(
     if names and everything:
         raise InvalidInput("Names and --all exclude each other.", "Leave one out.")
     worktrees = list_worktrees(call.project) if everything else _named(call, names)
-    request = SyncRequest(worktrees, rebase, fetch, on_conflict, resolve, skip_unready=everything)
+    request = SyncRequest(
+        worktrees, rebase, fetch, on_conflict, resolve, skip_unready=everything, commit=commit
+    )
     results = sync_worktrees(call.project, request)
     if not results:
         say("There are no worktrees to sync.")

@@ -9,7 +9,7 @@ from ramet.mcp import results
 from ramet.mcp.calls import Call, Text, WorktreePath
 from ramet.service.manage import restore_worktree
 from ramet.service.merge import (
-    Check,
+    Checked,
     CheckRequest,
     MergeRequest,
     Outcome,
@@ -94,7 +94,7 @@ def worktree_check(
     )
 
 
-def _verdict(outcome: Outcome | Check, action: str = "merge") -> dict[str, Any]:
+def _verdict(outcome: Outcome | Checked, action: str = "merge") -> dict[str, Any]:
     if outcome.ok:
         return {"messages": [outcome.message]}
     log = outcome.log.read_bytes() if outcome.log and outcome.log.is_file() else b""
