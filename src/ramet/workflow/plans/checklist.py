@@ -15,8 +15,6 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt
-
 from ramet.text import count
 from ramet.workflow.graph import earliest_first, link
 from ramet.workflow.plans.model import Plan, Task, refusal
@@ -88,6 +86,8 @@ def _scan(text: str, lines: list[str]) -> tuple[list[_Entry], dict[int, str]]:
     offsets = [0, *accumulate(len(line) + 1 for line in lines)]
     boxes = [match.start() for match in BOX.finditer(text)]
     # Without indented code, a list counts however far it is indented.
+    from markdown_it import MarkdownIt  # Slow to import, and every run imports this module.
+
     tokens = MarkdownIt("commonmark").disable(["code", "lheading", "inline"]).parse(text)
     entries: list[_Entry] = []
     headings: tuple[_Heading, ...] = ()
