@@ -1,5 +1,9 @@
 """What the crash sweep interrupts. Each yields its command, and then checks the aftermath."""
 
+import os
+import shutil
+from unittest import mock
+
 from support.repos import Checkout
 from support.trees import collect_garbage, contents, state
 
@@ -50,6 +54,16 @@ def new_from_spare(repo):
     repo.ramet("rm", "earlier")
     repo.commit({"README.md": "newer\n", "lib/added.py": "pass\n"})
     yield "new", "a"
+    _assert_creatable(repo)
+
+
+def pool_fill(repo):
+    repo.commit({"go.mod": ""})
+    tools = repo.path.parent / "tools"
+    tools.mkdir()
+    (tools / "go").symlink_to(shutil.which("true"))
+    with mock.patch.dict(os.environ, PATH=f"{tools}:{os.environ['PATH']}"):
+        yield "pool", "fill", "1", "--setup", "all"
     _assert_creatable(repo)
 
 
@@ -301,6 +315,7 @@ SCENARIOS = {
     for scenario in (
         new,
         new_from_spare,
+        pool_fill,
         rm,
         discard,
         restore,

@@ -13,6 +13,7 @@ from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.in_use import lease, who_is_working
 from ramet.worktrees.pool import spares
+from ramet.worktrees.pool.fill import fill
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_an_agent_owns_its_worktree_from_outside(project):
 @pytest.mark.parametrize("count", [1, 2])
 def test_no_file_of_a_spare_is_switched_under_a_process(repo, project, count, monkeypatch):
     monkeypatch.setattr(spares, "tidy_soon", lambda project: None)
-    spares.fill(project, count)
+    fill(project, count)
     trees = [spare.tree for spare in spares.all_spares(project)]
     repo.commit({"a": "new\n"})
     cats = [subprocess.Popen(["cat"], cwd=tree, stdin=subprocess.PIPE) for tree in trees]

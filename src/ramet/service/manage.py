@@ -12,8 +12,8 @@ from ramet.worktrees.manage import (
     unlock_worktree,
 )
 from ramet.worktrees.pool import spares
+from ramet.worktrees.pool.fill import fill as fill_pool
 from ramet.worktrees.pool.spares import all_spares
-from ramet.worktrees.pool.spares import fill as fill_pool
 from ramet.worktrees.remove import prune
 from ramet.worktrees.repair import repair
 from ramet.worktrees.restore import restore_worktree

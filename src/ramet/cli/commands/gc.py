@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ramet.cli.arguments import complete_worktree
+from ramet.cli.commands.setup import asker, setup_option, showing_installs
 from ramet.cli.invocation import Invocation, command, examples_epilog, path_option, say
 from ramet.cli.table import table
+from ramet.config.settings import SetupMode
 from ramet.files import disk_usage
 from ramet.text import count, format_duration, format_size, parse_duration
 
@@ -118,13 +120,15 @@ def pool() -> None:
     """Manage the spare trees that make `new` instant."""
 
 
-@command("fill", "ramet pool fill 4", group=pool)
+@command("fill", "ramet pool fill 4", "ramet pool fill 2 --setup all", group=pool)
 @click.argument("number", metavar="[N]", type=click.IntRange(min=0), default=1)
-def fill(call: Invocation, number: int) -> None:
-    """Check out spares until there are N."""
+@setup_option
+def fill(call: Invocation, number: int, setup: SetupMode | None) -> None:
+    """Check out spares until there are N, and install their dependencies."""
     from ramet.service.manage import fill_pool
 
-    fill_pool(call.project, number)
+    with showing_installs(call) as project:
+        fill_pool(project, number, setup, ask=asker(call, "add --setup all"))
     _show_spares(call)
 
 

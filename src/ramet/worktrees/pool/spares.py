@@ -14,7 +14,6 @@ of it: every worktree gets a new git directory, so no flag, ref, setting or oper
 
 import json
 import os
-import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -381,10 +380,12 @@ def tidy_soon(project: Project) -> None:
     due = [spare for spare in _due(project) if not spare.stuck]
     reusable = sum(spare.reusable for spare in all_spares(project))
     quick = [spare for spare in due if not _is_heavy(spare)]
+    if sum(map(_index_bytes, quick)) > LARGE_INDEX_BYTES:  # As after a map with several workers.
+        quick = []
     for spare in quick:
         _clean_or_delete(project, spare)
     if len(quick) < len(due) or reusable < min(project.settings.prefill, project.settings.spares):
-        _start_in_background(project, "ramet.worktrees.pool.spares")
+        _start_in_background(project, "ramet.worktrees.pool.fill")
     _expire_once_a_day(project)
 
 
@@ -406,24 +407,13 @@ def _start_in_background(project: Project, module: str) -> None:
     start_module(module, str(project.repo.entrance if is_bare else project.home))
 
 
-def tidy(project: Project, *, drain: bool = False, patience: float = 0) -> int:
-    """Clean and delete all that is due, now. Returns the bytes freed."""
+def tidy(
+    project: Project, *, drain: bool = False, patience: float = 0, measure: bool = True
+) -> int:
+    """Clean and delete all that is due, now. Returns the bytes freed, if it is to measure them."""
     return sum(
-        _clean_or_delete(project, spare, patience, measure=True) for spare in _due(project, drain)
+        _clean_or_delete(project, spare, patience, measure) for spare in _due(project, drain)
     )
-
-
-def fill(project: Project, wanted: int) -> None:
-    if wanted > project.settings.spares:
-        raise RametError(
-            f"At most {project.settings.spares} spares are kept.", "Raise the `spares` setting."
-        )
-    commit = project.repo.resolve("HEAD", project.repo.here)
-    if not commit:
-        raise RametError("The repository has no commits yet.", "Make a first commit.")
-    with project.store.lock("fill").held():
-        for _ in range(wanted - sum(spare.reusable for spare in all_spares(project))):
-            create(project, commit)
 
 
 def surplus(project: Project) -> list[Spare]:
@@ -444,10 +434,14 @@ def _due(project: Project, drain: bool = False) -> list[Spare]:
     return [*used, *(spare._replace(state=SpareState.UNWANTED) for spare in going)]
 
 
+def _index_bytes(spare: Spare) -> int:
+    index = files.lstat(spare.slot / baseline.INDEX) or files.lstat(spare.slot / "index")
+    return index.st_size if index else 0
+
+
 def _is_heavy(spare: Spare) -> bool:
     watch = Watch.load(spare.slot)
-    index = files.lstat(spare.slot / baseline.INDEX) or files.lstat(spare.slot / "index")
-    if index and index.st_size > LARGE_INDEX_BYTES:
+    if _index_bytes(spare) > LARGE_INDEX_BYTES:
         return True
     if not (watch and watch.caches):
         return False
@@ -493,16 +487,3 @@ def _report_undeleted(project: Project, spare: Spare, error: RametError | OSErro
             project.notify("{} To free it: {}".format(*spare.describe_stuck()))
             return
     project.notify(f"Could not delete {spare.slot}, so it stays for now: {error}")
-
-
-def _work_in_background(path: str) -> None:
-    with suppress(RametError, OSError):
-        project = Project(path)
-        for planned in _due(project):
-            _clean_or_delete(project, planned)
-        if wanted := min(project.settings.prefill, project.settings.spares):
-            fill(project, wanted)
-
-
-if __name__ == "__main__":
-    _work_in_background(sys.argv[1])
