@@ -32,8 +32,8 @@ def sealed_toolchains(monkeypatch, home):
         "COMPOSER_ALLOW_SUPERUSER": "1",
         "COMPOSER_DISABLE_NETWORK": "1",
         "CONDA_PKGS_DIRS": str(home / "conda-packages"),
-        "CONDA_CHANNELS": "nodefaults",
-        "CONDA_OFFLINE": "true",
+        "CONDA_NUMBER_CHANNEL_NOTICES": "0",
+        "CONDA_NOTIFY_OUTDATED_CONDA": "false",
         "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
         "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE": "1",
         "DOTNET_GENERATE_ASPNET_CERTIFICATE": "false",
@@ -118,7 +118,10 @@ def test_maven(repo, project, home):
 
 
 @toolchain
-def test_conda(repo, project, tmp_path):
+def test_conda(repo, project, tmp_path, home, monkeypatch):
+    # Its offline mode would not read a local channel, so every name leads to that one.
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", tmp_path.as_uri())
+    (home / ".condarc").write_text("channels: [local] #!final\ndefault_channels: [local]\n")
     tree = installs_recycles_and_passes_a_gate(repo, project, ecosystems.conda(tmp_path / "local"))
     assert installed(project, tree) == []
 

@@ -229,7 +229,7 @@ def conda(channel):
     listing = {"info": {"subdir": "noarch"}, "packages": {"say-1-0.tar.bz2": record}}
     (channel / "noarch/repodata.json").write_text(json.dumps(listing))
     files = {
-        "environment.yml": f"channels: [{channel.as_uri()}, nodefaults]\ndependencies: [say]\n",
+        "environment.yml": f"channels: [{channel.as_uri()}]\ndependencies: [say]\n",
         "core/said": "WORD\n",
     }
     return Sample("Python (Conda)", ("conda",), files, "say")
