@@ -19,6 +19,7 @@ from ramet.worktrees.install_state import failed_installs
 from ramet.worktrees.merged import is_merged_elsewhere, upstream_ahead, was_landed
 from ramet.worktrees.model import Worktree, anchored_git, timestamp
 from ramet.worktrees.own_work import Unrelated, Work, origin_of
+from ramet.worktrees.stacks import final_target
 
 # As for git, a file is binary if it is larger than this, or if it has a NUL near its start.
 _LARGEST_TEXT, _SNIFFED = 512 << 20, 8000
@@ -129,10 +130,11 @@ def _compared(
     )
 
 
-def own_work(project: Project, worktree: Worktree, head: str) -> Work:
+def own_work(project: Project, worktree: Worktree, head: str, into: str | None = None) -> Work:
     """As against its target, or without one, the commit where it began."""
-    tip = project.repo.branch_tip(worktree.target) if worktree.target else None
-    return Work(project, origin_of(project, worktree), head, tip or worktree.base_sha or head)
+    target = into or worktree.target
+    tip = project.repo.branch_tip(target) if target else None
+    return Work(project, origin_of(project, worktree, into), head, tip or worktree.base_sha or head)
 
 
 def worktree_diff(
@@ -149,7 +151,7 @@ def change_to_land(
 ) -> tuple[str, str]:
     """The target before and after the landing. Work that conflicts is shown against its base."""
     try:
-        work = own_work(project, worktree, head)
+        work = own_work(project, worktree, head, final_target(project, worktree))
         merged = work.merge(content)
         return (work.tip, merged.tree) if merged.clean else (work.base, content)
     except Unrelated:
