@@ -184,3 +184,14 @@ def test_ls_shows_a_stack_as_a_tree(repo, project):
     names = [line.partition(" wt/")[0].rstrip() for line in repo.ramet("ls").stdout.splitlines()]
     assert names[1:] == ["a", "└ b", "  └ c", "x"]
     assert [it["parent"] for it in repo.ramet_json("ls")] == [None, None, "a", "b"]
+
+
+def test_a_child_follows_a_parent_that_was_removed_and_then_merged_by_hand(repo, project):
+    a, _ = worktree(project, "a", {"a": "a\n"})
+    worktree(project, "b", {"b": "b\n"}, base="a")
+    repo.ramet("rm", "a")
+    repo.git("merge", "-q", "--squash", a.branch)
+    before = repo.commit({"other": "x\n"})
+    patch = worktree_diff(project, find_worktree(project, "b")).decode()
+    assert [it.target for it in merge(project, "b")] == ["main"]
+    assert repo.git("diff-tree", "-p", before, "main") == patch.rstrip("\n")
