@@ -1,6 +1,7 @@
 """Showing a run: a live display on a terminal, plain lines otherwise, and the final question."""
 
 import os
+import select
 import sys
 import threading
 import time
@@ -28,6 +29,7 @@ _ECHO_LIMIT = 256 << 10
 """How much of one step's output is shown without --verbose."""
 _LONGEST_LINE = 8 << 10
 _ROWS = 10
+_WAIT_SECONDS = 0.2
 
 
 class RunDisplay(Questions):
@@ -130,22 +132,16 @@ class RunDisplay(Questions):
         with self._paused():
             sys.stderr.write(f"{attempt_table(attempts)}\n")
             while True:
-                sys.stderr.write(
-                    f"Which one for {label}? {offered}, [v]iew the diff (Enter takes {best}): "
-                )
+                sys.stderr.write(f"Which one for {label}? {offered} (Enter takes {best}): ")
                 sys.stderr.flush()
-                if (answer := sys.stdin.readline().strip()) in ("", *names):
+                if (answer := self._read_line().strip()) in ("", *names):
                     return names.get(answer)
 
     def decide(self, proposal: Proposal) -> Choice:
         if not self._call.interactive:
             return "keep"
         self._stop_live()
-        choices: list[Choice] = ["keep", "discard"]
-        if proposal.target:
-            choices[:0] = ["merge"] if proposal.custom_merge else ["merge", "squash"]
-        if proposal.target and proposal.squash:
-            choices.remove("merge")
+        choices = proposal.choices
         if proposal.custom_merge:
             self._print("To merge is to run the workflow's own `merge:` steps.")
         for warning in proposal.warnings:
@@ -160,7 +156,7 @@ class RunDisplay(Questions):
             sys.stderr.flush()
             line = ""
             try:
-                line = sys.stdin.readline()
+                line = self._read_line()
             finally:
                 if not line.endswith("\n"):  # Ctrl-C or Ctrl-D left the cursor behind the question.
                     self._print("")
@@ -169,6 +165,11 @@ class RunDisplay(Questions):
                 return answers[answer]
             if answer in ("v", "view", "diff"):
                 _page(proposal.diff(not os.environ.get("NO_COLOR")))
+
+    def _read_line(self) -> str:
+        while not select.select([sys.stdin], [], [], _WAIT_SECONDS)[0]:
+            self.while_waiting()
+        return sys.stdin.readline()
 
     def _flush(self, item: str | None) -> None:
         if rest := self._unfinished_lines.pop(item, ""):
@@ -196,9 +197,11 @@ class RunDisplay(Questions):
     def _paused(self) -> Iterator[None]:
         if self._live:
             self._live.stop()
-        yield
-        if self._live:
-            self._live.start()
+        try:
+            yield
+        finally:
+            if self._live:
+                self._live.start()
 
     def _start_live(self) -> None:
         if can_draw():

@@ -1,147 +1,131 @@
 // The buttons that change something, and their dialogs.
 
-import { path, post } from "./api.js";
-import { h, patch } from "./dom.js";
-import { invalidate, may, runs } from "./live.js";
-import { problem, worktreeLink } from "./parts.js";
+import { get, path, post } from "./api.js";
+import { ask, button, option } from "./controls.js";
+import { h } from "./dom.js";
+import { isBusy, midTurn, overview, runs } from "./live.js";
+import { fileList, runLink, worktreeLink } from "./parts.js";
 
-const dialog = document.getElementById("dialog");
-const notice = document.getElementById("notice");
-let noticeTimer;
-let openings = 0;
-
-function announce(text) {
-  patch(notice, [h("p", text)]);
-  clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => patch(notice, []), 8000);
-}
-
-function button(text, subject, scope, onclick, kind) {
-  const title = may(scope) ? undefined : `Your token lacks ${scope}`;
-  const props = { class: kind, disabled: !may(scope), title, onclick };
-  return h("button", { ...props, "aria-label": `${text} ${subject}` }, text);
-}
-
-/** Ask, then run `act` with the form's values. It returns what to announce. */
-function ask({ title, fields, verb, kind, act }) {
-  const key = ++openings;
-  const isOpen = () => dialog.open && key === openings;
-  let busy = false;
-
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (busy) return;
-    const values = Object.fromEntries(new FormData(event.target));
-    busy = true;
-    draw();
-    try {
-      announce(await act(values));
-      if (isOpen()) dialog.close();
-    } catch (error) {
-      busy = false;
-      if (isOpen()) draw(error);
-      else announce(error.message);
-    }
-    invalidate();
-  }
-
-  function draw(error) {
-    const close = h("button", { type: "button", onclick: () => dialog.close() }, "Close");
-    const props = { class: kind, autofocus: true, "aria-disabled": String(busy) };
-    const footer = h("footer", close, h("button", props, busy ? "Working…" : verb));
-    const heading = h("h2", { id: "dialog-title" }, title);
-    patch(dialog, [h("form", { key, onsubmit }, heading, fields, error && problem(error), footer)]);
-  }
-
-  draw();
-  dialog.showModal();
-}
-
-const option = (type, name, value, text, checked) =>
-  h("label.option", h("input", { type, name, value, checked }), text);
+const field = (label, control) => h("label.field", label, control);
 
 /** While its run is going, a worktree can be neither merged nor discarded. */
-export function worktreeActions(tree) {
+export function worktreeActions(tree, { brief } = {}) {
   const run = runs().data?.find((it) => it.id === tree.run && it.status === "running");
-  return run ? cancelButton(run) : [discardButton(tree), mergeButton(tree)];
+  if (run) return cancelButton(run);
+  const busy = isBusy(tree.operation) && `Its ${tree.operation.kind} is still running`;
+  const unless = busy || (midTurn(tree.agent) && "Its agent is in the middle of a turn");
+  const merge = mergeButton(tree, unless, !brief && "primary");
+  if (brief) return [discardButton(tree, unless), merge];
+  return [
+    discardButton(tree, unless),
+    tree.undoable && undoButton(tree.id, tree.name, tree.undoable, unless),
+    button("Sync", tree.name, "worktrees:write", () => operate(tree.id, "sync"), { unless }),
+    button("Check", tree.name, "worktrees:merge", () => operate(tree.id, "check"), {
+      unless: busy,
+    }),
+    merge,
+  ];
 }
 
-function mergeButton(tree) {
+/** Start it in the background, and go where its progress shows. */
+async function operate(id, kind, body) {
+  const started = await post(path`/operations/${id}/${kind}`, body);
+  if (!document.querySelector("main [data-run]")) location.hash = worktreeLink(started.worktree);
+}
+
+function mergeButton(tree, unless, kind) {
   const strategies = h(
     "fieldset",
     h("legend", "Strategy"),
-    option("radio", "strategy", "merge", "Merge", true),
+    option("radio", "strategy", "", "As configured", true),
+    option("radio", "strategy", "merge", "Merge"),
     option("radio", "strategy", "squash", "Squash"),
     option("radio", "strategy", "rebase", "Rebase"),
   );
+  const dirty = Boolean(tree.status?.dirty) && !tree.run;
   const onclick = () =>
     ask({
       title: tree.target ? `Merge ${tree.name} into ${tree.target}?` : `Merge ${tree.name}?`,
       fields: [
         h("p.muted", "If the repository has a gate, the work lands only when it passes."),
-        !tree.target &&
-          h("label.field", "Into branch", h("input", { name: "into", required: true })),
+        !tree.target && field("Into branch", h("input", { name: "into", required: true })),
         strategies,
-        option("checkbox", "commit", "on", "Commit uncommitted changes first"),
+        option("checkbox", "commit", "on", "Commit uncommitted changes first", dirty),
         option("checkbox", "keep", "on", "Keep the worktree"),
       ],
       verb: "Merge",
-      kind: "primary",
-      async act({ strategy, into, commit, keep }) {
-        const body = { strategy, into, commit: Boolean(commit), keep: Boolean(keep) };
-        const outcome = await post(path`/worktrees/${tree.id}/merge`, body);
-        if (!keep) leave(tree);
-        if (outcome.status === "empty") return `${tree.name} had nothing to land.`;
-        return `Merged ${tree.name} into ${into ?? tree.target}.`;
-      },
+      act: ({ strategy, into, commit, keep }) =>
+        operate(tree.id, "merge", {
+          strategy: strategy || null,
+          into,
+          commit: Boolean(commit),
+          keep: Boolean(keep),
+        }),
     });
-  return button("Merge", tree.name, "worktrees:merge", onclick, "primary");
+  return button("Merge", tree.name, "worktrees:merge", onclick, { kind, unless });
 }
 
-function discardButton(tree) {
+export function undoButton(id, name, what, unless) {
+  const effect = {
+    landing: "Its work is taken off the target again, and its worktree comes back.",
+    sync: "Its branch goes back to where it was before the sync.",
+  };
   const onclick = () =>
     ask({
+      title: `Undo the ${what} of ${name}?`,
+      fields: h("p.muted", effect[what]),
+      verb: "Undo",
+      kind: "danger",
+      act: () => operate(id, "undo"),
+    });
+  return button(`Undo ${what}`, `of ${name}`, "worktrees:merge", onclick, { unless });
+}
+
+function discardButton(tree, unless) {
+  async function onclick() {
+    const { folders } = JSON.parse(await get(path`/worktrees/${tree.id}/not-saved`));
+    ask({
       title: `Discard ${tree.name}?`,
-      fields: h(
-        "p.muted",
-        "Its commits and files go into a snapshot first, which you can restore.",
-      ),
+      fields: [
+        h("p.muted", "Its commits and files go into a snapshot first, which you can restore."),
+        folders.length > 0 &&
+          h("div.callout.warn", h("p", "These are not saved, since they can be rebuilt:"), [
+            fileList(folders),
+          ]),
+      ],
       verb: "Discard",
       kind: "danger",
       async act() {
         await post(path`/worktrees/${tree.id}/discard`);
-        leave(tree);
+        if (location.hash === worktreeLink(tree.id)) location.hash = "#/";
         return `Discarded ${tree.name}. You can restore it from Snapshots.`;
       },
     });
-  return button("Discard", tree.name, "worktrees:write", onclick);
+  }
+  return button("Discard", tree.name, "worktrees:write", onclick, { unless });
 }
 
-export function restoreButton(snapshot) {
+export function restoreButton({ id, name }, text = "Restore") {
   const onclick = () =>
     ask({
-      title: `Restore ${snapshot.name}?`,
+      title: `Restore ${name}?`,
       fields: h("p.muted", "This makes a worktree with the snapshot's commits and files."),
       verb: "Restore",
-      kind: "primary",
       async act() {
-        const tree = await post(path`/worktrees/${snapshot.id}/restore`);
+        const tree = await post(path`/worktrees/${id}/restore`);
         location.hash = worktreeLink(tree.id);
-        return `Restored ${snapshot.name}.`;
+        return `Restored ${name} as ${tree.run_id}.`;
       },
     });
-  return button("Restore", snapshot.name, "worktrees:write", onclick);
+  return button(text, name, "worktrees:write", onclick);
 }
 
 export function cancelButton(run) {
+  const resume = h("code", `ramet resume ${run.id}`);
   const onclick = () =>
     ask({
       title: `Cancel ${run.name}?`,
-      fields: h(
-        "p.muted",
-        "Its work is kept. To go on later: ",
-        h("code", `ramet resume ${run.id}`),
-      ),
+      fields: h("p.muted", "Its work is kept. To go on later, run this in a terminal: ", resume),
       verb: "Cancel run",
       kind: "danger",
       async act() {
@@ -152,6 +136,44 @@ export function cancelButton(run) {
   return button("Cancel", run.name, "runs:cancel", onclick);
 }
 
-function leave(tree) {
-  if (location.hash === worktreeLink(tree.id)) location.hash = "#/";
+export function answerButton(run, choice, text, kind) {
+  async function onclick() {
+    await post(path`/runs/${run.id}/answer`, { question: run.question.id, choice });
+    location.hash = runLink(run.id);
+  }
+  const subject = run.question.kind === "pick" ? choice : run.name;
+  return button(text, subject, "agents:write", onclick, { kind });
+}
+
+/** In a new worktree, or in `tree`. */
+export function startButton(tree) {
+  const agents = (overview().data?.agents ?? []).map((name) => h("option", name));
+  const name = { name: "name", required: true, autofocus: true, placeholder: "fix-login" };
+  const prompt = { name: "prompt", required: true, autofocus: true, rows: 6 };
+  const onclick = () =>
+    ask({
+      title: tree ? `Start an agent in ${tree.name}` : "Start an agent in a new worktree",
+      fields: [
+        !tree && field("Name", h("input", { ...name, autocomplete: "off" })),
+        field("Prompt", h("textarea", prompt)),
+        field("Agent", h("select", { name: "agent" }, agents)),
+        option("checkbox", "headless", "on", "Headless: it asks for no permissions"),
+      ],
+      verb: "Start",
+      busyVerb: "Setting up…",
+      async act(values) {
+        const body = { name: tree?.id, ...values, headless: Boolean(values.headless) };
+        location.hash = worktreeLink((await post("/agents", body)).id);
+      },
+    });
+  const subject = tree && `in ${tree.name}`;
+  return button("Start agent", subject, "agents:write", onclick, { kind: !tree && "primary" });
+}
+
+export function stopButton(tree) {
+  async function onclick() {
+    await post(path`/agents/${tree.id}/stop`);
+    return `Stopped the agent in ${tree.name}. A reply resumes it.`;
+  }
+  return button("Stop", `the agent in ${tree.name}`, "agents:write", onclick);
 }

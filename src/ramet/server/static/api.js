@@ -10,8 +10,9 @@ export const session = {
   },
   rejected: false,
   onchange: () => {},
-  signIn(token) {
-    sessionStorage.setItem(STORED, token.trim());
+  /** Takes a token, or the whole link that holds one. */
+  signIn(text) {
+    sessionStorage.setItem(STORED, /#token=([^&\s]+)/.exec(text)?.[1] ?? text.trim());
     this.onchange();
   },
   signOut(rejected = false) {
@@ -38,15 +39,17 @@ async function send(url, { headers, ...options }) {
   if (response.ok) return response;
   if (response.status === 401 && token && token === session.token) session.signOut(true);
   const body = await response.json().catch(() => ({}));
-  throw Object.assign(new Error(response.statusText), body, { http: response.status });
+  throw Object.assign(new Error(`The server answered ${response.status}.`), body, { http: response.status });
 }
 
+/** The answer's JSON, as text. */
 export async function get(url) {
-  return (await send(url, { headers: { "X-Ramet-Untraced": "1" } })).json();
+  return (await send(url, { headers: { "X-Ramet-Untraced": "1" } })).text();
 }
 
-export async function post(url, body = {}) {
-  return (await send(url, { method: "POST", body: JSON.stringify(body) })).json();
+export async function post(url, body = {}, method = "POST") {
+  const response = await send(url, { method, body: JSON.stringify(body) });
+  return response.status === 204 ? null : response.json();
 }
 
 /** Follow a stream until `signal` aborts, resuming after each break. */

@@ -1,114 +1,136 @@
-// A worktree's patch, file by file.
+// Changes, file by file, beside a list of all the files.
 
-import { path } from "./api.js";
 import { h } from "./dom.js";
 import { redraw, watch } from "./live.js";
-import { card, count, empty, lineCounts, loaded } from "./parts.js";
+import { card, count, empty, lineCounts, loaded, pathLabel, spans } from "./parts.js";
 
-// Files start closed once the page holds this many lines.
-const OPEN_LINES = 3000;
-const MOST_LINES_A_FILE = 10000;
-const MOST_FILES = 500;
-const ESCAPES = { a: 7, b: 8, t: 9, n: 10, v: 11, f: 12, r: 13, '"': 34, "\\": 92 };
+const FILES_AT_ONCE = 200;
+const MARKS = { added: "A", deleted: "D", renamed: "R", modified: "M" };
+/** By URL: what the reader has opened, closed and searched for. */
+const readers = new Map();
+/** A line's row is built once, so that a redraw skips it. */
+const rows = new WeakMap();
 
-let shown = { id: null, text: null, view: null };
-const opened = new Map();
-
-export function diffCard(tree) {
-  const body = loaded(watch(path`/worktrees/${tree.id}/diff`, 4), ({ diff, truncated }) => {
-    if (shown.id !== tree.id) opened.clear();
-    if (shown.id !== tree.id || shown.text !== diff) {
-      shown = { id: tree.id, text: diff, view: filesView(parse(diff), truncated) };
-    }
-    return shown.view;
-  });
-  return card("Changes", tree.target && `against ${tree.target}, uncommitted work included`, body);
+/** `url` ends in its query. With `review`, lines can be commented on. */
+export function diffCard({ title = "Changes", url, version, aside, nothing, review }) {
+  const reader = readers.get(url) ?? { opened: new Map(), search: "", most: FILES_AT_ONCE };
+  readers.set(url, Object.assign(reader, { url, review }));
+  const resource = watch(url, { version });
+  const body =
+    resource.error?.http === 404
+      ? empty(resource.error.message)
+      : loaded(resource, ({ files }) => (files.length ? filesView(files, reader) : empty(nothing)));
+  return card(title, aside, body);
 }
 
-function filesView(files, truncated) {
-  if (!files.length) return empty("Nothing differs yet.");
-  let lines = 0;
-  const views = files.slice(0, MOST_FILES).map((file) => {
-    const fits = lines + file.lines.length <= OPEN_LINES;
-    if (fits) lines += file.lines.length;
-    return fileView(file, opened.get(file.name) ?? fits);
+function filesView(files, reader) {
+  const update = (changes) => Object.assign(reader, changes) && redraw();
+  const found = files.filter((it) => it.path.toLowerCase().includes(reader.search.toLowerCase()));
+  const shown = found.slice(0, reader.most);
+  const sum = (name) => files.reduce((total, file) => total + file[name], 0);
+  const total = { insertions: sum("insertions"), deletions: sum("deletions") };
+  const search = h("input", {
+    type: "search",
+    placeholder: "Find a file",
+    "aria-label": "Find a file",
+    text: reader.search,
+    oninput: (event) => update({ search: event.target.value }),
   });
-  const cut = truncated || files.length > MOST_FILES;
-  return h("div", views, cut && empty("The rest is too long for this page. See: ramet diff"));
+  const more =
+    found.length > shown.length &&
+    h("button.link.rest", { onclick: () => update({ most: reader.most * 5 }) }, [
+      `Show more of the other ${count(found.length - shown.length, "file")}`,
+    ]);
+  const list = h(
+    "aside.file-list",
+    h("p", count(files.length, "file"), total.insertions + total.deletions > 0 && lineCounts(total)),
+    files.length > 8 && search,
+    h("ul", shown.map((file, index) => listEntry(file, index, reader))),
+  );
+  return h("div.changes", list, h("div.files", shown.map((it) => fileView(it, reader)), more));
 }
 
-function fileView(file, open) {
-  function ontoggle(event) {
-    if (event.target.open === open) return;
-    opened.set(file.name, event.target.open);
-    shown.text = null;
+function listEntry(file, index, reader) {
+  function onclick(event) {
+    reader.opened.set(file.path, true);
+    event.target.closest(".changes").querySelectorAll(".file")[index].scrollIntoView();
     redraw();
   }
-  const hidden = file.lines.length - MOST_LINES_A_FILE;
-  const row = ([kind, before, after, text]) =>
-    h("tr", { class: kind }, h("td.number", before), h("td.number", after), h("td.code", text));
+  const drafts = reader.review?.countIn(file);
   return h(
-    "details.file",
-    { open, ontoggle },
+    "li",
+    { key: file.path },
     h(
-      "summary",
-      h("code", file.name),
-      file.notes.map((note) => h("span.pill.idle", note)),
-      file.lines.length > 0 && lineCounts(file),
+      "button",
+      { onclick, title: file.path },
+      h("span.mark", { class: file.status }, MARKS[file.status]),
+      pathLabel(file.path),
+      drafts > 0 && h("span.badge", drafts),
     ),
-    open && h("table.diff", h("tbody", file.lines.slice(0, MOST_LINES_A_FILE).map(row))),
-    open && hidden > 0 && empty(`${count(hidden, "more line")}. See: ramet diff`),
   );
 }
 
-function parse(patchText) {
-  const files = [];
-  let file, before, after;
-  for (const line of patchText.split("\n")) {
-    const hunk = /^@@ -(\d+)(?:,\d+)? \+(\d+)/.exec(line);
-    if (line.startsWith("diff --git ")) {
-      // Unless the file was renamed, the line holds its name twice.
-      const names = line.slice("diff --git ".length);
-      const name = unquote(names.slice((names.length + 1) / 2)).replace(/^b\//, "");
-      file = { name, notes: [], lines: [], insertions: 0, deletions: 0 };
-      files.push(file);
-    } else if (!file || !line) {
-      continue;
-    } else if (hunk) {
-      [before, after] = [Number(hunk[1]), Number(hunk[2])];
-      file.lines.push(["hunk", "", "", line]);
-    } else if (!file.lines.length) {
-      readHeader(file, line);
-    } else if (line[0] === "+") {
-      file.insertions += 1;
-      file.lines.push(["added", "", after++, line]);
-    } else if (line[0] === "-") {
-      file.deletions += 1;
-      file.lines.push(["removed", before++, "", line]);
-    } else {
-      file.lines.push(line[0] === " " ? ["same", before++, after++, line] : ["hunk", "", "", line]);
-    }
+function fileView(file, reader) {
+  const open = reader.opened.get(file.path) ?? Boolean(file.body);
+  function ontoggle(event) {
+    if (event.target.open === open) return;
+    reader.opened.set(file.path, event.target.open);
+    redraw();
   }
-  return files;
-}
-
-function readHeader(file, line) {
-  const [, verb, direction, name] = /^(rename|copy) (from|to) (.*)/s.exec(line) ?? [];
-  if (direction === "to") file.name = unquote(name);
-  else if (direction)
-    file.notes.push(`${verb === "copy" ? "copied" : "renamed"} from ${unquote(name)}`);
-  else if (line.startsWith("new file")) file.notes.push("new");
-  else if (line.startsWith("deleted file")) file.notes.push("deleted");
-  else if (line.startsWith("new mode")) file.notes.push(line.slice("new ".length));
-  else if (/^(Binary files|GIT binary patch)/.test(line)) file.notes.push("binary");
-}
-
-/** Git writes an unusual name as a C string of its bytes. */
-function unquote(name) {
-  if (!name.startsWith('"')) return name;
-  const bytes = [...name.slice(1, -1).matchAll(/\\([0-7]{3})|\\(.)|[^\\]+/gs)].flatMap(
-    ([plain, octal, letter]) =>
-      octal ? parseInt(octal, 8) : letter ? ESCAPES[letter] : [...new TextEncoder().encode(plain)],
+  const summary = h(
+    "summary",
+    h("code", pathLabel(file.path)),
+    notes(file).map((note) => h("span.pill.idle", note)),
+    file.insertions + file.deletions > 0 && lineCounts(file),
   );
-  return new TextDecoder().decode(Uint8Array.from(bytes));
+  return h("details.file", { key: file.path, open, ontoggle }, summary, open && body(file, reader));
+}
+
+function notes({ status, old_path, old_mode, mode, binary, size, body }) {
+  return [
+    { added: "new", deleted: "deleted", renamed: `renamed from ${old_path}` }[status],
+    status === "modified" && old_mode !== mode && `mode ${mode}`,
+    binary && "binary",
+    (binary || !body) && bytes(size),
+  ].filter(Boolean);
+}
+
+function bytes(size) {
+  if (size < 1024) return `${size} B`;
+  return size < 1 << 20 ? `${Math.round(size / 1024)} KiB` : `${(size / 2 ** 20).toFixed(1)} MiB`;
+}
+
+function body(file, reader) {
+  if (file.body) return linesView(file, file.body, reader);
+  const url = `${reader.url}&path=${encodeURIComponent(file.path)}`;
+  const resource = watch(url, { version: file.old_blob + file.blob });
+  return loaded(resource, ({ files }) => linesView(file, files[0].body, reader));
+}
+
+function linesView(file, { lines, truncated }, reader) {
+  const { review } = reader;
+  const comments = review?.place(file, lines);
+  const views = lines.map((line) => {
+    if (!rows.has(line)) rows.set(line, row(file, line, reader));
+    const thread = comments?.get(line);
+    return h("div", rows.get(line), thread && h("div.thread", thread));
+  });
+  return [
+    h("div.diff", { class: review?.allowed && "reviewable" }, views),
+    truncated && empty("This file's change is cut here. The counts above cover all of it."),
+  ];
+}
+
+function row(file, line, reader) {
+  const number = line.new ?? line.old;
+  const label = `Comment on ${file.path}:${number}${line.new ? "" : ", removed"}`;
+  const onclick = () => reader.review.begin(file, line);
+  return h(
+    "div.line",
+    { class: line.kind },
+    h("span.number", line.old),
+    h("span.number", line.new),
+    reader.review && number && h("button.add", { "aria-label": label, onclick }, "+"),
+    h("span.code", spans(line.spans)),
+  );
 }

@@ -3,7 +3,8 @@
 
 const drawn = new WeakMap();
 
-/** Describe an element, such as h("span.pill", { title }, "text"). The properties are optional. */
+/** Describe an element, such as h("span.pill", { title }, "text"). The properties are optional.
+ *  `text` sets what a field holds, and `focus` focuses the element when it first appears. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const first = rest[0];
@@ -57,20 +58,28 @@ function element(candidate, description) {
   const earlier = candidate && drawn.get(candidate);
   if (earlier === description) return candidate;
   const fits = earlier?.tag === description.tag && earlier.props.key === description.props.key;
-  const node = fits ? candidate : document.createElement(description.tag);
+  const node = fits ? candidate : create(description.tag);
   const before = fits ? earlier.props : {};
   patch(node, description.children);
   for (const name of Object.keys({ ...before, ...description.props })) {
     if (before[name] !== description.props[name]) assign(node, name, description.props[name]);
   }
   drawn.set(node, description);
+  if (!fits && description.props.focus) queueMicrotask(() => node.focus());
   return node;
 }
 
+function create(tag) {
+  return tag === "svg" || tag === "path"
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+}
+
 function assign(node, name, value) {
-  if (name === "key") return;
+  if (name === "key" || name === "focus") return;
   if (name.startsWith("on")) node[name] = value ?? null;
   else if (name === "selected") node.selected = Boolean(value);
+  else if (name === "text") node.value === value || (node.value = value ?? "");
   else if (name === "style") node.style.cssText = value ?? "";
   else if (value == null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : value);

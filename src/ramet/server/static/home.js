@@ -1,108 +1,155 @@
-// The first page: every worktree, what would conflict, what can be restored, and what just happened.
+// The first page: who needs you, every worktree, what would conflict, and what can be restored.
 
-import { restoreButton, worktreeActions } from "./actions.js";
+import { restoreButton, startButton, worktreeActions } from "./actions.js";
 import { h } from "./dom.js";
-import { conflicts, overview, runs, snapshots } from "./live.js";
-import { ago, card, compact, count, distinctName, elapsed, empty, lineCounts } from "./parts.js";
-import { loaded, money, progress, runLink, table, tiles, tokensOf } from "./parts.js";
+import { comparisons, overview, runs, snapshots, trees } from "./live.js";
+import { activeTime, ago, card, compact, count, dot, empty, lineCounts, loaded } from "./parts.js";
+import { money, pill, progress, runLink, stateOf, table, tokensOf } from "./parts.js";
 import { worktreeBadges, worktreeLink } from "./parts.js";
 
-const MOST_SNAPSHOTS = 50;
+const MOST_SNAPSHOTS = 20;
+const URGENCY = ["waiting", "failed", "done"];
 
 export function homePage(activity) {
   return [
-    h("header.heading", h("h1", "Overview")),
-    figures(),
+    h("header.heading", h("h1", "Overview"), h("div.actions", startButton()), facts()),
+    card("Needs you", null, loaded(overview(), needsList)),
     runningCard(),
     card("Worktrees", null, loaded(overview(), worktreeTable)),
+    landedCard(),
     h(
       "div.columns",
-      card("Conflicts", "if merged now, uncommitted work included", loaded(conflicts(), matrix)),
+      card("Conflicts", "uncommitted work included", loaded(comparisons(), matrix)),
       card("Activity", "since this page opened", activityList(activity)),
     ),
     card("Snapshots", null, loaded(snapshots(), snapshotTable)),
   ];
 }
 
-function figures() {
+/** The agents and runs that wait for a person: questions first, and then the longest wait. */
+export function needingYou() {
+  const agents = trees()
+    .filter((tree) => tree.agent?.needs_user)
+    .map(({ id, name, agent }) => ({ ...agent, href: worktreeLink(id), name }));
+  const questions = (runs().data ?? [])
+    .filter((run) => run.question)
+    .map(({ id, name, question: { text, asked_at } }) => {
+      return { href: runLink(id), name, state: "waiting", message: text, since: asked_at };
+    });
+  const rank = (it) => URGENCY.indexOf(it.state);
+  return [...agents, ...questions].sort((a, b) => rank(a) - rank(b) || a.since.localeCompare(b.since));
+}
+
+function needsList() {
+  const verbs = { waiting: "Answer", failed: "Look", done: "Review" };
+  const entry = ({ href, name, state, message, since }) =>
+    h(
+      "a.need",
+      { key: href, href },
+      h("span.who", h("b", name), pill(state), h("span.muted", ago(since))),
+      h("span.what", message?.slice(0, 400)),
+      h("span.go", `${verbs[state]} →`),
+    );
+  const entries = needingYou().map(entry);
+  return entries.length ? entries : empty("Nobody is waiting for you.");
+}
+
+function facts() {
   const state = overview().data;
-  const recent = runs().data;
-  const usages = (recent ?? []).map((run) => run.usage);
+  const usages = (runs().data ?? []).map((run) => run.usage);
   const costs = usages.map((usage) => usage.cost_usd).filter((cost) => cost != null);
   const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-  return tiles([
-    ["Worktrees", state?.worktrees.length ?? "–", state && `limit ${state.limit}`],
-    ["Running", recent?.filter((run) => run.status === "running").length ?? "–"],
-    ["Conflicts", conflicts().data?.length ?? "–"],
-    [
-      "Cost",
-      money(costs.length ? sum(costs) : null),
-      `${count(usages.length, "run")}, ${compact(sum(usages.map(tokensOf)))} tokens`,
-    ],
-  ]);
+  const working = trees().filter((it) => ["starting", "working"].includes(it.agent?.state));
+  const spent = `${money(sum(costs))} and ${compact(sum(usages.map(tokensOf)))} tokens`;
+  const all = [
+    state && `${state.worktrees.length} of ${state.limit} worktrees`,
+    state && `${count(working.length, "agent")} working`,
+    costs.length > 0 && `${spent} in ${count(usages.length, "run")}`,
+  ];
+  return h("p.facts", all.filter(Boolean).map((fact) => h("span", fact)));
 }
 
 function runningCard() {
-  const going = (runs().data ?? []).filter((run) => run.status === "running");
+  const { data = [], at } = runs();
   const row = (run) => [
     run.id,
-    h("a", { href: runLink(run.id) }, run.name),
+    [h("a", { href: runLink(run.id) }, run.name), pill(stateOf(run))],
     run.phase,
     run.items.total > 0 && progress(run.items),
-    elapsed(run),
+    activeTime(run, at),
     money(run.usage.cost_usd),
   ];
+  const rows = data.filter((run) => run.status === "running").map(row);
   const columns = ["Run", "Phase", "Items", "Time", "Cost"];
-  return going.length > 0 && card("Running now", null, table(columns, going.map(row)));
+  return rows.length > 0 && card("Running now", null, table(columns, rows));
 }
 
 function worktreeTable({ worktrees }) {
-  if (!worktrees.length) return empty("No worktrees. Make one with ", h("code", "ramet new NAME"));
+  if (!worktrees.length) return empty("No worktrees yet. Press Start agent to make one.");
   const row = (tree) => [
     tree.id,
-    [h("a", { href: worktreeLink(tree.id) }, tree.name), " ", worktreeBadges(tree)],
-    h("code.muted", tree.branch ?? "detached"),
+    [h("a", { href: worktreeLink(tree.id) }, tree.name), worktreeBadges(tree)],
+    tree.agent && h("span.state", dot(tree.agent.state), `${tree.agent.name}, ${tree.agent.state}`),
     tree.status && lineCounts(tree.status),
-    tree.status && `${tree.status.ahead} ahead, ${tree.status.behind} behind`,
-    h("div.actions", worktreeActions(tree)),
+    tree.status && h("span.muted", `${tree.status.ahead} ahead, ${tree.status.behind} behind`),
+    h("div.actions", worktreeActions(tree, { brief: true })),
   ];
-  return table(["Name", "Branch", "Lines", "Commits", "Actions"], worktrees.map(row));
+  return table(["Name", "Agent", "Changes", "Commits", "Actions"], worktrees.map(row));
 }
 
-function matrix(collisions) {
-  const trees = (overview().data?.worktrees ?? []).filter((it) => !it.prunable && !it.no_checkout);
-  if (!trees.length) return empty("Nothing to compare.");
-  const rows = trees.map((tree) => distinctName(tree, trees));
-  const targets = [...new Set(trees.map((tree) => tree.target).filter(Boolean))];
-  const columns = [...new Set([...rows, ...targets, ...collisions.flatMap(({ a, b }) => [a, b])])];
+function landedCard() {
+  const row = ({ worktree, name, outcome, finished_at }) => [
+    worktree,
+    h("a", { href: worktreeLink(worktree) }, name),
+    h("span.reason", outcome.message),
+    h("span.muted", ago(finished_at)),
+  ];
+  const landed = (overview().data?.landed ?? []).filter((it) => it.outcome?.status === "landed");
+  const rows = landed.slice(0, 5).map(row);
+  return rows.length > 0 && card("Landed from here", null, table(["Name", "Result", "When"], rows));
+}
 
-  function cell(row, column) {
-    if (row === column) return h("td.self");
-    const hit = collisions.find(({ a, b }) => [a, b].includes(row) && [a, b].includes(column));
-    if (!hit) return h("td.clear", { "aria-label": "no conflict" }, "·");
-    return h("td.hit", { title: hit.files.join("\n") }, hit.files.length);
+function matrix(rows) {
+  if (!rows.length) return empty("Nothing to compare.");
+  const branches = [...new Set(rows.flatMap((row) => Object.keys(row.targets)))];
+  const label = (row) => (rows.some((it) => it !== row && it.name === row.name) ? row.id : row.name);
+
+  function cell(files, pair) {
+    const about = (text) => ({ title: `${pair}: ${text}`, "aria-label": `${pair}: ${text}` });
+    if (!Array.isArray(files)) return h("td.apart", about("not compared"), "–");
+    if (!files.length) return h("td.clear", about("no conflict"), "✓");
+    return h("td.hit", about(files.join(", ")), files.length);
   }
 
-  const heading = (name, index) =>
-    h("th", { scope: "col", title: name }, index < rows.length ? index + 1 : name);
   const line = (row, index) =>
     h(
       "tr",
-      h("th", { scope: "row", title: row }, h("span.muted", `${index + 1} `), row),
-      columns.map((column) => cell(row, column)),
-    );
-  const pair = ({ a, b, files }) =>
-    h("li", h("b", a), " × ", h("b", b), " ", h("code.muted", files.join(", ")));
-  return [
-    h(
-      "div.scroll",
-      h(
-        "table.matrix",
-        h("thead", h("tr", h("td"), columns.map(heading))),
-        h("tbody", rows.map(line)),
+      h("th", { scope: "row", title: label(row) }, h("span.muted", `${index + 1} `), label(row)),
+      rows.map((it) =>
+        it === row ? h("td.self") : cell(row.worktrees[it.id], `${label(row)} and ${label(it)}`),
       ),
-    ),
-    collisions.length ? h("ul.list", collisions.map(pair)) : empty("Everything merges cleanly."),
+      branches.map((it) => cell(row.targets[it], `${label(row)} and the branch ${it}`)),
+    );
+  const head = h(
+    "tr",
+    h("td"),
+    rows.map((row, index) => h("th", { scope: "col", title: label(row) }, index + 1)),
+    branches.map((it) => h("th.branch", { scope: "col" }, h("small", "branch"), it)),
+  );
+  const hits = rows.flatMap((row, index) =>
+    [
+      ...branches.map((it) => [`the branch ${it}`, row.targets[it]]),
+      ...rows.slice(index + 1).map((it) => [label(it), row.worktrees[it.id]]),
+    ]
+      .filter(([, files]) => Array.isArray(files) && files.length)
+      .map(([other, files]) =>
+        h("li", h("b", label(row)), " × ", h("b", other), " ", h("code.muted", files.join(", "))),
+      ),
+  );
+  return [
+    h("div.scroll", h("table.matrix", h("thead", head), h("tbody", rows.map(line)))),
+    h("p.legend", "✓ No conflict   – Not compared, as with different targets"),
+    hits.length > 0 && h("ul.list", hits),
   ];
 }
 
@@ -110,35 +157,37 @@ function activityList(activity) {
   if (!activity.length) return empty("Events from every Ramet process appear here.");
   const entry = ({ id, name, timestamp, payload }) => {
     const run = runs().data?.find((it) => it.id === payload.run);
-    const subject = payload.run_id ?? run?.name ?? payload.run;
-    const part = payload.item ?? payload.phase;
+    const subject = payload.run_id ?? run?.name ?? payload.name ?? payload.run;
+    const state = payload.status ?? payload.state ?? payload.outcome?.status;
+    const parts = [subject, payload.item ?? payload.phase, payload.label, state];
     return h(
       "li",
       { key: id },
       h("time.muted", new Date(timestamp * 1000).toLocaleTimeString("en-GB")),
       h("code", name),
-      h("span", [subject, part, payload.label, payload.status].filter(Boolean).join(" · ")),
+      h("span", parts.filter((it) => it && typeof it === "string").join(" · ")),
     );
   };
   return h("ul.list.activity", { tabindex: 0, "aria-label": "Events" }, activity.map(entry));
 }
 
-function snapshotTable(all) {
+function snapshotTable(everything) {
+  // Every turn of an agent leaves a checkpoint, and those would crowd out what was removed.
+  const isCheckpoint = (it) => it.reason === "checkpoint";
+  const all = everything.toSorted((a, b) => isCheckpoint(a) - isCheckpoint(b));
   if (!all.length) return empty("Discarded and removed work is kept here.");
   const row = (snapshot) => [
     snapshot.id,
     snapshot.name,
-    snapshot.reason,
-    h("span", { title: snapshot.files.join("\n") }, count(snapshot.file_count, "file")),
-    ago(snapshot.created_at),
+    h("span.muted", snapshot.reason),
+    h("span.muted", { title: snapshot.files.join("\n") }, count(snapshot.file_count, "file")),
+    h("span.muted", ago(snapshot.created_at)),
     h("div.actions", restoreButton(snapshot)),
   ];
   const older = all.length - MOST_SNAPSHOTS;
+  const columns = ["Name", "Reason", "Uncommitted", "When", "Actions"];
   return [
-    table(
-      ["Name", "Reason", "Uncommitted", "When", "Actions"],
-      all.slice(0, MOST_SNAPSHOTS).map(row),
-    ),
-    older > 0 && empty(`${count(older, "older snapshot")}. See: ramet restore`),
+    table(columns, all.slice(0, MOST_SNAPSHOTS).map(row)),
+    older > 0 && empty(`${older} more. To list all, run this in a terminal: ramet restore`),
   ];
 }

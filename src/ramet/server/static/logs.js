@@ -1,73 +1,105 @@
-// One of a run's logs, growing as it is written.
+// Output as a terminal would show it. It follows its end until you scroll up, and then stays put.
 
-import { get, path } from "./api.js";
+import { path } from "./api.js";
 import { h } from "./dom.js";
-import { watch } from "./live.js";
-import { card, empty, loaded } from "./parts.js";
+import { redraw, watch } from "./live.js";
+import { card, empty, loaded, spans } from "./parts.js";
 
-const KEPT_CHARACTERS = 400_000;
-const TERMINAL_CODES = /\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))/g;
-let pinnedToEnd = true;
+const FIRST_BYTES = 64 << 10;
+const MOST_BYTES = 1 << 20;
+/** By key: the lines on show, their view, and whether the reader has scrolled away from the end. */
+const screens = new Map();
+const wantedBytes = new Map();
 
-/** `choice` is a log's name, an item's id for its newest log, or nothing for the default. */
-export function logCard(run, choice, choose, subject) {
-  const seconds = run.status === "running" ? 0.7 : 10;
-  const listing = watch(path`/runs/${run.id}/logs`, seconds);
-  const names = (listing.data ?? []).map((log) => log.name);
-  const name = pick(run, names, choice);
-  if (!name)
-    return card(
-      "Log",
-      null,
-      loaded(listing, () => empty("Nothing is logged here yet.")),
-    );
+/** `extent` says how far back the lines go. When it grows, they replace even a held view. */
+export function terminal(key, label, lines, { above, extent } = {}) {
+  const screen = screens.get(key) ?? {};
+  screens.set(key, screen);
+  if (screen.lines !== lines && (!screen.held || screen.extent !== extent)) {
+    const rows = lines.map((line) => h("div", spans(line)));
+    const props = { tabindex: 0, "aria-label": label, "data-screen": key, onscroll };
+    screen.keepDistance = screen.held && screen.distance;
+    Object.assign(screen, { lines, extent, view: h("pre.log", props, above, rows) });
+  }
 
-  const sorted = [...names].sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
-  const picker = h(
-    "select",
-    { "aria-label": "Which log", onchange: (event) => choose(event.target.value) },
-    sorted.map((it) => h("option", { key: it, value: it, selected: it === name }, it)),
-  );
-  const log = watch(path`/runs/${run.id}/logs/${name}`, seconds, readMore);
-  const view = ({ text, cut }) =>
-    h(
-      "pre.log",
-      { key: name, tabindex: 0, "aria-label": name, onscroll },
-      cut && h("span.muted", "… For the start, see: ramet runs logs\n"),
-      text.replace(TERMINAL_CODES, ""),
-    );
-  return card("Log", [h("code.subject", subject), picker], loaded(log, view));
+  function onscroll({ target }) {
+    screen.distance = target.scrollHeight - target.scrollTop;
+    const held = screen.distance > target.clientHeight + 24;
+    if (held !== Boolean(screen.held)) hold(held);
+  }
+
+  function hold(held) {
+    screen.held = held;
+    redraw();
+  }
+
+  const follow = h("button.follow", { onclick: () => hold(false) }, "Jump to the end");
+  return h("div.terminal", { key }, screen.view, screen.held && follow);
 }
 
 /** Call after drawing. */
-export function keepLogAtEnd() {
-  const log = document.querySelector(".log");
-  if (!log) pinnedToEnd = true;
-  else if (pinnedToEnd) log.scrollTop = log.scrollHeight;
+export function keepLogsAtEnd() {
+  const nodes = new Map();
+  for (const node of document.querySelectorAll("[data-screen]")) nodes.set(node.dataset.screen, node);
+  for (const [key, screen] of screens) {
+    const node = nodes.get(key);
+    if (!node) screens.delete(key);
+    else if (screen.keepDistance) node.scrollTop = node.scrollHeight - screen.keepDistance;
+    else if (!screen.held && screen.atEnd !== screen.view) node.scrollTop = node.scrollHeight;
+    screen.keepDistance = false;
+    screen.atEnd = !screen.held && screen.view;
+  }
 }
 
-function onscroll({ target }) {
-  pinnedToEnd = target.scrollTop + target.clientHeight >= target.scrollHeight - 24;
+/** The logs of one item, or without one, those of the run itself. `choice` is a log's name. */
+export function logCard(run, item, choice, choose) {
+  const seconds = run.status === "running" && !run.question ? 1 : undefined;
+  const listing = watch(path`/runs/${run.id}/logs`, { seconds, steady: true, version: run.status });
+  const attempts = run.attempts.filter((it) => it.item === item?.id);
+  const gates = [item?.gate_log, ...attempts.map((it) => it.gate_log)];
+  const belongs = ({ name }) =>
+    item ? name.startsWith(`${item.id}/`) || gates.includes(name) : !name.includes("/");
+  const logs = (listing.data ?? []).filter(belongs);
+  const log = logs.find((it) => it.name === choice) ?? likeliest(run, item, logs);
+  if (!log) return card("Log", null, loaded(listing, () => empty("Nothing is logged here yet.")));
+
+  const names = logs.map((it) => it.name).sort((a, b) => a.localeCompare(b, "en", { numeric: true }));
+  const title = (name) => (name === item?.gate_log ? "The gate's output" : name);
+  const picker = h(
+    "select",
+    { "aria-label": "Which log", onchange: (event) => choose(event.target.value) },
+    names.map((it) => h("option", { key: it, value: it, selected: it === log.name }, title(it))),
+  );
+  return card("Log", [h("code.subject", item?.label), picker], logView(run, log));
 }
 
-function pick(run, names, choice) {
-  if (names.includes(choice)) return choice;
+function logView(run, { name, size }) {
+  const key = `${run.id}/${name}`;
+  const bytes = wantedBytes.get(key) ?? FIRST_BYTES;
+  const screen = screens.get(key);
+  const url = path`/runs/${run.id}/screen/${name}?last=${bytes}`;
+  const resource = watch(url, { version: screen?.held ? "held" : size });
+  if (!resource.data) {
+    return screen ? terminal(key, name, screen.lines, screen) : loaded(resource);
+  }
+  function showEarlier() {
+    wantedBytes.set(key, bytes * 4);
+    redraw();
+  }
+  const earlier =
+    bytes < MOST_BYTES
+      ? h("button.link", { onclick: showEarlier }, "Show earlier output")
+      : h("div.dim", `For the start, run: ramet runs logs ${run.id}`);
+  return terminal(key, name, resource.data.lines, {
+    above: resource.data.cut && earlier,
+    extent: bytes,
+  });
+}
+
+function likeliest(run, item, logs) {
+  const named = (name) => logs.find((it) => it.name === name);
   // An agent's raw transcript lies beside its step's log, and shows only when it is chosen.
-  const ofSteps = names.filter((name) => name !== "run.log" && name.endsWith(".log"));
-  if (choice) return ofSteps.findLast((name) => name.startsWith(`${choice}/`));
-  // A map's items all write at once, so following the newest log would only flicker.
-  const newest = run.mode === "mapreduce" ? undefined : ofSteps.at(-1);
-  return newest ?? names.find((name) => name === "run.log");
-}
-
-async function readMore(url, earlier) {
-  const part = await get(`${url}?offset=${earlier?.next ?? -KEPT_CHARACTERS}`);
-  const continues = earlier?.next === part.offset;
-  const text = (continues ? earlier.text : "") + part.text;
-  const fellBehind = part.size - part.next_offset > KEPT_CHARACTERS;
-  return {
-    text: text.slice(-KEPT_CHARACTERS),
-    cut: (continues ? earlier.cut : part.offset > 0) || text.length > KEPT_CHARACTERS,
-    next: fellBehind ? undefined : part.next_offset,
-  };
+  const newest = logs.findLast(({ name }) => name !== "run.log" && name.endsWith(".log"));
+  if (item) return named(item.gate_log) ?? newest;
+  return (run.items.total ? undefined : newest) ?? named("run.log");
 }

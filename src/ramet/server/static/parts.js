@@ -2,16 +2,18 @@
 
 import { path } from "./api.js";
 import { h } from "./dom.js";
+import { inPageWords } from "./hints.js";
+import { now } from "./live.js";
 
 const TONES = {
-  busy: ["running", "landing"],
-  good: ["completed", "landed", "merged"],
-  warn: ["partial", "paused", "interrupted", "uncommitted", "conflict", "locked", "missing"],
-  bad: ["failed", "rejected", "skipped"],
+  busy: "running landing working starting",
+  good: "completed landed collected merged done passed ok chosen synced current undone",
+  warn: "partial paused interrupted uncommitted conflict locked missing waiting blocked protected",
+  bad: "failed rejected skipped",
 };
 
 export const tone = (status) =>
-  Object.keys(TONES).find((it) => TONES[it].includes(status)) ?? "idle";
+  Object.keys(TONES).find((it) => TONES[it].split(" ").includes(status)) ?? "idle";
 export const pill = (status, text = status) => h("span.pill", { class: tone(status) }, text);
 export const dot = (status) => h("span.dot", { class: tone(status), "aria-hidden": "true" });
 export const count = (number, noun) =>
@@ -20,8 +22,8 @@ export const runLink = (id) => path`#/runs/${id}`;
 export const worktreeLink = (id) => path`#/worktrees/${id}`;
 export const tokensOf = (usage) => usage.input_tokens + usage.output_tokens;
 
-export function money(dollars) {
-  return dollars == null ? "–" : `$${dollars.toFixed(dollars && dollars < 0.1 ? 4 : 2)}`;
+export function money(dollars, exact = false) {
+  return dollars == null ? "–" : `$${dollars.toFixed(exact || (dollars && dollars < 0.1) ? 4 : 2)}`;
 }
 
 export function compact(number) {
@@ -57,36 +59,50 @@ export function tiles(entries) {
   );
 }
 
-export function table(columns, rows) {
-  const head = h(
-    "tr",
-    columns.map((column) => h("th", { scope: "col" }, column)),
-  );
-  const body = rows.map(([key, ...cells]) =>
-    h(
-      "tr",
-      { key },
-      cells.map((cell) => h("td", cell)),
-    ),
-  );
-  return h("div.scroll", h("table.rows", h("thead", head), h("tbody", body)));
+const FIGURES = ["Time", "Tokens", "Cost"];
+
+/** Each row is a key and its cells. On a narrow screen, a row's cells wrap like words. */
+export function table(columns, rows, footer = []) {
+  const kind = (index) => FIGURES.includes(columns[index]) && "figure";
+  const heading = (column, index) => h("th", { scope: "col", class: kind(index) }, column);
+  const cell = (content, index) => h("td", { class: kind(index) }, content);
+  const row = ([key, ...cells]) => h("tr", { key }, cells.map(cell));
+  const parts = [h("thead", h("tr", columns.map(heading))), h("tbody", rows.map(row))];
+  return h("div.scroll", h("table.rows", parts, h("tfoot", footer.map(row))));
 }
+
+/** A choice of one among a few: `options` are pairs of a value and its label. */
+export function segments(label, options, current, choose) {
+  const option = ([value, text]) =>
+    h("button", { "aria-pressed": String(value === current), onclick: () => choose(value) }, text);
+  return h("div.segments", { role: "group", "aria-label": label }, options.map(option));
+}
+
+/** A path that may break after each slash, with its last part stressed. */
+export function pathLabel(text) {
+  const parts = text.split(/(?<=\/)/);
+  const folders = parts.slice(0, -1).map((part) => [part, h("wbr")]);
+  return h("span.path", h("span.folders", folders), parts.at(-1));
+}
+
+export const spans = (line) => line.map(([text, style]) => h("span", { class: style }, text));
 
 export const empty = (...text) => h("p.empty", text);
 
-export function problem({ message, hint, files, log }) {
+export function problem({ message, hint, files }) {
   return h(
     "div.problem",
     { role: "alert" },
     h("p", message),
-    files?.length > 0 &&
-      h(
-        "ul",
-        files.slice(0, 20).map((file) => h("li", h("code", file))),
-      ),
-    log ? h("pre", { tabindex: 0 }, log) : null,
-    hint ? h("p.muted", hint) : null,
+    fileList(files),
+    hint ? h("p.muted", inPageWords(hint)) : null,
   );
+}
+
+export function fileList(files = []) {
+  const shown = files.slice(0, 20).map((file) => h("li", h("code", file)));
+  const more = files.length > 20 && h("li.muted", `and ${files.length - 20} more`);
+  return files.length > 0 && h("ul", shown, more);
 }
 
 /** The view of a resource's data, or why there is none. */
@@ -95,9 +111,10 @@ export function loaded({ data, error }, view) {
   return error ? problem(error) : empty("Loading…");
 }
 
-export function lineCounts({ insertions, deletions }) {
-  if (!insertions && !deletions) return h("span.muted", "no changes");
-  return h("span.counts", h("span.plus", `+${insertions}`), " ", h("span.minus", `−${deletions}`));
+export function lineCounts({ insertions, deletions, files }) {
+  if (!insertions && !deletions) return h("span.muted", files ? count(files, "file") : "no changes");
+  const [plus, minus] = [insertions, deletions].map((it) => it.toLocaleString("en"));
+  return h("span.counts", h("span.plus", `+${plus}`), " ", h("span.minus", `−${minus}`));
 }
 
 export function progress({ total, successful, failed, running }) {
@@ -110,22 +127,28 @@ export function progress({ total, successful, failed, running }) {
   );
 }
 
-/** How conflicts name a worktree: by its id where several share its name. */
-export function distinctName(tree, trees) {
-  return trees.some((it) => it.name === tree.name && it.id !== tree.id) ? tree.id : tree.name;
-}
+/** A run that waits for an answer is recorded as running. */
+export const stateOf = (run) => (run.question ? "waiting" : run.status);
 
-export function elapsed(run) {
-  const end = run.status === "running" ? Date.now() : Date.parse(run.finished_at);
-  return end ? duration(end - Date.parse(run.created_at)) : "–";
+/** `fetchedAt` is when the server measured it. */
+export function activeTime(run, fetchedAt) {
+  const since = stateOf(run) === "running" ? Math.max(0, now() - fetchedAt) : 0;
+  return duration(run.active_seconds * 1000 + since);
 }
 
 export function worktreeBadges(tree) {
+  const { status, check, operation } = tree;
+  const busy = operation && !operation.outcome;
+  const failed = operation?.outcome?.ok === false && operation.kind !== "check";
   return [
     tree.prunable && pill("missing"),
     tree.locked && pill("locked"),
-    tree.status?.dirty && pill("uncommitted"),
-    tree.status?.merged && pill("merged"),
-    tree.status?.operation ? pill("paused", `${tree.status.operation} in progress`) : null,
+    status?.dirty && pill("idle", "uncommitted"),
+    status?.merged && pill("merged"),
+    status?.conflicts.length > 0 && pill("conflict"),
+    status?.operation ? pill("paused", `${status.operation} in progress`) : null,
+    busy ? pill("running", `${operation.kind} running`) : null,
+    failed && pill("failed", `${operation.kind} failed`),
+    check && !busy ? pill(check.state, `check: ${check.state}`) : null,
   ];
 }

@@ -1,15 +1,19 @@
 // A map's items as bars on a time axis.
 
 import { h } from "./dom.js";
-import { count, duration, empty, money, tone } from "./parts.js";
+import { statusOf } from "./items.js";
+import { now } from "./live.js";
+import { count, duration, empty, tone } from "./parts.js";
 
 // Up to this many items get a labelled row each. More share rows, as they shared workers.
 const LABELLED_ROWS = 16;
+const LONGEST_GAP_MS = 2000;
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
 const ARROWS = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 };
 
 export function timeline(run, items, selectedId, select) {
-  const spans = items.filter((item) => item.started_at).map((item) => span(run, item));
+  const started = items.filter((item) => item.started_at && item.status !== "pending");
+  const spans = withoutGaps(started.map((item) => span(run, item)));
   if (!spans.length) return empty("No item has started yet.");
   const first = spans.reduce((time, it) => Math.min(time, it.start), Infinity);
   const length = Math.max(1, spans.reduce((time, it) => Math.max(time, it.end), 0) - first);
@@ -17,7 +21,7 @@ export function timeline(run, items, selectedId, select) {
 
   function bar(it) {
     const { item, start, end } = it;
-    const label = `${item.label}: ${item.status}, ${duration(end - start)}`;
+    const label = `${item.label}: ${statusOf(item)}, ${duration(end - start)}`;
     return h("button.bar", {
       key: item.id,
       class: tone(item.status),
@@ -31,15 +35,12 @@ export function timeline(run, items, selectedId, select) {
   }
 
   function labelled(it) {
-    const { item, start, end } = it;
+    const { item } = it;
     return h(
       "div.lane",
       { key: item.id },
-      h("span.label", { title: item.label }, item.label),
+      h("span.label", { title: item.label }, h("bdi", item.label)),
       h("div.track", bar(it)),
-      h("span.state", { class: tone(item.status) }, item.status),
-      h("span.figure", duration(end - start)),
-      h("span.figure", money(item.usage.cost_usd)),
     );
   }
 
@@ -66,9 +67,20 @@ function span(run, item) {
   const start = Date.parse(item.started_at);
   const open = run.status === "running" && tone(item.status) === "busy";
   const end = open
-    ? Date.now()
+    ? now()
     : Date.parse(item.finished_at ?? run.finished_at ?? item.started_at);
   return { item, start, end: Math.max(start, end) };
+}
+
+/** Close up the times in which no item ran, such as those before a resume. */
+function withoutGaps(spans) {
+  let [idle, reached] = [0, null];
+  for (const it of [...spans].sort((a, b) => a.start - b.start)) {
+    if (reached && it.start - reached > LONGEST_GAP_MS) idle += it.start - reached;
+    reached = Math.max(reached, it.end);
+    Object.assign(it, { start: it.start - idle, end: it.end - idle });
+  }
+  return spans;
 }
 
 function pack(spans) {

@@ -1,50 +1,89 @@
-// The page of one worktree.
+// The page of one worktree: its agent, its latest landing, and its changes to review.
 
 import { worktreeActions } from "./actions.js";
+import { agentCard } from "./agent.js";
 import { path } from "./api.js";
 import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
-import { conflicts, overview, watch } from "./live.js";
-import { card, count, distinctName, lineCounts, loaded, runLink } from "./parts.js";
-import { table, tiles, worktreeBadges } from "./parts.js";
+import { comparisons, overview, redraw, trees, versionOf } from "./live.js";
+import { operationCard } from "./operation.js";
+import { card, count, empty, lineCounts, loaded, runLink, segments } from "./parts.js";
+import { table, worktreeBadges, worktreeLink } from "./parts.js";
+import { reviewOf } from "./review.js";
+
+const showingLastTurn = new Set();
 
 export function worktreePage(id) {
-  return loaded(watch(path`/worktrees/${id}/status`, 3), (tree) => [
-    h(
-      "header.heading",
-      h("h1", tree.name),
-      worktreeBadges(tree),
-      h("div.actions", worktreeActions(tree)),
-      h(
-        "p.muted",
-        h("code", tree.branch ?? "detached"),
-        tree.target ? [" → ", h("code", tree.target)] : null,
-        " · ",
-        h("code", tree.path),
-        tree.run ? [" · ", h("a", { href: runLink(tree.run) }, "its run")] : null,
-        tree.lock_reason ? ` · locked: ${tree.lock_reason}` : null,
-      ),
-    ),
-    tree.status && figures(tree.status),
-    collisionsCard(tree),
-    diffCard(tree),
-  ]);
+  return loaded(overview(), ({ worktrees, landed }) => {
+    const tree = worktrees.find((it) => it.id === id) ?? worktrees.find((it) => it.name === id);
+    if (!tree) return gone(id, landed.find((it) => it.worktree === id));
+    const review = reviewOf(tree);
+    return [
+      heading(tree),
+      operationCard(tree.operation),
+      agentCard(tree),
+      conflictsCard(tree),
+      changesCard(tree, review),
+      review.card(),
+    ];
+  });
 }
 
-function figures(status) {
-  const { staged, modified, untracked } = status;
-  return tiles([
-    ["Lines", lineCounts(status)],
-    ["Ahead", count(status.ahead, "commit")],
-    ["Behind", count(status.behind, "commit")],
-    ["Uncommitted", `${staged + modified} edited`, `${untracked} untracked`],
-  ]);
+function gone(id, operation) {
+  const overviewLink = h("a", { href: "#/" }, "overview");
+  return [
+    h("header.heading", h("h1", operation?.name ?? id), h("span.pill.idle", "removed")),
+    operationCard(operation, true) ??
+      card("No such worktree", null, empty("Removed work is under Snapshots, on the ", overviewLink, ".")),
+  ];
 }
 
-function collisionsCard(tree) {
-  const name = distinctName(tree, overview().data?.worktrees ?? []);
-  const rows = (conflicts().data ?? [])
-    .filter(({ a, b }) => a === name || b === name)
-    .map(({ a, b, files }, index) => [index, a === name ? b : a, h("code", files.join(", "))]);
+function heading(tree) {
+  const { status } = tree;
+  const facts = [
+    [h("code", tree.branch ?? "detached"), tree.target && [" → ", h("code", tree.target)]],
+    status && lineCounts(status),
+    status && `${count(status.ahead, "commit")} ahead, ${status.behind} behind`,
+    tree.run && h("a", { href: runLink(tree.run) }, "its run"),
+    tree.lock_reason && `locked: ${tree.lock_reason}`,
+    h("code", tree.path),
+  ];
+  return h(
+    "header.heading",
+    h("h1", tree.name),
+    worktreeBadges(tree),
+    h("div.actions", worktreeActions(tree)),
+    h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
+  );
+}
+
+function changesCard(tree, review) {
+  const turn = Boolean(tree.agent) && showingLastTurn.has(tree.id);
+  function choose(wanted) {
+    showingLastTurn[wanted ? "add" : "delete"](tree.id);
+    redraw();
+  }
+  const options = [
+    [false, "All changes"],
+    [true, "Last turn"],
+  ];
+  return diffCard({
+    url: path`/worktrees/${tree.id}/changes?turn=${turn}`,
+    version: versionOf(tree) + tree.agent?.since,
+    aside: [tree.agent && segments("Which changes", options, turn, choose), review.shortcut()],
+    nothing: turn ? "The last turn changed no file." : "Nothing differs yet.",
+    review,
+  });
+}
+
+function conflictsCard(tree) {
+  const own = comparisons().data?.find((it) => it.id === tree.id);
+  const named = (id) => h("a", { href: worktreeLink(id) }, trees().find((it) => it.id === id)?.name);
+  const rows = [
+    ...Object.entries(own?.targets ?? {}).map(([it, files]) => [`The branch ${it}`, files]),
+    ...Object.entries(own?.worktrees ?? {}).map(([id, files]) => [["The worktree ", named(id)], files]),
+  ]
+    .filter(([, files]) => files.length)
+    .map(([other, files], index) => [index, other, h("code", files.join(", "))]);
   return rows.length > 0 && card("Conflicts", null, table(["With", "Files"], rows));
 }

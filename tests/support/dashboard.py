@@ -1,0 +1,80 @@
+"""Driving the dashboard in Chromium, and the agents and terminals that it is to show."""
+
+import json
+import os
+import pty
+import subprocess
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from support.repos import RAMET
+from support.serving import KEY
+
+SPENT = {"total_cost_usd": 0.0125, "usage": {"input_tokens": 1000, "output_tokens": 200}}
+
+
+def sign_in(page, api, secret=KEY):
+    page.goto(f"{api.url}/#token={secret}")
+    expect(page.locator(".connection")).to_have_text("Live")
+
+
+def visit(page, name):
+    page.get_by_role("navigation").get_by_role("link", name=name).first.click()
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def confirm(page, button, verb):
+    page.get_by_role("button", name=button).click()
+    page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()
+
+
+def card(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
+def configure(text):
+    """Write the user's own settings, which need no trust."""
+    config = Path.home() / ".config/ramet/config.toml"
+    config.parent.mkdir(parents=True, exist_ok=True)
+    config.write_text(text)
+
+
+def scripted_agent(folder, script):
+    """Make the default agent a shell script, which has its prompt in $prompt and spends `SPENT`."""
+    result = {"type": "result", "subtype": "success", "result": "All done", "session_id": "one"}
+    program = folder / "claude"
+    program.write_text(
+        f"#!/bin/sh\nprompt=$(cat)\nprintf '%s' \"$prompt\" >'{folder}/prompt'\n{script}\n"
+        f"echo '{json.dumps(result | SPENT)}'\n"
+    )
+    program.chmod(0o755)
+    configure(f'agents.claude = ["{program}"]\n')
+
+
+@contextmanager
+def at_a_terminal(repo, *arguments):
+    """A Ramet command whose user has walked away."""
+    ours, theirs = pty.openpty()
+
+    def drain():
+        with suppress(OSError):
+            while os.read(ours, 4096):
+                pass
+
+    with subprocess.Popen(
+        [*RAMET, *arguments], cwd=repo.path, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL
+    ) as process:
+        os.close(theirs)
+        threading.Thread(target=drain, daemon=True).start()
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.wait(120)
+            os.close(ours)
