@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import socket
 import subprocess
 import time
@@ -60,7 +59,7 @@ def behind_nginx(api, folder):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    command = [shutil.which("nginx"), "-e", "stderr", "-p", folder, "-c", folder / "nginx.conf"]
+    command = ["nginx", "-e", "stderr", "-p", folder, "-c", folder / "nginx.conf"]
     with subprocess.Popen(command) as nginx:
         try:
             wait_until(listens)
