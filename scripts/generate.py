@@ -1,6 +1,7 @@
 """Rewrite the files that are generated from the code: `python scripts/generate.py`."""
 
 import asyncio
+import copy
 import dataclasses
 import inspect
 import json
@@ -61,11 +62,31 @@ def command_reference() -> str:
     for title, names in SECTIONS.items():
         parts.append(f"## {title}\n")
         for context in commands(list(names)):
-            shared = ("  -p, --path ", "  --json ", "  --help ")
-            lines = [it for it in context.get_help().splitlines() if not it.startswith(shared)]
-            text = "\n".join(lines).replace("Options:\n\n", "")
-            parts.append(f"### {context.command_path}\n\n```text\n{text}\n```\n")
+            parts.append(f"### {context.command_path}\n\n{_help_without_repeats(context)}")
     return "\n".join(parts)
+
+
+# A command, and the one under which the options that both have are described.
+_SHARES_OPTIONS_WITH = {"start": "new", **dict.fromkeys(("exec", "batch", "plan", "resume"), "run")}
+
+
+def _help_without_repeats(context: click.Context) -> str:
+    command, note = copy.copy(context.command), ""
+    options = [it for it in command.params if isinstance(it, click.Option)]
+    left_out = [it for it in options if {"--path", "--json"} & set(it.opts)]
+    if other := _SHARES_OPTIONS_WITH.get(context.command_path.removeprefix("ramet ")):
+        theirs = next(commands([other]))
+        described = [it.get_help_record(theirs) for it in theirs.command.params]
+        same = [
+            it for it in options if it not in left_out and it.get_help_record(context) in described
+        ]
+        flags = ", ".join(f"`{max(it.opts, key=len)}`" for it in same)
+        note = f"\nAs for [`ramet {other}`](#ramet-{other}): {flags}.\n"
+        left_out += same
+    command.params = [it for it in command.params if it not in left_out]
+    lines = [it for it in command.get_help(context).splitlines() if not it.startswith("  --help ")]
+    text = "\n".join(lines).replace("Options:\n\n", "")
+    return f"```text\n{text}\n```\n{note}"
 
 
 def surface() -> list[str]:

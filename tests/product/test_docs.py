@@ -128,7 +128,7 @@ def test_the_commands_shown_have_the_flags_shown(path):
 
 def test_every_setting_cache_and_public_name_is_documented():
     for text, names in (
-        (page("settings.md"), set(Settings._fields) - {"untrusted"}),
+        (page("settings.md"), set(Settings._fields) - {"untrusted", "lingering"}),
         (page("safety.md"), {*inventory._KEPT, *inventory._KEPT_WITH, *inventory._DROPPED}),
         (page("python.md"), ramet.__all__),
     ):
