@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -10,8 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
+import psutil
+
 from benchmarks.harness import Bench, Result, faster
 from ramet.project import Project
+from ramet.worktrees.changes.touched import stop_watcher, watcher_pid
 from ramet.worktrees.pool.spares import all_spares
 
 Samples = dict[str, list[float]]
@@ -19,27 +23,40 @@ Samples = dict[str, list[float]]
 
 def measure(bench: Bench) -> Iterator[Result]:
     repo = bench.clone("large", "worktrees")
+    try:
+        yield from _measure(bench, repo)
+    finally:
+        stop_watcher(Project(repo))
+
+
+def _measure(bench: Bench, repo: Path) -> Iterator[Result]:
     _add_nearby_branch(bench, repo)
     samples: Samples = defaultdict(list)
-    for _ in range(min(bench.repeats, 3)):
-        _cold_round(bench, repo, samples)
-    warmtree = shutil.which("warmtree")
-    if warmtree:
+    for _ in range(min(bench.repeats, 2)):
+        _git_round(bench, repo, samples)
+    if warmtree := _warmtree(bench):
         (repo / ".warmtree.toml").write_text("[pool]\nsize = 1\n")
-        bench.run([warmtree, "fill"], repo)
-    else:
-        print("warmtree is not on PATH, so its rows are left out.", file=sys.stderr)
+        bench.run([*warmtree, "fill"], repo)
     bench.run([*bench.ramet, "pool", "fill"], repo)
-    for number in range(2 * bench.repeats):
+    for number in range(bench.repeats):
         _warm_round(bench, repo, samples, "near" if number % 2 == 0 else "main")
         if warmtree:
             _warmtree_round(bench, repo, samples, warmtree, number)
+    # The first takes the spare, and the next two are timed as creations without one.
+    for number in range(8):
+        if timed := number in (1, 2):
+            bench.settle()
+        seconds = bench.time([*bench.ramet, "new", f"tree-{number}"], repo)
+        samples["cold"] += [seconds] * timed
+    yield from _looking(bench, repo)
+    removal = bench.time(["env", "RAMET_SPARES=0", *bench.ramet, "rm", "tree-7"], repo)
+    samples["deleted"].append(removal + _until_quiet(repo))
     took = {name: median(values) for name, values in samples.items()}
     new, rm = "`new` from a spare, base 30 files away", "`rm` of a clean tree"
-    yield faster(new, took["new"], took["git add"], "`git worktree add`", 25)
-    yield faster(rm, took["rm"], took["git remove"], "`git worktree remove`", 20)
+    yield faster(new, took["new"], took["git add"], "`git worktree add`", 35)
+    yield faster(rm, took["rm"], took["git remove"], "`git worktree remove`", 60)
     if warmtree:
-        yield faster(new, took["new"], took["take"], "`warmtree take`", 1)
+        yield faster(new, took["new"], took["take"], "`warmtree take`", 2)
         yield faster(rm, took["rm"], took["release"], "`warmtree release`", 1)
     yield faster("`new` with no spare", took["cold"], took["git add"], "`git worktree add`", 1)
     both = took["git add"] + took["git remove"]
@@ -49,7 +66,16 @@ def measure(bench: Bench) -> Iterator[Result]:
         ("`rm` followed at once by `new`", "both", both, "git"),
     ):
         yield Result(work, took[key], baseline, name, "", True)
-    yield from _looking(bench, repo)
+
+
+def _warmtree(bench: Bench) -> list[str]:
+    """The words that start the peer, with an empty environment and no network."""
+    program, isolated = shutil.which("warmtree"), ["unshare", "--map-root-user", "--net"]
+    if program and shutil.which("unshare") and not subprocess.run([*isolated, "true"]).returncode:
+        kept = [f"{name}={bench.env[name]}" for name in ("HOME", "PATH", "GIT_CONFIG_NOSYSTEM")]
+        return ["env", "-i", *kept, *isolated, program]
+    print("warmtree or a working unshare is missing, so its rows are left out.", file=sys.stderr)
+    return []
 
 
 def _add_nearby_branch(bench: Bench, repo: Path) -> None:
@@ -71,17 +97,12 @@ def _until_quiet(repo: Path) -> float:
     return time.perf_counter() - started
 
 
-def _cold_round(bench: Bench, repo: Path, samples: Samples) -> None:
+def _git_round(bench: Bench, repo: Path, samples: Samples) -> None:
     tree = repo.parent / "by-git"
     bench.settle()
     samples["git add"].append(bench.time(["git", "worktree", "add", "-q", "--detach", tree], repo))
     bench.settle(tree)
     samples["git remove"].append(bench.time(["git", "worktree", "remove", tree], repo))
-    bench.settle()
-    samples["cold"].append(bench.time([*bench.ramet, "new", "cold"], repo))
-    bench.settle()
-    removal = bench.time(["env", "RAMET_SPARES=0", *bench.ramet, "rm", "cold"], repo)
-    samples["deleted"].append(removal + _until_quiet(repo))
 
 
 def _warm_round(bench: Bench, repo: Path, samples: Samples, base: str) -> None:
@@ -95,26 +116,28 @@ def _warm_round(bench: Bench, repo: Path, samples: Samples, base: str) -> None:
     samples["quiet"].append(samples["rm"][-1] + _until_quiet(repo))
 
 
-def _warmtree_round(bench: Bench, repo: Path, samples: Samples, program: str, number: int) -> None:
+def _warmtree_round(
+    bench: Bench, repo: Path, samples: Samples, peer: list[str], number: int
+) -> None:
     # A released slot goes back to main, so `near` is always 30 files away.
     branch = f"warm-{number}"
     bench.settle()
     samples["take"].append(
-        bench.time([program, "take", branch, "--from", "near", "--no-refill"], repo)
+        bench.time([*peer, "take", branch, "--from", "near", "--no-refill"], repo)
     )
     bench.settle()
-    samples["release"].append(bench.time([program, "release", branch], repo))
+    samples["release"].append(bench.time([*peer, "release", branch], repo))
 
 
 def _looking(bench: Bench, repo: Path) -> Iterator[Result]:
-    for number in range(8):
-        bench.run([*bench.ramet, "new", f"tree-{number}"], repo)
     trees = [
         Path(it["path"])
         for it in json.loads(bench.run([*bench.ramet, "ls", "--json"], repo).stdout)
     ]
     bench.settle(*trees)
     samples: Samples = defaultdict(list)
+    # `settle` has had git rewrite every index, so this `ls` can reuse nothing from an earlier one.
+    first = bench.time([*bench.ramet, "ls"], repo)
     for _ in range(bench.repeats):
         samples["ls"].append(bench.time([*bench.ramet, "ls"], repo))
         samples["status"].append(sum(bench.time(["git", "status"], tree) for tree in trees))
@@ -122,8 +145,31 @@ def _looking(bench: Bench, repo: Path) -> Iterator[Result]:
         samples["path"].append(bench.time([*bench.ramet, "path", "tree-0"], repo))
         samples["python"].append(bench.time([sys.executable, "-c", "pass"], repo))
     took = {name: median(values) for name, values in samples.items()}
-    yield faster("`ls` with status, 8 trees", took["ls"], took["status"], "`git status` in each", 1)
+    yield faster("`ls` with status, 8 trees", took["ls"], took["status"], "`git status` in each", 3)
+    work = "The same, just after git has written all 8 indexes"
+    yield Result(work, first, took["status"], "`git status` in each", "", True)
+    scanning = ["env", "RAMET_JOURNAL=off", *bench.ramet, "ls"]
+    slow = median(bench.time(scanning, repo) for _ in range(min(bench.repeats, 3)))
+    yield Result(
+        "The same, `journal = off`", slow, took["status"], "`git status` in each", "", True
+    )
+    share = _share_of_core_while_watching(bench, repo)
+    yield Result("`ls --watch`, 8 idle trees", share, None, "", "under 2", share < 2, "% of a core")
     met = took["path"] <= 6 * took["python"]
     yield Result(
         "`path`", took["path"], took["python"], "`python -c pass`", "at most 6× as long", met
     )
+
+
+def _share_of_core_while_watching(bench: Bench, repo: Path) -> float:
+    """Counts its git processes and the watcher too, from the first listing on."""
+    argv, watcher = [*bench.ramet, "ls", "--watch", "--json"], watcher_pid(Project(repo))
+    with subprocess.Popen(argv, cwd=repo, env=bench.env, stdout=subprocess.PIPE) as view:
+        try:
+            assert view.stdout and view.stdout.readline()
+            processes = [psutil.Process(pid) for pid in (view.pid, watcher) if pid]
+            before = sum(sum(it.cpu_times()[:4]) for it in processes)
+            time.sleep(seconds := 2 if bench.quick else 25)
+            return 100 * (sum(sum(it.cpu_times()[:4]) for it in processes) - before) / seconds
+        finally:
+            view.terminate()

@@ -1,6 +1,7 @@
 """By default this tries a spread of the points, and `--full-sweep -rP` tries every one.
 
 In between, `--sweep-points 1000` tries each point before which something on disk has changed.
+Every scenario runs without the journal. A few also run with it, and in the full sweep all do.
 """
 
 import json
@@ -14,12 +15,19 @@ from support.repos import SOURCE_ROOT, require
 from support.scenarios import SCENARIOS
 
 MOST_POINTS = {"kill": 12, "disk": 5}
+CHANGED_BY_JOURNAL = ("new_from_spare", "rm", "map_run")
 ON_A_SMALL_DISK = 'mount -t tmpfs -o size=8m none "$0/disk" && exec "$@"'
 
 
+def pytest_generate_tests(metafunc):
+    everything = metafunc.config.getoption("--full-sweep")
+    watched = SCENARIOS if everything else CHANGED_BY_JOURNAL
+    cases = [*((it, "off") for it in SCENARIOS), *((it, "always") for it in watched)]
+    metafunc.parametrize(("scenario", "journal"), cases)
+
+
 @pytest.mark.parametrize("fault", MOST_POINTS)
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_the_next_command_recovers(scenario, fault, tmp_path, request):
+def test_the_next_command_recovers(scenario, journal, fault, tmp_path, request):
     (tmp_path / "disk").mkdir()
     option = request.config.getoption
     most = 0 if option("--full-sweep") else option("--sweep-points") or MOST_POINTS[fault]
@@ -29,7 +37,7 @@ def test_the_next_command_recovers(scenario, fault, tmp_path, request):
         if subprocess.run(["unshare", "-rm", "true"]).returncode:
             pytest.skip("missing program: an unshare that may make a mount namespace")
         command = ["unshare", "-rm", "sh", "-c", ON_A_SMALL_DISK, tmp_path, *command]
-    env = {**os.environ, "PYTHONPATH": str(SOURCE_ROOT / "tests")}
+    env = {**os.environ, "PYTHONPATH": str(SOURCE_ROOT / "tests"), "RAMET_JOURNAL": journal}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)

@@ -27,6 +27,7 @@ from support.repos import Checkout
 from support.scenarios import SCENARIOS
 from support.trees import assert_healthy
 from support.warm import import_ramet, take_new_process_tag
+from support.watchers import stop_watchers, wait_for_journal
 
 
 def _call_at_every_point(point):
@@ -115,9 +116,15 @@ def sweep(name, fault, folder, most):
 
     def attempt(point):
         shutil.rmtree(scratch, ignore_errors=True)
-        repo = ForkedRepo.init(scratch / "repo")
+        try:
+            return interrupt(ForkedRepo.init(scratch / "repo"), point)
+        finally:
+            stop_watchers(scratch)
+
+    def interrupt(repo, point):
         scenario = SCENARIOS[name](repo)
         command = next(scenario)
+        wait_for_journal(repo)
         repo.ramet(*command, code=None, point=point)
         filler.unlink(missing_ok=True)
         struck = repo.exit_code != 0
