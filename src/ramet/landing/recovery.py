@@ -18,7 +18,6 @@ from ramet.files import is_real_directory, lstat, remove_empty_parents
 from ramet.git.changes import LINK, SUBMODULE, Change, changes_between
 from ramet.git.runner import ANY_EXIT, Git, GitResult, nul_joined
 from ramet.process.environment import PROCESS_TAG, with_git_config
-from ramet.process.tracking import occupants, wait_for_tagged
 from ramet.project import Project
 from ramet.store.locks import FileLock
 
@@ -48,6 +47,8 @@ def recover_target(project: Project, target_ref: str) -> None:
     """Settle the target's unfinished move, if it has one. The caller holds the queue's lock."""
     for row in project.store.query("SELECT * FROM advances WHERE target = ?", (target_ref,)):
         if row["process"] != PROCESS_TAG:
+            from ramet.process.tracking import wait_for_tagged
+
             wait_for_tagged(row["process"])
         record = Advance(project, target_ref, row["started_at"], Plan.from_json(row["plan"]))
         try:
@@ -267,6 +268,8 @@ def _stamp(path: Path) -> FileStamp | None:
 
 
 def _git_runs_in(place: Path) -> bool:
+    from ramet.process.tracking import occupants
+
     for pid in occupants(place):
         # An editor's file watcher, or the `cat-file --batch` that it keeps, takes no lock.
         idle = {"fsmonitor--daemon", "cat-file"} & set(platform.arguments(pid))

@@ -1,5 +1,6 @@
 """What works in the main checkout and breaks in a worktree, only because of where that lies."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -42,7 +43,7 @@ def _manifests(tree: Path) -> dict[Path, str]:
         folder / name
         for folder in folders
         for name in _MANIFESTS
-        if (tree / folder / name).exists()
+        if os.access(f"{tree}/{folder}/{name}", os.F_OK)  # Several times quicker than `Path`.
     )
     return {path: contents(tree / path).decode(errors="replace") for path in found}
 

@@ -20,10 +20,8 @@ from ramet import files
 from ramet.errors import RametError
 from ramet.git.links import admin_of
 from ramet.process.environment import PROCESS_TAG
-from ramet.process.tracking import wait_for_tagged
 from ramet.project import Project
 from ramet.worktrees import registry
-from ramet.worktrees.in_use import lease_lock
 from ramet.worktrees.model import Creating, Moving, Removing, Worktree, anchored_git
 from ramet.worktrees.registry import point_at_admin, point_at_tree, unregister
 
@@ -31,6 +29,8 @@ from ramet.worktrees.registry import point_at_admin, point_at_tree, unregister
 def recover(project: Project) -> None:
     # Creations come first, since a half-made registration breaks git for the others.
     for worktree in registry.unfinished(project, workers_too=True):
+        from ramet.worktrees.in_use import lease_lock  # Usually there is nothing to recover.
+
         lock = lease_lock(project, worktree)
         if lock.is_held():
             continue
@@ -44,6 +44,7 @@ def recover(project: Project) -> None:
 
 def recover_worktree(project: Project, uid: str, *, own_failure: bool = False) -> None:
     """The caller holds the lease. After its `own_failure`, nobody can have worked in the tree."""
+    from ramet.process.tracking import wait_for_tagged
     from ramet.worktrees.leftovers import remove_worker
     from ramet.worktrees.pool import spares
     from ramet.worktrees.remove import resume_removal

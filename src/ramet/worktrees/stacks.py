@@ -8,7 +8,6 @@ from ramet.worktrees import registry
 from ramet.worktrees.merged import is_merged
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.own_work import Unrelated, Work, origin_of
-from ramet.worktrees.snapshots.catalogue import headers_with_branch
 
 
 def parent_of(worktree: Worktree, others: Sequence[Worktree]) -> Worktree | None:
@@ -73,6 +72,8 @@ def _maker_of(project: Project, branch: str | None) -> tuple[Worktree | None, st
     for worktree in registry.recorded(project):
         if worktree.own_branch == branch:
             return worktree, None
+    from ramet.worktrees.snapshots.catalogue import headers_with_branch
+
     for header in headers_with_branch(project, branch):
         return registry.from_record(project, header["worktree"]), header["tip"]
     return None, None

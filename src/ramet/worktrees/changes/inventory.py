@@ -32,7 +32,6 @@ from ramet.worktrees.changes.index import PLAIN_INDEX, Entry, Index, write_entri
 from ramet.worktrees.model import Worktree, anchored_git
 
 _MOST_NAMED_FILES = 100
-_NO_FILE = ".git"  # Matches nothing. An empty list of paths would make git look at all.
 
 
 # Caches that are not saved, and are kept when a tree is recycled.
@@ -154,13 +153,17 @@ def _inspect(
 ) -> Inventory:
     git = anchored_git(root, git_dir)
     status = Pending(lambda: _tracked_changes(git)) if touched is None else None
+    staged = None if status else Pending(lambda: git.staged_paths("HEAD", PLAIN_INDEX))
     index = read_index(git)
     fresh = baseline.load(git_dir)
     committed = _committed_since(git, fresh)
     suspects = scope = None
     if fresh and committed is not None:
         suspects = _suspect_directories(root, index, fresh, committed, touched)
-        scope = None if touched is None else _suspect_files(git, index, [*committed, *touched])
+        if staged:
+            scope = _suspect_files(index, [*committed, *(touched or ())], staged.result())
+    elif staged:
+        staged.wait()  # Or its git process would count as working in the tree.
     unknown = list(index.unknown_paths(root, suspects))
     found = status.result() if status else _tracked_changes(git, scope)
     if no_checkout and not index:
@@ -178,6 +181,8 @@ def _inspect(
 
 
 def _tracked_changes(git: Git, scope: list[str] | None = None) -> Inventory:
+    if scope == [] and (at := git.head_and_ref()):
+        return Inventory(at[0], None if at[1] == "HEAD" else at[1].removeprefix("refs/heads/"))
     status = read_status(
         git, untracked="no", ignore_submodules="dirty", paths=scope or (), config=PLAIN_INDEX
     )
@@ -224,11 +229,10 @@ def _suspect_directories(
     return {"", *touched, *(parent for path in known for parent in files.parents(path))}
 
 
-def _suspect_files(git: Git, index: Index, paths: list[str]) -> list[str] | None:
+def _suspect_files(index: Index, paths: list[str], staged: list[str]) -> list[str] | None:
     """The only files that can differ from the baseline. None if they are too many to name."""
-    staged = git.staged_paths("HEAD", PLAIN_INDEX)
     suspects = {*staged, *index.gitlinks, *(path for path in paths if path in index)}
-    return [_NO_FILE, *suspects] if len(suspects) <= _MOST_NAMED_FILES else None
+    return list(suspects) if len(suspects) <= _MOST_NAMED_FILES else None
 
 
 def _find_hidden_edits(git: Git, root: Path, index: Index, found: Inventory) -> None:

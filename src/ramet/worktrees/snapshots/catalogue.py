@@ -13,7 +13,6 @@ from ramet.errors import NotFound, RametError
 from ramet.git.runner import ANY_EXIT, line_joined
 from ramet.project import Project
 from ramet.text import nearest, printable
-from ramet.worktrees.merged import was_landed
 from ramet.worktrees.model import WorktreeRecord, timestamp
 
 FORMAT = 1
@@ -224,6 +223,8 @@ def holds_unique_work(project: Project, snapshot: Snapshot) -> bool:
     is_output = made_commits and header.get("only_ignored", False)
     if header["submodules"] or (header["file_count"] and not is_output):
         return True
+    from ramet.worktrees.merged import was_landed
+
     target = snapshot.header["worktree"]["target"]
     tips = [snapshot.head] if snapshot.head and was_landed(project, snapshot.head, target) else []
     unique = project.repo.git.commits(
