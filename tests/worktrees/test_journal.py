@@ -5,6 +5,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -23,7 +25,7 @@ from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.snapshots.catalogue import list_snapshots
 from ramet.worktrees.status import statuses, worktree_status
 from ramet.worktrees.workers import Worker
-from support.repos import Checkout, wait_until
+from support.repos import Checkout, require, wait_until
 
 pytestmark = pytest.mark.usefixtures("with_journal")
 
@@ -318,6 +320,26 @@ def test_the_watcher_ends_with_its_repository(repo, project, new):
     pid = watcher_pid(project)
     shutil.rmtree(repo.path)
     wait_until(lambda: not platform.process(pid))
+
+
+def test_the_watcher_ignores_a_sandboxed_process(project, new):
+    require("unshare")
+    if subprocess.run(["unshare", "-cm", "true"]).returncode:
+        pytest.skip("missing program: an unshare that may make a mount namespace")
+    watched(project, new()[0])
+    ask = f"""if True:
+        import socket
+        with socket.socket(socket.AF_UNIX) as it:
+            it.connect({touched._address(project)!r})
+            it.sendall(b'{{"request": "pid"}}')
+            it.shutdown(socket.SHUT_WR)
+            print(it.recv(100).decode())
+    """
+    outside, inside = (
+        subprocess.run([*prefix, sys.executable, "-c", ask], capture_output=True).stdout.strip()
+        for prefix in ([], ["unshare", "-cm"])
+    )
+    assert (int(outside), inside) == (watcher_pid(project), b"")
 
 
 def test_an_idle_watcher_ends(tmp_path, monkeypatch):

@@ -134,6 +134,11 @@ def has_inotify() -> bool:
     return side is linux
 
 
+def mount_namespace(pid: int) -> int | None:
+    """Differs for a process in a sandbox or a container. None where that cannot be told."""
+    return linux.mount_namespace(pid) if side is linux else None
+
+
 def clock_offset() -> int:
     """Nanoseconds that change only when the wall clock is set, and not while it is slewed.
 

@@ -67,6 +67,12 @@ def places(pid: int, open_files: bool) -> Iterator[str]:
                 yield os.readlink(f"/proc/{pid}/fd/{descriptor}")
 
 
+def mount_namespace(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.stat(f"/proc/{pid}/ns/mnt").st_ino
+    return None
+
+
 def marker(mark: int) -> list[str]:
     """util-linux's `prlimit` sets the limit and becomes the command, so no fork can precede it."""
     import resource

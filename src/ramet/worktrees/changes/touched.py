@@ -12,7 +12,6 @@ before replacing it, and leaves the tree as a whole to the pool, which scans bef
 
 import json
 import os
-import sys
 import threading
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -97,10 +96,13 @@ class Changes:
     def _tell(self, request: Request, **details: object) -> None:
         with suppress(OSError):
             if self._is_worth(LARGE_INDEX_BYTES):
-                details["tree"] = self.tree
-                with _send(self._project, request, details, start=request == "follow") as sent:
-                    if request == "rewrote":
-                        sent.recv(1)  # The watcher needs the tree's path, which may change next.
+                try:
+                    with _send(self._project, request, {"tree": self.tree, **details}) as sent:
+                        # The watcher checks this process, and needs the tree where it is now.
+                        sent.recv(1)
+                except ConnectionRefusedError:
+                    if request == "follow":
+                        _start_watcher(self._project, [self.tree])
 
     def _is_worth(self, index_bytes: int) -> bool:
         """Whether to keep a journal, given the size of index from which that pays."""
@@ -200,13 +202,17 @@ def noted_in(
     with suppress(OSError, ValueError):
         if asked:
             details = {"trees": list(asked.values()), "follow": follow}
-            with _send(project, "answer", details, start=follow) as connection:
-                answers = dict(zip(asked, receive(connection), strict=True))
+            try:
+                with _send(project, "answer", details) as connection:
+                    answers = dict(zip(asked, receive(connection), strict=True))
+            except ConnectionRefusedError:
+                if follow:
+                    _start_watcher(project, [tree for tree, _ in asked.values()])
     return [answers.get(it) for it in trees]
 
 
 def watcher_pid(project: Project) -> int | None:
-    """The watcher, if one is running and has begun to listen."""
+    """None if no watcher is running."""
     with suppress(OSError, ValueError), _send(project, "pid", {}) as connection:
         return int(receive(connection))
     return None
@@ -221,35 +227,36 @@ def receive(connection: "socket") -> Any:
     return json.loads(b"".join(iter(lambda: connection.recv(1 << 16), b"")))
 
 
-def is_own_user(connection: "socket") -> bool:
-    """Anybody can take or call the socket's name, so both ends check the other."""
+def caller(connection: "socket") -> int | None:
+    """The pid at the other end, if that is the same user's. Anybody can use the socket's name."""
     import socket
+    import struct
 
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    return int.from_bytes(credentials[4:8], sys.byteorder) == os.geteuid()
+    pid, user, _ = struct.unpack("iII", credentials)
+    return int(pid) if user == os.geteuid() else None
 
 
 def _marker_folder(project: Project) -> Path:
     return project.state_dir / "journal"
 
 
-def _send(project: Project, request: Request, details: Any, *, start: bool = False) -> "socket":
+def _address(project: Project) -> str:
+    """An abstract name, which is no file: it goes with the process, and is never too long."""
+    home, mounts = project.state_dir.stat(), platform.mount_namespace(os.getpid())
+    return f"\0ramet-{__version__}-{os.geteuid()}-{mounts}-{home.st_dev}-{home.st_ino}"
+
+
+def _send(project: Project, request: Request, details: dict[str, Any]) -> "socket":
     import socket
 
-    # An abstract name, which is no file: it goes with the process, and has no path to be too long.
-    home = project.state_dir.stat()
-    address = f"\0ramet-{__version__}-{os.geteuid()}-{home.st_dev}-{home.st_ino}"
     connection = socket.socket(socket.AF_UNIX)
     try:
         connection.settimeout(PATIENCE_SECONDS)
-        if connection.connect_ex(address):
-            if start:
-                _start_watcher(project, address)
-            connection.connect(address)
-        if not is_own_user(connection):
-            raise PermissionError(address)
-        message = json.dumps({"request": request, **details}, default=os.fspath)
-        connection.sendall(message.encode(), socket.MSG_NOSIGNAL)
+        connection.connect(_address(project))
+        if caller(connection) is None:
+            raise PermissionError("Another user has taken the watcher's address.")
+        connection.sendall(_encoded({"request": request, **details}).encode(), socket.MSG_NOSIGNAL)
         connection.shutdown(socket.SHUT_WR)
     except BaseException:
         connection.close()
@@ -257,14 +264,18 @@ def _send(project: Project, request: Request, details: Any, *, start: bool = Fal
     return connection
 
 
-def _start_watcher(project: Project, address: str) -> None:
+def _encoded(value: object) -> str:
+    return json.dumps(value, default=os.fspath)
+
+
+def _start_watcher(project: Project, trees: list[Tree]) -> None:
     """Only one process can bind the name, and requests wait in the socket while Python starts."""
     import socket
 
     from ramet.process.detached import start_module
 
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(address)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(_address(project))
         listener.listen()
-        folder = str(_marker_folder(project))
-        start_module("ramet.worktrees.changes.watcher", folder, pipe=listener.fileno())
+        arguments = str(_marker_folder(project)), *map(_encoded, trees)
+        start_module("ramet.worktrees.changes.watcher", *arguments, pipe=listener.fileno())

@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from ramet.platform import inotify
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.baseline import Tree
 from ramet.worktrees.changes.journal import Journal
-from ramet.worktrees.changes.touched import Request, is_own_user, receive
+from ramet.worktrees.changes.touched import Request, caller, receive
 
 IDLE_SECONDS = 3600.0
 _IDLE_SECONDS_WITHOUT_TREES = 60.0
@@ -43,7 +44,9 @@ class Watcher:
         self._refused: dict[tuple[tuple[int, int], int], float] = {}
         """Until when to leave a tree that could not be watched, by its identity and stamp."""
 
-    def serve(self) -> None:
+    def serve(self, trees: Iterable[Tree] = ()) -> None:
+        for tree in trees:
+            self._scans.put(tree)
         threading.Thread(target=self._scan_for_ever, daemon=True).start()
         while self._is_needed():
             sources = [self._listener.fileno(), self._journal.events.fileno()]
@@ -51,7 +54,7 @@ class Watcher:
             self._journal.catch_up()
             if ready[0] and select.select([self._listener], [], [], _PAUSE_SECONDS)[0]:
                 with suppress(OSError, ValueError), self._listener.accept()[0] as connection:
-                    if is_own_user(connection):
+                    if _is_trusted(caller(connection)):
                         connection.settimeout(1)
                         self._serve_one(connection, **receive(connection))
 
@@ -111,9 +114,16 @@ class Watcher:
         return bool(self._patience() and found and os.path.samestat(found, self._folder_status))
 
 
+def _is_trusted(pid: int | None) -> bool:
+    """A request makes the watcher run git, so a sandboxed agent must not be able to send one."""
+    theirs = platform.mount_namespace(pid) if pid else None
+    return theirs is not None and theirs == platform.mount_namespace(os.getpid())
+
+
 if __name__ == "__main__":
     platform.drop_mark()  # Or it would be stopped with the agent whose command started it.
     os.close(1)  # The same socket, which must close when the listener does.
     os.open(os.devnull, os.O_WRONLY)
     with suppress(OSError):
-        Watcher(socket.socket(fileno=0), Path(sys.argv[1])).serve()
+        watcher = Watcher(socket.socket(fileno=0), Path(sys.argv[1]))
+        watcher.serve(Tree.from_json(json.loads(it)) for it in sys.argv[2:])
