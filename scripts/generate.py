@@ -72,7 +72,7 @@ _SHARES_OPTIONS_WITH = {"start": "new", **dict.fromkeys(("exec", "batch", "plan"
 
 def _help_without_repeats(context: click.Context) -> str:
     command, note = copy.copy(context.command), ""
-    options = [it for it in command.params if isinstance(it, click.Option)]
+    options = [it for it in command.params if isinstance(it, click.Option) and not it.hidden]
     left_out = [it for it in options if {"--path", "--json"} & set(it.opts)]
     if other := _SHARES_OPTIONS_WITH.get(context.command_path.removeprefix("ramet ")):
         theirs = next(commands([other]))
