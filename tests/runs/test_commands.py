@@ -154,3 +154,9 @@ def test_batch_adds_the_file_unless_the_command_names_the_item():
 
     assert command("cp -t $items_dir") == 'cp -t $items_dir "${item}"'
     assert command("touch $item_id") == "touch $item_id"
+
+
+def test_a_prompt_without_its_prefix_is_not_run_by_the_shell(repo, tmp_path):
+    text = f"touch {tmp_path}/ran"
+    said = repo.ramet("exec", text, "--attempts", "2", "--agent", "claude", code=2).stderr
+    assert "'agent: '" in said and not (tmp_path / "ran").exists()

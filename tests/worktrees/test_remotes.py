@@ -3,6 +3,7 @@
 import pytest
 
 from ramet import RametError, WorktreeManager
+from support.prompts import wrap_program
 from support.repos import Checkout
 
 
@@ -74,6 +75,26 @@ def test_a_pull_request_is_fetched_and_can_be_pulled(repo, colleague, refs, bran
     push(colleague, {"theirs": "2"}, *refs)
     Checkout(made["path"]).git("pull", "-q", "--ff-only")
     assert Checkout(made["path"]).read("theirs") == "2"
+
+
+@pytest.mark.parametrize(
+    ("host", "program", "field"),
+    [("github.invalid", "gh", "baseRefName"), ("gitlab.invalid", "glab", "target_branch")],
+)
+def test_a_pull_request_targets_its_own_base(
+    repo, colleague, manager, monkeypatch, tmp_path, host, program, field
+):
+    push(colleague, {"old": "1\n"}, "heads/release")
+    push(colleague, {"theirs": "1\n"}, "pull/7/head")
+    repo.git("remote", "set-url", "origin", url := f"https://{host}/team/app")
+    repo.git("config", f"url.{tmp_path}/origin.git.insteadOf", url)
+    wrap_program(
+        monkeypatch, tmp_path / "bin", program, f"""echo '{{"{field}":"release"}}'; exit"""
+    )
+    assert manager.create("review", pr=7).target == "release"
+    assert "theirs" in manager.diff("review", stat=True)
+    assert manager.status("review").ahead == 1
+    assert repo.git("rev-parse", "--abbrev-ref", "release@{upstream}") == "origin/release"
 
 
 def test_an_unknown_pull_request_is_named(colleague, manager):

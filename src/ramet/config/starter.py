@@ -14,7 +14,8 @@ _SETTINGS = """\
 
 {proposed}# gate = "make test"        # nothing lands unless this passes on the merged result
 # setup = "prompt"          # install dependencies: prompt, auto, all or none
-# agent = "claude"          # who runs `agent:` steps: claude, codex, gemini, opencode or aider
+# agent = "claude"          # the default agent: claude, codex, gemini, opencode or aider
+# ports = ["PORT"]          # variables that get a free port in each worktree, for dev servers
 # limit = 8                 # worktrees at once
 # protected = ["main", "master", "release/*"]
 

@@ -353,10 +353,8 @@ def _respect_occupant(project: Project, worktree: Worktree, request: MergeReques
     """`--all` leaves half-written work alone. Whoever names a worktree is only told."""
     if not (request.skip_unready or request.commit):
         return
-    if not (occupant := who_else_is_working(project, worktree)):
+    if not (occupant := who_else_is_working(project, worktree, idle_agent=False)):
         return
-    if occupant.kind == "agent":
-        return  # `require_turn_over` refuses a busy one, and an idle one writes nothing.
     half_written = request.commit and bool(uncommitted(worktree))
     if request.skip_unready and (half_written or occupant.kind == "owner"):
         raise WorktreeConflict(

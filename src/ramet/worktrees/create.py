@@ -98,6 +98,8 @@ def create_worktree(
         if remote := None if existing else _remote_branch(project, request, start):
             request = request._replace(branch=remote.local)
             existing = _tracking_tip(project, remote)
+            if request.pr is not None and request.base is None:
+                start = _start_of_request(project, request.pr, remote) or start
         planned = plan_worktree(
             project, request.name, request.task, start,
             branch=request.branch, path=request.path, detach=request.detach,
@@ -212,6 +214,18 @@ def _remote_branch(project: Project, request: NewRequest, start: Start) -> Remot
     if request.pr is not None:
         return fetch_pull_request(project.repo, request.pr, start.target)
     return find_remote_branch(project.repo, request.branch) if request.branch else None
+
+
+def _start_of_request(project: Project, number: int, remote: RemoteBranch) -> Start | None:
+    from ramet.worktrees.pull_request_base import local_base
+
+    if base := local_base(project, number, remote.remote):
+        return find_start(project, base)
+    project.notify(
+        f"The base of request {number} is unknown without gh or glab, so the current branch is "
+        "its target. --base names another."
+    )
+    return None
 
 
 def _tracking_tip(project: Project, remote: RemoteBranch) -> str | None:

@@ -41,12 +41,16 @@ class Occupant(NamedTuple):
 
 
 def who_is_working(
-    project: Project, worktree: Worktree, *, ignore: Collection[int] = ()
+    project: Project, worktree: Worktree, *, ignore: Collection[int] = (), idle_agent: bool = True
 ) -> Occupant | None:
-    """A lease that the calling thread holds does not count, nor do the pids in `ignore`."""
+    """A lease that the calling thread holds does not count, nor do the pids in `ignore`.
+
+    `idle_agent` says whether an agent counts while it sits at its prompt.
+    """
     if (owner := live_owner(worktree)) and owner.pid not in ignore:
         return owner
-    if (agent := conversations.agent_of(project, worktree)) and agent.running:
+    agent = conversations.agent_of(project, worktree)
+    if agent and agent.running and (idle_agent or agent.mid_turn):
         return Occupant("agent", f"the agent {agent.name}")
     lock = lease_lock(project, worktree)
     if lock.is_held() and not lock.is_mine():
@@ -54,13 +58,15 @@ def who_is_working(
     return process_in(worktree.path, ignore_tag=worktree.process_tag, ignore=ignore)
 
 
-def who_else_is_working(project: Project, worktree: Worktree) -> Occupant | None:
+def who_else_is_working(
+    project: Project, worktree: Worktree, *, idle_agent: bool = True
+) -> Occupant | None:
     """Apart from this process, and the shell or agent from which it was started."""
     callers, process = set(), platform.process(os.getpid())
     while process and process.pid not in callers:
         callers.add(process.pid)
         process = platform.process(process.parent)
-    return who_is_working(project, worktree, ignore=callers)
+    return who_is_working(project, worktree, ignore=callers, idle_agent=idle_agent)
 
 
 def require_no_agent(project: Project, worktree: Worktree) -> None:

@@ -85,6 +85,7 @@ class _NoticingDashes(click.Command):
 @command(
     "exec",
     "ramet exec 'claude: Fix the failing test'",
+    "ramet exec 'agent: Speed up the parser' --attempts 3 --agent claude,codex",
     "ramet exec -y -- ruff format .",
     cls=_NoticingDashes,
 )
@@ -103,11 +104,21 @@ def exec_command(
 
     prefixed = words[0].startswith(("shell:", "claude:", "agent:"))
     is_text = prefixed or (len(words) == 1 and not click.get_current_context().meta[_DASHES])
+    if is_text and not prefixed and flags["agent"]:
+        _warn_of_shell(flags)
     workflow = exec_workflow(" ".join(words) if is_text else words, retry, timeout)
     _warn(workflow)
     if not flags["dry_run"] and (below := call.project.repo.here.prefix()):
         say(f"The command runs at the top of the worktree, not in {printable(below)}")
     return start(call, workflow, **flags)
+
+
+def _warn_of_shell(flags: dict[str, Any]) -> None:
+    """With --agent, text without a prefix was probably meant as a prompt."""
+    hint = "Begin it with 'agent: ' for a prompt, or with 'shell: ' for a command."
+    if flags["attempts"]:
+        raise InvalidInput("It is unclear whether COMMAND is a prompt.", hint)
+    say(f"COMMAND runs in a shell, not in the agent. {hint}")
 
 
 @command(
