@@ -103,14 +103,19 @@ class _Refresher:
         while True:
             self.wake.wait(pause)
             self.wake.clear()
-            started = time.monotonic()
+            started = _cpu_seconds()
             try:
                 self._latest = self._list()
             except (RametError, OSError) as error:
                 self._latest = error
                 return
-            # Keeps an open view to about a fiftieth of a core.
-            pause = min(60.0, max(3.0, 50 * (time.monotonic() - started)))
+            # Keeps an open view to about a hundredth of a core.
+            pause = min(60.0, max(3.0, 100 * (_cpu_seconds() - started)))
+
+
+def _cpu_seconds() -> float:
+    """Of this process and of the git processes that it has waited for."""
+    return sum(os.times()[:4])
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What a worktree holds, compared with its target. Looking never writes its index."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from ramet.worktrees.changes.index import PLAIN_INDEX
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
 from ramet.worktrees.changes.touched import Changes, noted_in
 from ramet.worktrees.install_state import failed_installs
-from ramet.worktrees.merged import is_merged_elsewhere, upstream_ahead, was_landed
+from ramet.worktrees.merged import Upstream, is_merged_elsewhere, upstream_ahead, was_landed
 from ramet.worktrees.model import Worktree, anchored_git, timestamp
 from ramet.worktrees.own_work import Unrelated, Work, origin_of
 from ramet.worktrees.stacks import final_target
@@ -58,14 +59,31 @@ class Status(NamedTuple):
         return {"dirty": self.dirty, **self._asdict(), "active_at": active_at}
 
 
+class _Targets:
+    """Asks git about each target once, however many worktrees share it."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self._lock = project, threading.Lock()
+        self._known: dict[str | None, tuple[str | None, Upstream | None]] = {None: (None, None)}
+
+    def state_of(self, target: str | None) -> tuple[str | None, Upstream | None]:
+        """Its tip, and its fetched upstream if that is ahead."""
+        with self._lock:
+            if target is not None and target not in self._known:
+                tip = self._project.repo.branch_tip(target)
+                upstream = upstream_ahead(self._project, target, tip) if tip else None
+                self._known[target] = tip, upstream
+            return self._known[target]
+
+
 def statuses(project: Project, worktrees: Sequence[Worktree]) -> list[Status]:
     """For display, since it goes by the journal. One unreadable worktree does not fail the rest."""
     answers = noted_in(project, [Changes.of(project, it) for it in worktrees])
-    noted = dict(zip(worktrees, answers, strict=True))
+    noted, targets = dict(zip(worktrees, answers, strict=True)), _Targets(project)
 
     def look(worktree: Worktree) -> Status:
         try:
-            return _status(project, worktree, noted[worktree])
+            return _status(project, worktree, noted[worktree], targets)
         except (RametError, OSError) as error:
             return Status(error=worktree.prunable_reason or str(error))
 
@@ -74,10 +92,12 @@ def statuses(project: Project, worktrees: Sequence[Worktree]) -> list[Status]:
 
 def worktree_status(project: Project, worktree: Worktree) -> Status:
     """By a full scan."""
-    return _status(project, worktree, None)
+    return _status(project, worktree, None, _Targets(project))
 
 
-def _status(project: Project, worktree: Worktree, noted: list[str] | None) -> Status:
+def _status(
+    project: Project, worktree: Worktree, noted: list[str] | None, targets: _Targets
+) -> Status:
     registry.require_present(worktree)
     glance = Glance(project, worktree, noted)
     found = glance.found
@@ -91,20 +111,28 @@ def _status(project: Project, worktree: Worktree, noted: list[str] | None) -> St
     )
     if found.head is None:
         return status
+    tip, upstream = targets.state_of(worktree.target)
     try:
-        work = own_work(project, worktree, found.head)
+        origin = origin_of(project, worktree)
+        work = Work(project, origin, found.head, tip or worktree.base_sha or found.head)
     except Unrelated:
         counts = _count_changes(worktree, found, found.head)
         ahead = project.repo.git.count_commits(found.head)
         return status._replace(ahead=ahead, **counts)
-    return _compared(project, worktree, glance, work, status)
+    if worktree.target and not tip:  # The branch is gone, but its upstream may hold the work.
+        upstream = upstream_ahead(project, worktree.target, work.tip)
+    return _compared(project, worktree, glance, work, upstream, status)
 
 
 def _compared(
-    project: Project, worktree: Worktree, glance: Glance, work: Work, status: Status
+    project: Project,
+    worktree: Worktree,
+    glance: Glance,
+    work: Work,
+    upstream: Upstream | None,
+    status: Status,
 ) -> Status:
     target, head, found = worktree.target, work.head, glance.found
-    upstream = upstream_ahead(project, target, work.tip) if target else None
     merged = False
     at_rest = not found.operation and worktree.own_branch in (None, found.branch)
     if target and at_rest and (work.ahead or _made_commits(project, worktree, work)):

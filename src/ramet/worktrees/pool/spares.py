@@ -231,6 +231,10 @@ def _switch(project: Project, spare: Spare, commit: str, checks: Checks) -> list
         check = checks[spare.uid] if spare.uid in checks else _search_for_edits(project, spare)
         planned = tree.differences(fresh.commit, commit)
         edited = baseline.edits(spare.tree, planned, watch.since)
+        # The journal vouches for the other folders, apart from those of submodules.
+        if not check and not (spare.tree / ".gitmodules").exists():
+            near = {it for path in planned for it in (path, *files.parents(path))}
+            watch = watch._replace(directories=list(near.intersection(watch.directories)))
         if edited or _has_new_entries(spare, watch):
             raise UnfitTree("somebody has been in it")
         # Until it is marked fresh again, a kill leaves a spare that nobody will hand out.
