@@ -24,7 +24,7 @@ from rich.text import Text
 
 HERE = Path(__file__).resolve().parent
 PICTURE = HERE.parent / "docs/images/daily-loop.svg"
-WIDTH, WATCH_ROWS, SHELL_ROWS = 104, 9, 40
+WIDTH, WATCH_ROWS, SHELL_ROWS = 92, 9, 40
 WATCH, SHELL = "%0", "%1"
 TASKS = {
     "login": "Reject empty passwords",
