@@ -14,7 +14,10 @@ def attempt_table(attempts: "Sequence[Rival]", labels: Mapping[int, str] | None 
     """With `labels`, each row begins with that of its item."""
     header = ["ITEM"] * bool(labels) + ["ATTEMPT", "AGENT", "GATE", "SCORE", "SIZE", "TIME", "COST"]
     rows = [([labels[it.job]] if labels else []) + _cells(it) for it in attempts]
-    return table([*header, "RESULT"], rows)
+    header.append("RESULT")
+    # The result says why one is better, so empty columns make room for it.
+    empty = [name for at, name in enumerate(header) if all(row[at] == "-" for row in rows)]
+    return table(header, rows, optional=empty)
 
 
 def _cells(attempt: "Rival") -> list[str]:

@@ -111,7 +111,7 @@ class Contest:
         passed.sort(key=lambda it: (it.score is None, -(it.score or 0), _size(it)))
         tied = [it for it in passed if it.score == passed[0].score]
         lower = [it._replace(reason="Another scored higher.") for it in passed[len(tied) :]]
-        best, won, lost = tied[0], "It has the smallest diff.", "Another's diff is no larger."
+        best, won, lost = tied[0], "It has the smallest diff.", "Its diff is no smaller."
         if len(tied) == 1:
             won = f"It has the highest score, {best.score:g}."
         else:
@@ -138,7 +138,9 @@ def describe_attempt(rival: Rival) -> str:
     who = f"Attempt {rival.rival}" + f" ({rival.agent})" * bool(rival.agent)
     reason = (rival.reason or "").removeprefix(f"Attempt {rival.rival} ")
     reason = reason if reason == rival.reason else f"It {reason}"
-    kept = f" To get it: ramet restore {rival.name}" * bool(rival.snapshot and not rival.chosen)
+    kept = f"\n    To get it: ramet restore {rival.name}" * bool(
+        rival.snapshot and not rival.chosen
+    )
     return f"{who}: {'chosen' if rival.chosen else rival.status}. {reason}{kept}"
 
 

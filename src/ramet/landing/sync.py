@@ -153,7 +153,10 @@ def _source(project: Project, target: str) -> _Source | None:
         project.notify(f"{target} is {count(upstream.ahead, 'commit')} behind {upstream.name}.")
         return _Source(upstream.name, Tip(upstream.tip, repo.git.tree_of(upstream.tip)))
     if upstream:
-        project.notify(f"{target} and {upstream.name} have diverged, so only {target} is used.")
+        project.notify(
+            f"{target} and {upstream.name} have diverged, so only {target} is used. "
+            f"To join them, run `git pull` on {target}."
+        )
     return _Source(target, local)
 
 

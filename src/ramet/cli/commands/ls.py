@@ -10,7 +10,7 @@ import click
 
 from ramet.cli.arguments import complete_worktree, name_or_current
 from ramet.cli.invocation import Invocation, command, say
-from ramet.cli.table import fitted, table
+from ramet.cli.table import table
 from ramet.cli.watch import NO_WORKTREES, Listing, agent_table, watch
 from ramet.text import (
     count,
@@ -55,8 +55,11 @@ def ls(call: Invocation, everything: bool, detailed: bool, live: bool) -> None:
         say(NO_WORKTREES)
     tables = filter(None, [listing.text, agent_table(listing.worktrees, agents)])
     call.result(listing.with_agents(agents), "\n\n".join(tables))
-    if call.interactive and any(it.state == "waiting" for it in agents.values()):
+    states = {agents[it.uid].state for it in listing.worktrees if it.uid in agents}
+    if call.interactive and "waiting" in states:
         say("\nTo answer the agent that has waited longest: ramet attach")
+    elif call.interactive and "stopped" in states:
+        say("\nA stopped agent goes on with `ramet attach NAME` or `ramet send NAME TEXT`.")
 
 
 def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
@@ -98,12 +101,12 @@ def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:
 
 def _table(rows: list[dict[str, str]], detailed: bool) -> str:
     """A pipe gets every column. A person gets those that say something, as far as they fit."""
-    columns = list(rows[0])
-    if sys.stdout.isatty() and not detailed:
-        empty = [key for key in ("LOCK", "RUN") if all(row[key] == "-" for row in rows)]
-        rows = [{key: row[key] for key in columns if key not in empty} for row in rows]
-        columns = fitted(rows, optional=("BRANCH", "RUN", "AGE", "LINES"))
-    return table(columns, [[row[key] for key in columns] for row in rows], _COLOURS)
+    brief = sys.stdout.isatty() and not detailed
+    empty = [key for key in ("LOCK", "RUN") if brief and all(row[key] == "-" for row in rows)]
+    columns = [key for key in rows[0] if key not in empty]
+    cells = [[row[key] for key in columns] for row in rows]
+    optional = ("BRANCH", "RUN", "AGE", "LINES") if brief else ()
+    return table(columns, cells, _COLOURS, optional=optional)
 
 
 def _behind(worktree: "Worktree", found: "Status") -> str:

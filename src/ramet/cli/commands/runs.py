@@ -250,7 +250,8 @@ def _list(call: Invocation) -> None:
     if not rows and not call.as_json:
         say("There are no runs yet. Start one with: ramet run FILE")
     header = ("RUN", "WHAT", "STATUS", "RESULT", "ITEMS", "COST", "STARTED")
-    call.result([run.to_dict() for run in found], table(header, rows, _COLOURS) if rows else None)
+    text = table(header, rows, _COLOURS, clipped="WHAT") if rows else None
+    call.result([run.to_dict() for run in found], text)
 
 
 def _items_done(run: "Run") -> str:
