@@ -35,6 +35,14 @@ def test_a_repository_turned_bare(repo):
     assert repo.git("status", "--porcelain") == ""
 
 
+@pytest.mark.parametrize("name", ["packed-refs.lock", "refs/heads/main.lock"])
+def test_a_lock_that_a_power_cut_left(repo, name):
+    (lock := repo.path / ".git" / name).touch()
+    assert problems(repo) == []
+    os.utime(lock, (0, 0))
+    mend(repo, name)
+
+
 def test_a_repository_made_bare_on_purpose_is_fine(repo):
     repo.git("config", "core.bare", "true")
     (repo.path / "README.md").unlink()

@@ -162,7 +162,10 @@ class Git:
         result = GitResult(child.returncode, stdout or b"", stderr.decode(errors="replace").strip())
         if result.exit_code not in ok:
             cause = result.stderr or result.text[-2000:] or f"exit code {result.exit_code}"
-            raise GitError(f"git {args[0]} failed: {cause}", "Fix what git reports and try again.")
+            hint = "Fix what git reports and try again."
+            if ".lock': File exists" in cause:
+                hint = "Try again. If a crash left that lock behind, see: ramet doctor"
+            raise GitError(f"git {args[0]} failed: {cause}", hint)
         return result
 
     def text(self, *args: str | Path, stdin: bytes | None = None) -> str:

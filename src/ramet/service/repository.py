@@ -22,6 +22,7 @@ CHECKS: tuple[Callable[[Project], Iterator[Finding]], ...] = (
     doctor.check_settings,
     doctor.check_file_system,
     doctor.check_database,
+    doctor.check_git_locks,
     doctor.check_refs,
     doctor.check_spares,
     doctor.check_worktrees,

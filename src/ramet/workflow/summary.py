@@ -19,7 +19,7 @@ def summary(project: Project, run: Run, most: int = 10) -> list[str]:
     if items:
         counts = run.items
         parts = {
-            "landed": sum(item.status == "landed" for item in items),
+            "collected": sum(item.status == "landed" for item in items),
             "changed nothing": sum(item.status == "empty" for item in items),
             "not landed": counts.not_landed,
             "failed": counts.failed,

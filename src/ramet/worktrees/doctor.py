@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -30,6 +31,7 @@ from ramet.worktrees.repair import broken_refs, half_made
 from ramet.worktrees.snapshots.catalogue import REF_PREFIX, list_snapshots
 
 _LOW_DISK = 1 << 30
+_STALE_LOCK_SECONDS = 60
 _ASK_IDENTITY = (
     """sh -c 'for key in name email; do printf "Your $key: " && read -r value && """
     """git config --global "user.$key" "$value"; done'"""
@@ -112,6 +114,17 @@ def check_database(project: Project) -> Iterator[Finding]:
         file = shell_word(project.state_dir / "ramet.db")
         command = f"mv {file} {file}.damaged && ramet repair"
         yield fault("problem", f"The database is damaged: {verdict}", command)
+
+
+def check_git_locks(project: Project) -> Iterator[Finding]:
+    """A power cut leaves them. Git holds these only for a moment, unlike the index's."""
+    common = project.repo.common_dir
+    refs = (it for kind in ("heads", "ramet") for it in (common / "refs" / kind).rglob("*.lock"))
+    for lock in (common / "packed-refs.lock", common / "config.lock", *refs):
+        found = files.lstat(lock)
+        if found and time.time() - found.st_mtime > _STALE_LOCK_SECONDS:
+            message = f"A git that was killed seems to have left {lock}, which blocks other gits."
+            yield fault("problem", message, f"rm {shlex.quote(str(lock))}")
 
 
 def check_refs(project: Project) -> Iterator[Finding]:
