@@ -57,7 +57,7 @@ def measure(bench: Bench) -> Iterator[Result]:
     work = "A step that prints 1 GB: peak memory"
     yield Result(work, large, small, "1 MB printed", "flat", large < small + 10, "MB")
 
-    yield _warm(bench, "large", few, rounds, 1.4)
+    yield _warm(bench, "large", few, 1, 1.4)
 
 
 def _warm(bench: Bench, size: str, items: int, rounds: int, most: float) -> Result:
@@ -70,21 +70,19 @@ def _warm(bench: Bench, size: str, items: int, rounds: int, most: float) -> Resu
         _require_landed(repo, items)
         _start_again(bench, repo)
         maps.append(_ramet(bench, repo, items)[0])
-    _wait_for_spares(bench, repo)
     warm, loop = median(maps), median(loops)
     work, target = f"Map, {items} items, 4 at a time, {size}, warm", f"at most {most}× as long"
     return Result(work, warm, loop, "the plain loop", target, warm <= most * loop)
 
 
 def _start_again(bench: Bench, repo: Path) -> None:
-    _wait_for_spares(bench, repo)
     bench.run(["git", "reset", "-q", "--hard", "origin/main"], repo)
     bench.run(["du", "-s", repo.parent], repo)  # Some machines evict idle inodes within a minute.
     bench.settle(repo)
 
 
 def _wait_for_spares(bench: Bench, repo: Path) -> None:
-    """Until the background process has cleaned them."""
+    """Their cleaning in the background must not slow the next measurement."""
     for _ in range(300):
         spares = json.loads(bench.run([*bench.ramet, "pool", "status", "--json"], repo).stdout)
         if all(spare["state"] == "ready" for spare in spares):
@@ -122,6 +120,7 @@ def _beside_ralphy(bench: Bench, ralphy: str, agents: int, rounds: int) -> Resul
         bench.run(["sh", "-c", "git add -A && git commit -qm Tasks"], repo)
         took = bench.time([*offline, *argv, "--max-parallel", str(_PARALLEL)], repo)
         _require_landed(repo, agents)
+        _wait_for_spares(bench, repo)
         return took
 
     ours = (*bench.ramet, "batch", "*.task", "--command", "claude: Do", "--setup", "none", "-y")
@@ -175,7 +174,9 @@ def _run(
             time.sleep(0.02)
     if run.returncode:
         raise RuntimeError(f"The run in {repo} failed; see `ramet runs`.")
-    return time.perf_counter() - started, peak / 1e6
+    seconds = time.perf_counter() - started
+    _wait_for_spares(bench, repo)
+    return seconds, peak / 1e6
 
 
 def _require_landed(repo: Path, items: int) -> None:

@@ -9,7 +9,7 @@ number of requests, flush each answer, and see refs and packs that appeared afte
 | `diff-tree --stdin` | The paths that differ between two trees |
 | `update-ref --stdin` | Moves of refs, each as a transaction of its own |
 
-`merge-tree --stdin` is not among them: git 2.38 lacks it, and 2.39 answers only as it exits.
+`merge-tree --stdin` is not among them: git 2.38 lacks it, and 2.39 holds its answers back.
 
 Each process starts at its first request. It holds no lock between requests, and ends when its input
 closes, so a killed Ramet leaves none behind. After a failure, the next request starts another.
