@@ -7,7 +7,7 @@ import time
 import pytest
 
 from ramet.api import run_workflow
-from ramet.errors import InvalidInput
+from ramet.errors import InvalidInput, WorktreeConflict
 from ramet.project import Project
 from ramet.workflow.engine import driver
 from ramet.workflow.engine.options import RunOptions
@@ -75,10 +75,41 @@ def test_the_conversation_of_a_killed_run_can_be_sent_to(runner, repo, claude):
 
 
 def test_a_kept_worktree_keeps_its_conversation(runner, repo, claude):
-    claude(WORKS)
+    program = claude(WORKS)
     run, project = runner.run([ASK], merge=False), Project(repo.path)
     agent = agent_of(project, find_worktree(project, run.worktree_name))
     assert (agent.name, agent.conversation, agent.state) == ("claude", "talk-1", "done")
+    repo.ramet("send", run.worktree_name, "Now the door", "--wait")
+    assert continued(program) and program.with_name("stdin").read_text() == "Now the door"
+    repo.ramet("merge", run.worktree_name)
+    assert len(runner.files) == 2
+
+
+@pytest.mark.parametrize("attempts", [None, 2])
+def test_the_conversation_of_the_only_job_or_its_chosen_attempt_goes_on(
+    runner, repo, claude, attempts
+):
+    larger = prints(
+        BEGUN | {"session_id": "talk-2"}, CLAUDE_DONE, then=f"seq 9 > a.txt && {COMMIT} More"
+    )
+    program = claude(*([WORKS, larger, WORKS] if attempts else [WORKS]))
+    workflow = [ASK] if attempts else runner.map_over("a", ASK)
+    run = runner.run(workflow, merge=False, attempts=attempts, parallel=1)
+    for told_of_move in (True, False):
+        repo.ramet("send", run.worktree_name, "Now the door", "--wait")
+        told = program.with_name("stdin").read_text()
+        assert continued(program) and ("Your files are now in" in told) == told_of_move
+
+
+def test_a_run_does_not_resume_under_an_agent_that_is_in_a_turn(runner, repo, claude):
+    claude(FAILS, prints(BEGUN, CLAUDE_DONE, then=until("go")), WORKS)
+    run = runner.run([ASK])
+    repo.ramet("send", run.worktree_name, "Look again")
+    with pytest.raises(WorktreeConflict, match="middle of a turn"):
+        runner.resume()
+    (runner.marks / "go").touch()
+    repo.ramet("wait", run.worktree_name)
+    assert runner.resume().merged
 
 
 @pytest.mark.parametrize("mapped", [False, True])

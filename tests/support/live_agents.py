@@ -171,6 +171,10 @@ def mishaps(user):
     user.send("Please FAIL")
     user.sees("failed", "Scripted failure")
 
+    user.send("exit")
+    user.sees("done")
+    assert "Message: exit" in user.last_request()
+
     user.tmux("send-keys", "half a thought", socket=user.status.socket)
     user.until(lambda: "half a thought" in agents.peek(user.project, user.tree))
     text = "!touch bang\n" + "".join(f"- line {it} @README\n" for it in range(6)) + "say lines"
@@ -215,6 +219,24 @@ def headless(user):
     user.until(lambda: "say third" in user.screen())
     user.until(lambda: user.press("Enter") or time.sleep(1) or user.status.message == "Said third")
     assert all(f"say {it}" in user.last_request() for it in ("first", "second", "third"))
+
+    def enter(text):
+        user.press(text)
+        user.until(lambda: text in user.screen())
+        before = user.status.since
+        user.until(lambda: user.press("Enter") or time.sleep(3) or user.status.since != before)
+
+    # No hook reports a denial in Claude Code, or an error in Codex.
+    if user.agent == "claude":
+        enter("Please CREATE")
+        user.sees("waiting", "touch made.txt")
+        user.until(lambda: user.press("Escape") or time.sleep(4) or user.status.state == "done")
+        assert user.status.message == "Interrupted."
+    else:
+        enter("Please FAIL")
+        user.sees("failed", "Scripted failure")
+    user.send("say queued")
+    user.sees("waiting", "until you quit it")
     user.ramet("stop", "a")
 
 

@@ -4,6 +4,10 @@ import os
 import shutil
 from unittest import mock
 
+from ramet.errors import RametError
+from ramet.service import agent_keeper
+from ramet.service.project import Project, find_worktree
+from ramet.worktrees import conversations, turns
 from support.repos import Checkout
 from support.trees import collect_garbage, contents, state
 
@@ -310,6 +314,67 @@ def plan_run(repo):
     _assert_nothing_left(repo)
 
 
+def _with_checkpoint(repo):
+    """A worktree whose agent, a shell, has had one turn."""
+    repo.commit({".ramet.toml": "agents.mine = ['sh']"})
+    repo.ramet("trust")
+    tree = Checkout(repo.ramet("new", "a"))
+
+    def first_turn():
+        project = Project(repo.path)
+        worktree = find_worktree(project, "a")
+        conversations.record_conversation(project, worktree, "mine", None)
+        turns.begin(project, worktree, "Begin", turns.files_now(project, worktree))
+        tree.write({"work.txt": "first\n"})
+        turns.end(project, worktree, "done", None)
+        return 0
+
+    repo.ramet(first_turn)
+    return tree
+
+
+def agent_turn(repo):
+    """A keeper runs a turn, and its checkpoint replaces the oldest one."""
+    tree = _with_checkpoint(repo)
+
+    def queue():
+        project = Project(repo.path)
+        uid = find_worktree(project, "a").uid
+        conversations.enqueue(project, uid, "echo second >> work.txt", literal=True)
+        return 0
+
+    def keep():
+        turns.KEPT = 1
+        try:
+            project = Project(repo.path)
+            worktree = find_worktree(project, "a")
+            agent_keeper.main(str(repo.path), worktree.uid, "headless")
+            return int(conversations.agent_of(project, worktree).state != "done")
+        except (RametError, OSError):
+            return 1  # Nobody reads what a keeper prints.
+
+    repo.ramet(queue)
+    yield (keep,)
+    assert repo.ramet_json("status", "a")["agent"]["state"] in ("done", "failed", "stopped")
+    repo.ramet(keep)
+    lines = tree.read("work.txt").split()
+    assert lines[0] == "first" and set(lines[1:]) == {"second"}
+    collect_garbage(repo)
+    kept = [it["name"] for it in repo.ramet_json("restore")]
+    assert kept
+    for name in kept:
+        assert Checkout(repo.ramet("restore", name)).read("work.txt").startswith("first\n")
+
+
+def gc_checkpoints(repo):
+    tree = _with_checkpoint(repo)
+    before = state(tree.path)
+    yield (command := ("gc", "--expire", "0"))
+    repo.ramet(*command)
+    assert repo.git("for-each-ref", "refs/ramet") == "" and state(tree.path) == before
+    assert repo.ramet_json("status", "a")["agent"]["name"] == "mine"
+
+
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
@@ -330,6 +395,8 @@ SCENARIOS = {
         map_run,
         plan_run,
         gc_idle,
+        agent_turn,
+        gc_checkpoints,
         repair_refs,
         new_with_stale_local_files,
     )

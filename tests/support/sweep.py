@@ -57,14 +57,14 @@ def _call_at_every_point(point):
 
 
 class ForkedRepo(Checkout):
-    """Runs `ramet` in a fork of this process."""
+    """Runs `ramet` in a fork of this process, or a function that stands for a process of it."""
 
     logs = None
 
     def ramet(self, *args, code=0, point=None):
         out, err = self.logs / "out", self.logs / "err"
         if (child := os.fork()) == 0:
-            self._become_ramet([str(arg) for arg in args], out, err, point)
+            self._become_ramet(args, out, err, point)
         self.exit_code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         assert "Traceback" not in err.read_text(), f"{args}: {err.read_text()}"
         assert code in (None, self.exit_code), f"{args}: {err.read_text()}{out.read_text()}"
@@ -80,10 +80,10 @@ class ForkedRepo(Checkout):
                 os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
             take_new_process_tag()
             os.chdir(self.path)
-            sys.argv = ["ramet", *args]
+            sys.argv = ["ramet", *map(str, args)]
             if point:
                 _call_at_every_point(point)
-            code = main()
+            code = args[0]() if callable(args[0]) else main()
         except BaseException:
             traceback.print_exc()
         finally:

@@ -165,6 +165,23 @@ def test_task_master_folds_subtasks_and_leaves_out_what_is_deferred(prepare):
     assert [it["done"] for it in prepared.to_dict()["tasks"]] == [True, *[False] * 4]
 
 
+def test_task_master_follows_the_needs_of_subtasks_unless_they_form_a_cycle(prepare):
+    def task(name, *subtasks):
+        return {"id": name, "subtasks": [{"id": n, **it} for n, it in enumerate(subtasks, 1)]}
+
+    tasks = [
+        task(1, {"dependencies": ["2.1"]}, {"dependencies": [1, "9.9"]}),
+        task(2, {}, {"dependencies": ["1.2", 1]}),
+        task(3, {"status": "done", "dependencies": ["1.1"]}, {"dependencies": [1]}),
+        task(4, {"dependencies": ["3.1", 2]}),
+    ]
+    prepared = prepare(json.dumps(tasks))
+
+    assert [job.needs for job in prepared.assignments] == [["2"], [], [], ["2"]]
+    [warning] = prepared.warnings
+    assert "A subtask of 2 needs task 1" in warning
+
+
 def test_the_current_tag_is_run_unless_another_is_named(tmp_path):
     (file := tmp_path / "tasks/tasks.json").parent.mkdir()
     file.write_text(json.dumps({tag: {"tasks": [{"id": tag}]} for tag in ("a", "master", "b")}))

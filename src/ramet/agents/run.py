@@ -121,6 +121,13 @@ def going_on(prompt: str, cause: str) -> str:
     return f"{_GO_ON} ({cause}). Check what is already done, then finish it.{task}"
 
 
+def with_new_place(prompt: str, cwd: Path, former: str) -> str:
+    """A conversation that has moved is full of paths into a folder that may hold another job."""
+    if former in ("", str(cwd)):
+        return prompt
+    return f"{prompt}\n\nYour files are now in {cwd}. Do not touch {former}."
+
+
 class _RetryingInVain(Exception):
     """Stops an agent that would go on retrying."""
 
@@ -145,22 +152,16 @@ class _AgentCall:
         cli = self.agent.cli(self.agent.command)
         return (
             conversation.agent == self.agent.name
-            and (cli.resumes_elsewhere or not self._has_moved(conversation))
+            and (cli.resumes_elsewhere or conversation.directory in ("", str(self.cwd)))
             and cli.can_resume(conversation.id, self.git_dir)
         )
-
-    def _has_moved(self, conversation: Conversation) -> bool:
-        return conversation.directory not in ("", str(self.cwd))
 
     def attempt(
         self, timeout: float | None, budget: float | None, earlier: Conversation | None, turn: str
     ) -> tuple[AgentResult, Failure]:
         """`turn` is what an earlier conversation gets in place of the prompt."""
         cli = self.agent.cli(self.agent.command)
-        prompt = turn if earlier else self.prompt
-        if earlier and self._has_moved(earlier):
-            # Its history is full of paths into a folder that may now hold another job.
-            prompt += f"\n\nYour files are now in {self.cwd}. Do not touch {earlier.directory}."
+        prompt = with_new_place(turn, self.cwd, earlier.directory) if earlier else self.prompt
         counted = cli.counted = earlier.counted if earlier else Usage()
         current: Conversation | None = None
 

@@ -4,12 +4,7 @@ import threading
 from typing import TYPE_CHECKING, NamedTuple
 
 from ramet.agents.live import control, tmux
-from ramet.agents.live.control import (
-    LONGEST_PROMPT,
-    WaitTimedOut,
-    peek,
-    wait,
-)
+from ramet.agents.live.control import LONGEST_PROMPT, WaitTimedOut, wait
 from ramet.agents.live.tmux import LEAVE
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput, NotFound, WorktreeNotFound
@@ -107,6 +102,12 @@ def send(project: Project, worktree: Worktree, text: str) -> AgentStatus:
     return control.send(project, worktree, text)
 
 
+def peek(project: Project, worktree: Worktree) -> str:
+    """Its screen, or else what it is doing or last said."""
+    _take_over_from_killed_run(project, worktree)
+    return control.peek(project, worktree)
+
+
 def require_agent(project: Project, worktree: Worktree) -> AgentStatus:
     _take_over_from_killed_run(project, worktree)
     return control.require_agent(project, worktree)
@@ -116,17 +117,18 @@ def _take_over_from_killed_run(project: Project, worktree: Worktree) -> None:
     """A run hands its conversation to its worktree as it ends, which a killed one never did."""
     if not worktree.run or agent_of(project, worktree):
         return
-    from ramet.workflow.runs import run_conversation, run_lock
+    from ramet.workflow.runs import conversation_to_keep, run_lock
     from ramet.workflow.terms import run_terms
     from ramet.worktrees.environment import stop_processes
 
-    found = run_conversation(project, worktree.run)
+    found = conversation_to_keep(project, worktree.run)
     if found and not run_lock(project, worktree.run).is_held():
         stop_processes(worktree)  # Its agent may have outlived it, in that same conversation.
         sandbox = run_terms(project, worktree).sandbox or project.settings.sandbox
         conversations.record_conversation(
-            project, worktree, found.agent, found.id, sandbox=sandbox, state="stopped"
-        )
+            project, worktree, found.agent, found.id, sandbox=sandbox, state="stopped",
+            moved_from=found.directory,
+        )  # fmt: skip
 
 
 def attach(project: Project, worktree: Worktree) -> AgentStatus:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ramet.agents.results import Conversation, Usage
 from ramet.errors import NotFound, RametError
-from ramet.jobs.model import DEAD_LETTERS, SUCCESSFUL, JobStatus, Rival, job_id
+from ramet.jobs.model import COLLECTED, DEAD_LETTERS, SUCCESSFUL, Author, JobStatus, Rival, job_id
 from ramet.project import Project
 from ramet.store.locks import FileLock
 from ramet.text import nearest, printable
@@ -228,6 +228,22 @@ def run_conversation(project: Project, run_id: str, item: int = OWN_STEPS) -> Co
         "SELECT conversation FROM run_conversations WHERE run = ? AND item = ?", (run_id, item)
     )
     return Conversation.from_dict(json.loads(rows[0][0])) if rows else None
+
+
+def conversation_to_keep(project: Project, run_id: str) -> Conversation | None:
+    """That of the run's own steps, or else the one that wrote the work of its only job."""
+    if own := run_conversation(project, run_id):
+        return own
+    jobs = project.store.query(
+        "SELECT number, status, author FROM run_items WHERE run = ? LIMIT 2", (run_id,)
+    )
+    if len(jobs) != 1 or jobs[0]["status"] not in COLLECTED:
+        return None
+    # Several attempts share the item, so only its author says which was chosen.
+    if author := json.loads(jobs[0]["author"] or "null"):
+        chosen = Author(*author).conversation
+        return Conversation.from_dict(chosen) if chosen else None
+    return run_conversation(project, run_id, jobs[0]["number"])
 
 
 def cancel_run(project: Project, run: Run, wait: float = 0) -> Run:

@@ -60,6 +60,8 @@ class Prompt(NamedTuple):
     text: str
     literal: bool
     """False if the agent may read it as one of its own commands, such as `/review`."""
+    moved_from: str
+    """The folder of the conversation's earlier turns, if the agent has yet to hear of the move."""
 
 
 def keeper_lock(project: Project, uid: str) -> FileLock:
@@ -125,13 +127,15 @@ def record_conversation(
     headless: bool = True,
     state: State = "done",
     message: str | None = None,
+    moved_from: str | None = None,
 ) -> None:
     """Make this the conversation that `ramet send` and `ramet attach` go on with."""
     project.store.execute(
         "INSERT INTO conversations VALUES (:uid, :agent, :id, :headless, :sandbox, :state, :since,"
-        " :message, NULL, NULL) ON CONFLICT (worktree) DO UPDATE SET agent = :agent, id = :id,"
-        " headless = :headless, sandbox = :sandbox, state = :state, since = :since,"
-        " message = :message",
+        " :message, NULL, NULL, coalesce(:moved_from, '')) ON CONFLICT (worktree) DO UPDATE SET"
+        " agent = :agent, id = :id, headless = :headless, sandbox = :sandbox, state = :state,"
+        " since = :since, message = :message,"
+        " moved_from = coalesce(:moved_from, CASE id WHEN :id THEN moved_from END, '')",
         {
             "uid": worktree.uid,
             "agent": agent,
@@ -140,6 +144,7 @@ def record_conversation(
             "sandbox": sandbox,
             "state": state,
             "since": time.time(),
+            "moved_from": moved_from,
             "message": message and storable(message),
         },
     )
@@ -243,13 +248,20 @@ def enqueue(project: Project, uid: str, text: str, *, literal: bool) -> None:
 def next_prompt(project: Project, uid: str) -> Prompt | None:
     """It stays in the queue until `dequeue`, so that a kill cannot lose it."""
     rows = project.store.query(
-        "SELECT id, text, literal FROM queued_prompts WHERE worktree = ? ORDER BY id LIMIT 1",
+        "SELECT q.id, text, literal, moved_from FROM queued_prompts q JOIN conversations"
+        " USING (worktree) WHERE worktree = ? ORDER BY q.id LIMIT 1",
         (uid,),
     )
     return Prompt(*rows[0]) if rows else None
 
 
 def dequeue(project: Project, prompt: Prompt) -> None:
+    if prompt.moved_from:
+        project.store.execute(
+            "UPDATE conversations SET moved_from = ''"
+            " WHERE worktree = (SELECT worktree FROM queued_prompts WHERE id = ?)",
+            (prompt.id,),
+        )
     project.store.execute("DELETE FROM queued_prompts WHERE id = ?", (prompt.id,))
 
 

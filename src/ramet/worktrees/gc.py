@@ -129,7 +129,7 @@ def expire_snapshots(
     for snapshot in catalogue.list_snapshots(project, restored=True):
         if snapshot.created_at <= oldest and (
             unique_too
-            or snapshot.reason == turns.CHECKPOINT
+            or snapshot.reason == catalogue.CHECKPOINT
             or not holds_unique_work(project, snapshot)
         ):
             if not result.dry_run:

@@ -15,7 +15,13 @@ from ramet.worktrees.own_work import inherit_marks
 from ramet.worktrees.policy import is_protected
 from ramet.worktrees.registry import checkouts
 from ramet.worktrees.snapshots.apply import apply_manifest, read_manifest, write_files
-from ramet.worktrees.snapshots.catalogue import Header, Snapshot, find_snapshot, mark_restored
+from ramet.worktrees.snapshots.catalogue import (
+    CHECKPOINT,
+    Header,
+    Snapshot,
+    find_snapshot,
+    mark_restored,
+)
 
 
 def restore_worktree(project: Project, handle: str) -> Worktree:
@@ -50,7 +56,8 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
             before_checkout=restore_git_directory if shapes_checkout else None,
             after_checkout=restore_content,
         )
-        conversations.hand_over(project, header["worktree"]["uid"], worktree)
+        if snapshot.reason != CHECKPOINT:  # The conversation has gone on since that turn.
+            conversations.hand_over(project, header["worktree"]["uid"], worktree)
         mark_restored(project, snapshot)
         if not worktree.no_checkout:
             local_files = find_local_files(project)

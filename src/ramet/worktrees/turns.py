@@ -17,13 +17,12 @@ from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.conversations import State, storable
 from ramet.worktrees.model import Worktree, timestamp
 from ramet.worktrees.snapshots import catalogue
+from ramet.worktrees.snapshots.catalogue import CHECKPOINT
 from ramet.worktrees.snapshots.save import save_snapshot
 from ramet.worktrees.status import working_commit
 
 KEPT = 20
 """Turns of one worktree."""
-CHECKPOINT = "checkpoint"
-"""The reason that its snapshots give."""
 _REF_PREFIX = "refs/ramet/turns/"
 _LONGEST_PROMPT = 20_000
 

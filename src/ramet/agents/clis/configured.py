@@ -10,6 +10,10 @@ _PLACEHOLDER = re.compile(r"\{(prompt|prompt_file)\}")
 _ARGUMENT_LIMIT = 128 * 1024 - 1  # Linux's, less the closing NUL.
 
 
+class PromptTooLong(RametError):
+    """No later try can succeed with this prompt."""
+
+
 def has_placeholder(command: Sequence[str]) -> bool:
     return any(_PLACEHOLDER.search(argument) for argument in command)
 
@@ -26,7 +30,7 @@ class Configured(AgentCli):
 
         options = [_PLACEHOLDER.sub(fill, option) for option in self.options]
         if any(len(option.encode(errors="replace")) > _ARGUMENT_LIMIT for option in options):
-            raise RametError(
+            raise PromptTooLong(
                 f"The prompt is too long to be an argument of '{self.program}' (128 KiB).",
                 "Under [agents], use {prompt_file}, or no placeholder to send it on stdin.",
             )

@@ -6,7 +6,8 @@
 4. When it is ready, paste the next prompt. Look again before Enter, which would answer a dialog.
 5. Take the prompt from the queue only once the agent has it, so that a kill cannot lose it.
 
-In the foreground there is no screen to read, so only the hooks count and nothing is typed.
+In the foreground there is no screen to read. The program's own files stand in for it, and nothing
+is typed.
 """
 
 import json
@@ -31,7 +32,7 @@ from ramet.agents.live.programs import Command, Look, Start, program_of, questio
 from ramet.agents.live.reporter import Reporter
 from ramet.agents.live.signals import Signals
 from ramet.agents.live.tmux import Screen, Terminal
-from ramet.agents.run import without_leftovers
+from ramet.agents.run import with_new_place, without_leftovers
 from ramet.agents.sandbox import SCRATCH_PREFIX, sandboxed
 from ramet.process.tracking import stop_tagged
 from ramet.worktrees import conversations
@@ -50,7 +51,10 @@ _LOOK_SECONDS = 0.3
 _ALERT_SECONDS = 4.0
 """How long after its last output a program is still watched closely."""
 _UNCONFIRMED_SECONDS = 15.0
+_UNSEEN_SETTLE_SECONDS = 2.0
+"""A program's files may still say that it is idle just after its prompt's hook."""
 _NOT_AT_PROMPT = "It is not at its prompt, so the queued message waits. Look with: ramet attach"
+_IN_FOREGROUND = "It is open in a terminal, so the queued message waits until you quit it there."
 
 
 class _Sent(NamedTuple):
@@ -77,7 +81,7 @@ class Session:
         self._new_id: str | None = None
         self._question: str | None = None
         self._ending: tuple[State, str | None] | None = None
-        self._transcript = ""
+        self._transcript = self._conversation = ""
         self._was_busy = False
         self._look: Look = "unknown"
         self._look_since = self._printed_at = self._looked_at = time.monotonic()
@@ -107,7 +111,7 @@ class Session:
             try:
                 if self._sent and not self.program.hook_events:
                     self._begin_turn()
-                self._follow(child, output)
+                self._follow(child, output, env)
             finally:
                 code = child.poll()
                 screen = self.terminal and self.terminal.screen()
@@ -126,7 +130,7 @@ class Session:
             hooks.setdefault(event, []).append(hook)
         options = hook_options(self.agent, hooks, worktree.path)
         self.program = program_of(self.agent._replace(command=(*self.agent.command, *options)))
-        prompt = conversations.next_prompt(self.project, worktree.uid)
+        prompt = self._next_prompt()
         command = self.program.command(
             Start(
                 worktree.path, worktree.git_dir, self._events, env, prompt and self._text(prompt),
@@ -140,7 +144,8 @@ class Session:
         return command
 
     def _text(self, prompt: Prompt) -> str:
-        return self.program.as_text(prompt.text) if prompt.literal else prompt.text
+        text = self.program.as_text(prompt.text) if prompt.literal else prompt.text
+        return with_new_place(text, self.worktree.path, prompt.moved_from)
 
     def _watch_output(self, stack: ExitStack) -> list[int]:
         if not self.terminal:
@@ -155,7 +160,9 @@ class Session:
         self.terminal.copy_output_to(fifo)
         return [descriptor]
 
-    def _follow(self, child: subprocess.Popen[bytes], output: list[int]) -> None:
+    def _follow(
+        self, child: subprocess.Popen[bytes], output: list[int], env: Mapping[str, str]
+    ) -> None:
         if not self.terminal and not self._sent:
             self.reporter.report(*self._resting, quietly=True)
         while child.poll() is None and not self.signals.stop.is_set():
@@ -168,9 +175,11 @@ class Session:
                 or (self._look == "ready" and self._next_prompt() is not None)
             )
             urgent = self._ending is not None or not alert
-            if self.terminal and (urgent or now - self._looked_at >= _LOOK_SECONDS):
+            if urgent or now - self._looked_at >= _LOOK_SECONDS:
                 self._looked_at = now
-                if screen := self.terminal.screen():
+                if not self.terminal:
+                    self._judge_unseen(env)
+                elif screen := self.terminal.screen():
                     self._judge(screen)
             if alert:
                 self.signals.sleep(_TICK_SECONDS)
@@ -223,6 +232,7 @@ class Session:
 
     def _take_event(self, name: str, event: Any) -> None:
         conversation = text_at(event, "session_id")
+        self._conversation = conversation or self._conversation
         is_real = name == "UserPromptSubmit" or text_at(event, "source") == "resume"
         self._transcript = text_at(event, "transcript_path") or self._transcript
         if name == "SessionStart" and text_at(event, "source") == "clear":
@@ -246,12 +256,31 @@ class Session:
 
     # The screen.
 
-    def _judge(self, screen: Screen) -> None:
-        now, reporter = time.monotonic(), self.reporter
-        look = self.program.look(screen, now - self._printed_at)
+    def _steady(self, look: Look) -> float:
+        """For how many seconds it has looked like this."""
         if look != self._look:
-            self._look, self._look_since = look, now
-        steady = now - self._look_since
+            self._look, self._look_since = look, time.monotonic()
+        return time.monotonic() - self._look_since
+
+    def _judge_unseen(self, env: Mapping[str, str]) -> None:
+        reporter = self.reporter
+        if not reporter.in_turn:
+            if not self._sent and self._next_prompt():
+                reporter.report("waiting", _IN_FOREGROUND)
+            return
+        look = self.program.look_unseen(env, self._conversation, self._transcript)
+        steady = self._steady(look)
+        if look == "busy":
+            self._see_busy()
+        elif look == "dialog":
+            reporter.report("waiting", self._question or "It shows a dialog.")
+        elif look == "ready" and steady > _UNSEEN_SETTLE_SECONDS:
+            self._end_unannounced(Screen([]))
+
+    def _judge(self, screen: Screen) -> None:
+        reporter = self.reporter
+        look = self.program.look(screen, time.monotonic() - self._printed_at)
+        steady = self._steady(look)
         if look == "busy":
             self._see_busy()
         elif self._ending:

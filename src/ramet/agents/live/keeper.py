@@ -14,6 +14,7 @@ from typing import Literal
 
 from ramet import platform
 from ramet.agents.catalogue import find_agent
+from ramet.agents.clis.configured import PromptTooLong
 from ramet.agents.hooks import context_hooks, hook_options
 from ramet.agents.live.interactive import Session
 from ramet.agents.live.programs import LATEST, program_of
@@ -110,6 +111,10 @@ class Keeper:
         try:
             yield
         except RametError as error:
+            # Any other prompt stays queued. This one would block the queue for good.
+            prompt = conversations.next_prompt(self.project, self.worktree.uid)
+            if prompt and isinstance(error, PromptTooLong):
+                conversations.dequeue(self.project, prompt)
             self.reporter.end_turn("failed", f"{error.message} {error.hint or ''}".strip())
         except OSError as error:
             self.reporter.end_turn("failed", str(error))
@@ -121,7 +126,9 @@ class Keeper:
             return True
         status = self._status()
         agent = find_agent(project.settings, status.name)
-        earlier = status.conversation not in (None, LATEST) and status.conversation
+        earlier = None
+        if status.conversation and status.conversation != LATEST:
+            earlier = Conversation(status.name, status.conversation, prompt.moved_from)
         (self._folder / "log").unlink(missing_ok=True)
         reporter.begin_turn(prompt.text)
 
@@ -132,19 +139,15 @@ class Keeper:
             conversations.dequeue(project, prompt)
             self._log(line)
 
-        try:
-            result = run_agent(
-                project, status.name,
-                program_of(agent).as_text(prompt.text) if prompt.literal else prompt.text,
-                cwd=worktree.path, git_dir=worktree.git_dir, branch=worktree.branch,
-                env=self._environment(), cancel=self.signals.stop, on_activity=active,
-                sandbox=status.sandbox, on_conversation=heard,
-                conversation=Conversation(status.name, earlier) if earlier else None,
-                options=hook_options(agent, context_hooks(project, worktree), worktree.path),
-            )  # fmt: skip
-        finally:
-            # Only a keeper that is killed before the agent's first word leaves it queued.
-            conversations.dequeue(project, prompt)
+        result = run_agent(
+            project, status.name,
+            program_of(agent).as_text(prompt.text) if prompt.literal else prompt.text,
+            cwd=worktree.path, git_dir=worktree.git_dir, branch=worktree.branch,
+            env=self._environment(), cancel=self.signals.stop, on_activity=active,
+            sandbox=status.sandbox, on_conversation=heard, conversation=earlier,
+            options=hook_options(agent, context_hooks(project, worktree), worktree.path),
+        )  # fmt: skip
+        conversations.dequeue(project, prompt)
         if result.cancelled:
             reporter.end_turn("stopped", None)
         else:

@@ -26,6 +26,7 @@ Look = Literal["busy", "dialog", "ready", "unknown"]
 
 _LONGEST_ARGUMENT = 100_000
 _YES_OR_NO = re.compile(r"[\[(]y(es)?/n(o)?[^\s]*[\])]|\(Y\)es/\(N\)o|password:\s*$", re.I)
+_QUIT_WORDS = re.compile(r"exit|quit|:w?q!?", re.I)
 _DIALOG_KEYS = re.compile(r"\b(esc|enter) (to )?(cancel|confirm|back|continue|select)\b", re.I)
 
 
@@ -78,6 +79,10 @@ class Program:
             return "busy"
         return "dialog" if _YES_OR_NO.search("".join(screen.last(1))) else "ready"
 
+    def look_unseen(self, env: Mapping[str, str], conversation: str, transcript: str) -> Look:
+        """By the program's own files, for when its screen cannot be read."""
+        return "unknown"
+
     def has_draft(self, screen: Screen) -> bool:
         """Whether its input holds text that has not been sent."""
         return False
@@ -91,7 +96,8 @@ class Program:
 
     def as_text(self, prompt: str) -> str:
         marked = prompt.lstrip().startswith(tuple(self.command_marks))
-        return f"Message: {prompt}" if marked else prompt
+        quits = self.command_marks and _QUIT_WORDS.fullmatch(prompt.strip())
+        return f"Message: {prompt}" if marked or quits else prompt
 
 
 class _Boxed(Program):
@@ -129,6 +135,18 @@ class Claude(_Boxed):
         if row is None:
             return "unknown"
         return "busy" if "esc to interrupt" in "".join(screen.last(1)) else "ready"
+
+    def look_unseen(self, env: Mapping[str, str], conversation: str, transcript: str) -> Look:
+        home = Path(env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude"))
+        found = []
+        # One file for each process. A killed one leaves its file, so the newest counts.
+        for entry in files.entries(home / "sessions"):
+            with suppress(OSError, ValueError):
+                about = json.loads(files.contents(entry.path))
+                if text_at(about, "sessionId") == conversation:
+                    found.append((entry.stat().st_mtime_ns, text_at(about, "status")))
+        looks: dict[str, Look] = {"busy": "busy", "waiting": "dialog", "idle": "ready"}
+        return looks.get(max(found)[1], "unknown") if found else "unknown"
 
     def input_row(self, screen: Screen) -> int | None:
         for row in range(min(screen.row, len(screen.lines) - 1), 0, -1):
@@ -193,11 +211,19 @@ class Codex(_Boxed):
     def pastes(self, text: str) -> list[str]:
         return [f"{text} "]  # After `@word`, Enter would only complete a file's name.
 
+    def look_unseen(self, env: Mapping[str, str], conversation: str, transcript: str) -> Look:
+        over = text_at(self._turn_event(transcript), "type") in ("task_complete", "turn_aborted")
+        return "ready" if over else "unknown"
+
     def failure(self, screen: Screen, transcript: str) -> str | None:
+        return text_at(self._turn_event(transcript), "error", "message") or None
+
+    def _turn_event(self, transcript: str) -> object:
+        """The last start or end of a turn."""
         with suppress(OSError, ValueError):
             for line in reversed(_tail(transcript).splitlines()):
                 if re.search(rb'"type":"(task_complete|task_started|turn_aborted)"', line):
-                    return text_at(dig(json.loads(line), "payload"), "error", "message") or None
+                    return dig(json.loads(line), "payload")
         return None
 
 

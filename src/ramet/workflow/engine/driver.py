@@ -66,16 +66,17 @@ from ramet.workflow.runs import (
     Ending,
     Run,
     cancel_marker,
+    conversation_to_keep,
     dead_letters,
     find_run,
     list_runs,
-    run_conversation,
     run_items,
     run_lock,
 )
 from ramet.workflow.steps.environment import check_environment
 from ramet.workflow.summary import summary
-from ramet.worktrees.conversations import record_conversation
+from ramet.worktrees.conversations import record_conversation, stop_agent
+from ramet.worktrees.in_use import require_turn_over
 from ramet.worktrees.names import check_name
 from ramet.worktrees.recovery import recover
 from ramet.worktrees.registry import require_present
@@ -179,6 +180,7 @@ def resume_run(
             return find_run(project, run.id)
         if workspace := find_workspace(project, run):
             require_present(workspace)
+            require_turn_over(project, workspace)
         elif run.ending == "discarded":
             raise RametError(
                 f"The worktree of run {run.id} has been removed.",
@@ -195,6 +197,8 @@ def resume_run(
                 f"Run {run.id} began without --attempts and --repairs, so they cannot be added.",
                 "Resume it without them, or start a new run.",
             )
+        if workspace:
+            stop_agent(project, workspace)  # The run may go on with the same conversation.
         notes.process, notes.plan_used_up = PROCESS_TAG, False
         if changes and "setup" in changes:
             notes.ecosystems = None
@@ -332,12 +336,12 @@ def _moment(seconds: float) -> str:
 
 def _leave_conversation(ctx: RunContext, run: Run) -> None:
     """Let `ramet send` go on with the run's last agent, in the worktree that stays."""
-    conversation = run_conversation(ctx.project, run.id)
+    conversation = conversation_to_keep(ctx.project, run.id)
     if conversation and (worktree := find_workspace(ctx.project, run)):
         record_conversation(
             ctx.project, worktree, conversation.agent, conversation.id, sandbox=ctx.sandbox,
             state="failed" if run.status == "failed" else "stopped" if run.error else "done",
-            message=run.error,
+            message=run.error, moved_from=conversation.directory,
         )  # fmt: skip
 
 

@@ -82,11 +82,54 @@ def read_task_master(text: str, file: str, tag: str | None, current_tag: str | N
         [task.needs if task.is_open else () for task in tasks],
         lambda at, cause, hint: refusal(file, tasks[at].line, cause, hint),
     )
+    warnings = _add_needs_of_subtasks(tasks, entries, owners, file)
     about = holder.get("metadata") or holder.get("meta")
     facts = (
         [about.get(it) for it in ("projectName", "description")] if type(about) is _Object else []
     )
-    return Plan(tasks, "\n".join(str(it) for it in facts if it), tag)
+    return Plan(tasks, "\n".join(str(it) for it in facts if it), tag, tuple(warnings))
+
+
+def _add_needs_of_subtasks(
+    tasks: list[Task], entries: list[_Object], owners: dict[str, str], file: str
+) -> list[str]:
+    """A task needs the other tasks that its open subtasks need. Returns warnings.
+
+    Two tasks may need each other's subtasks without any fault, so such a cycle is not refused.
+    """
+    needs = {task.id: list(task.needs) for task in tasks if task.is_open}
+    over = {f"{it.name}.{sub.name}" for it in entries for sub in it.subtasks if _is_over(sub)}
+    warnings = []
+    for at, (task, entry) in enumerate(zip(tasks, entries, strict=True)):
+        if not task.is_open:
+            continue
+        siblings = {sub.name for sub in entry.subtasks}
+        names = (
+            name for sub in entry.subtasks if not _is_over(sub) for name in _dependencies(sub)
+            if name in owners and name not in siblings and name not in over
+        )  # fmt: skip
+        for other in dict.fromkeys(owners[name] for name in names):
+            if other == task.id or other in needs[task.id]:
+                continue
+            if _leads_to(needs, other, task.id):
+                cause = f"A subtask of {task.id} needs task {other}, which needs {task.id}"
+                warnings.append(f"{file}:{task.line}: {cause}, so {task.id} runs first.")
+            else:
+                needs[task.id].append(other)
+        tasks[at] = task._replace(needs=tuple(needs[task.id]))
+    return warnings
+
+
+def _leads_to(needs: dict[str, list[str]], start: str, goal: str) -> bool:
+    seen, newest = {start}, {start}
+    while newest and goal not in seen:
+        newest = {need for name in newest for need in needs.get(name, ())} - seen
+        seen |= newest
+    return goal in seen
+
+
+def _dependencies(entry: _Object) -> list[str]:
+    return [str(name).strip() for name in _listed(entry.get("dependencies"))]
 
 
 def _number_boxes(value: Any, numbers: Iterator[int]) -> None:
@@ -125,7 +168,7 @@ def _choose_list(
 
 
 def _task(entry: _Object, line: int, owners: dict[str, str]) -> Task:
-    names = [str(name).strip() for name in _listed(entry.get("dependencies"))]
+    names = _dependencies(entry)
     # To need a subtask is to need its parent, unless that is this task.
     needs = [owners.get(it, it) for it in names if it == entry.name or owners.get(it) != entry.name]
     subtasks = [

@@ -17,6 +17,8 @@ from ramet.worktrees.model import WorktreeRecord, timestamp
 
 FORMAT = 1
 REF_PREFIX = "refs/ramet/snapshots/"
+CHECKPOINT = "checkpoint"
+"""The reason of a snapshot that follows an agent's turn, and no removal."""
 DURABLE = {"core.fsync": "loose-object,reference", "core.fsyncMethod": "batch"}
 
 
@@ -109,7 +111,8 @@ def find_snapshot(project: Project, handle: str) -> Snapshot:
     for snapshot in everything:
         record = snapshot.header["worktree"]
         names = (record["path"], record["path"].rpartition("/")[2], record["own_branch"])
-        if handle == snapshot.id or (handle in (snapshot.name, *names) and not snapshot.restored):
+        named = handle == snapshot.name or (handle in names and snapshot.reason != CHECKPOINT)
+        if handle == snapshot.id or (named and not snapshot.restored):
             return snapshot
     if done := next((it for it in everything if it.name == handle), None):
         raise NotFound(

@@ -9,7 +9,8 @@ CREATE TABLE conversations (
     since REAL NOT NULL,
     message TEXT,  -- its question, last answer or error
     keeper TEXT,  -- the identity of its keeper process, until that ends in good order
-    socket TEXT  -- of that keeper's tmux server
+    socket TEXT,  -- of that keeper's tmux server
+    moved_from TEXT NOT NULL  -- the folder of its earlier turns, until it has been told; or ''
 );
 
 CREATE TABLE queued_prompts (
