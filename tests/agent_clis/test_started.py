@@ -110,6 +110,46 @@ def test_checkpoints_are_bounded_and_expire(project, repo, manager, monkeypatch)
     assert project.store.query("SELECT * FROM conversations") == []
 
 
+def test_a_checkpoint_is_never_mistaken_for_its_removed_worktree(project, manager):
+    (manager.create("a").path / "f").write_text("discarded")
+    manager.discard("a")
+    tree = new(project, NewRequest("a")).worktree
+    conversations.record_conversation(project, tree, "script", "id")
+    turns.begin(project, tree, "Write", turns.files_now(project, tree))
+    (tree.path / "f").write_text("checkpoint")
+    turns.end(project, tree, "done", None)
+    assert Checkout(manager.restore("a").path).read("f") == "discarded"
+
+    manager.discard(tree)
+    assert manager.agent(manager.restore("a@1")) is None
+    assert manager.agent(manager.restore("a")).conversation == "id"
+
+
+@pytest.mark.parametrize("headless", [True, False])
+def test_a_prompt_that_is_too_long_does_not_block_the_queue(manager, settled, headless):
+    require("tmux")
+    manager.start("a", "x" * 200_000, agent="once", headless=headless)
+    assert "too long" in settled().message
+    wait_until(lambda: not manager.agent("a").running)
+    manager.send("a", "echo Short")
+    assert settled().message == "Short"
+
+
+def test_a_prompt_stays_queued_if_the_program_is_missing(manager, configure, settled, tmp_path):
+    (program := tmp_path / "mine").write_text("#!/bin/sh\nexec sh\n")
+    program.chmod(0o755)
+    configure(f"agents.mine = {json.dumps([str(program)])}")
+    vanish = f"until [ -e {tmp_path}/go ]; do sleep .05; done; mv {program} {program}.away"
+    tree = manager.start("a", vanish, agent="mine", headless=True)
+    manager.send("a", "echo 1 >>f")
+    (tmp_path / "go").touch()
+    wait_until(lambda: not manager.agent("a").running)
+    assert (settled().state, manager.agent("a").queued) == ("failed", 1)
+    (tmp_path / "mine.away").rename(program)
+    manager.send("a", "echo 2 >>f")
+    assert settled().state == "done" and Checkout(tree.path).read("f") == "1\n2\n"
+
+
 def test_a_live_agent_protects_its_worktree(manager, repo, settled, tmp_path):
     require("tmux")
     work = "echo hi >f; git add f; git commit -qm F; echo 'Go on? [y/n]'; read answer; echo over"
