@@ -18,8 +18,8 @@ from ramet.events import CheckChanged
 from ramet.git.status import unfinished_operation
 from ramet.landing.gate import Gate
 from ramet.landing.latest_check import CheckRecord, check_lock, save_check
-from ramet.landing.merge import candidate_of, target_of
 from ramet.landing.model import Cancelled, RunTerms
+from ramet.landing.prepare import candidate_of, target_of
 from ramet.landing.terms import Terms, decide_terms
 from ramet.landing.trial import try_landing
 from ramet.project import Project

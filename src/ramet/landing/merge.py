@@ -1,7 +1,7 @@
 """Landing worktrees.
 
 1. Decide each worktree's terms, lease it and check it, so that a refusal comes before any change.
-2. Commit if asked, run the `pre_merge` hook, and pin the commit that is to land.
+2. Commit if asked, run the `pre_merge` hook, and pin the commit that is to land (`prepare.py`).
 3. Hand the commits to the queue of their target, or open pull requests. In a stack the parent goes
    first, and its children then follow it to its target.
 4. Remove the worktrees that landed, unless something still needs them.
@@ -10,27 +10,20 @@ Nothing here needs a record of its own. After a kill, the queue finds the work a
 the same command goes on to the removal.
 """
 
-import shlex
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from ramet.agents.live.programs import LATEST
-from ramet.agents.results import Conversation
 from ramet.config.settings import OnConflict, SetupMode
 from ramet.errors import (
     InvalidInput,
     RametError,
-    WorktreeConflict,
-    WorktreeDirty,
-    WorktreeForbidden,
 )
 from ramet.events import Event, LandingEnded, LandingStarted, WorktreeChanged
-from ramet.git.commit import commit_all
-from ramet.git.status import unfinished_operation
 from ramet.landing.gate import Gate, require_proof
 from ramet.landing.model import Candidate, Outcome, RunTerms, Strategy
+from ramet.landing.prepare import prepare, require_ready, respect_occupant
 from ramet.landing.protect import deleted_tests_warning
 from ramet.landing.pull_requests import propose
 from ramet.landing.queue import land
@@ -39,16 +32,12 @@ from ramet.landing.resolve import Resolver
 from ramet.landing.target import Target
 from ramet.landing.terms import Terms, decide_terms
 from ramet.project import Project
-from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
-from ramet.setup.shared.watch import watched
 from ramet.text import some
-from ramet.worktrees.changes.inventory import take_inventory, uncommitted
-from ramet.worktrees.conversations import agent_of, stop_agent
-from ramet.worktrees.environment import worktree_environment
+from ramet.worktrees.changes.inventory import uncommitted
+from ramet.worktrees.conversations import stop_agent
 from ramet.worktrees.in_use import lease, process_in, require_turn_over, who_else_is_working
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.own_work import origin_of
-from ramet.worktrees.registry import refreshed, require_present, verify_identity
+from ramet.worktrees.registry import refreshed
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.stacks import (
     follow_landed_parents,
@@ -57,7 +46,6 @@ from ramet.worktrees.stacks import (
     landed_parent,
     parent_of,
 )
-from ramet.worktrees.submodules import keep_submodule_commits
 
 
 class _Entry(NamedTuple):
@@ -195,8 +183,8 @@ class _Merge:
             self._stack.enter_context(lease(project, worktree))
             current = refreshed(project, worktree)
             require_turn_over(project, current)
-            _respect_occupant(project, current, request)
-            return current, _check(project, current, request.into, request.commit)
+            respect_occupant(project, current, commit=request.commit, sweeping=request.skip_unready)
+            return current, require_ready(project, current, request.into, request.commit)
         except RametError as error:
             if not request.skip_unready:
                 raise
@@ -227,7 +215,7 @@ class _Merge:
 
     def _prepare(self, worktree: Worktree, target: Target, terms: Terms) -> _Entry | None:
         project, request = self._project, self._request
-        prepared = _prepare(project, worktree, target, request.commit, terms)
+        prepared = prepare(project, worktree, target, request.commit, terms)
         # Read only now, because the hook may have added a hold.
         run = self._runs.terms_of(project, worktree)
         if isinstance(prepared, Candidate):
@@ -260,7 +248,7 @@ class _Merge:
         return self._gates[key]
 
     def _strategy(self, entry: _Entry, terms: Terms) -> Strategy:
-        """A run's `-m` for a single commit rewords it, since Ramet most likely wrote that one."""
+        """If a run with `-m` made one commit, squash it: that puts the message on the commit."""
         if terms.strategy == "merge" and terms.message and not self._request.message:
             own = (entry.candidate.commit, f"^{entry.target.ref}")
             return "squash" if self._project.repo.git.count_commits(*own) == 1 else "merge"
@@ -334,87 +322,15 @@ def held_outcome(name: str, holds: Sequence[str]) -> Outcome:
     )
 
 
-def candidate_of(
-    project: Project, worktree: Worktree, commit: str, terms: Terms, into: str | None = None
-) -> Candidate:
-    branch = project.repo.current_branch(worktree.git)
-    origin = origin_of(project, worktree, into)
-    agent = agent_of(project, worktree)
-    conversation = None
-    if agent and agent.conversation and agent.conversation != LATEST:
-        conversation = Conversation(agent.name, agent.conversation)
-    return Candidate(
-        worktree.name, commit, branch, worktree.base_sha, terms.message, terms.protect, origin,
-        conversation, bool(agent and agent.sandbox),
-    )  # fmt: skip
-
-
-def _respect_occupant(project: Project, worktree: Worktree, request: MergeRequest) -> None:
-    """`--all` leaves half-written work alone. Whoever names a worktree is only told."""
-    if not (request.skip_unready or request.commit):
-        return
-    if not (occupant := who_else_is_working(project, worktree, idle_agent=False)):
-        return
-    half_written = request.commit and bool(uncommitted(worktree))
-    if request.skip_unready and (half_written or occupant.kind == "owner"):
-        raise WorktreeConflict(
-            f"{worktree.name} is in use by {occupant.name}.",
-            f"Wait for that to end, or name it: ramet merge {shlex.quote(worktree.name)}",
-        )
-    if half_written:
-        project.notify(f"Committing {worktree.name} as it is now; {occupant.name} is still in it.")
-
-
-def _check(project: Project, worktree: Worktree, into: str | None, commit: bool) -> Target:
-    target = target_of(project, worktree, into)
-    head = _head_to_land(project, worktree, target)
-    if not commit:
-        _require_committed(worktree, head)
-    return target
-
-
-def _prepare(
-    project: Project, worktree: Worktree, target: Target, commit: bool, terms: Terms
-) -> Candidate | Outcome:
-    """Commit, run the hook, and pin the commit that is to land."""
-    try:
-        if commit:
-            warn_if_git_hooks_missing(project, worktree.path)
-            commit_work(project, worktree, terms.message)
-        if project.settings.pre_merge:
-            env = {**worktree_environment(project, worktree), "RAMET_TARGET": target.label}
-            try:
-                run_hook(project, "pre_merge", worktree.path, env)
-            except RametError as error:
-                return Outcome(
-                    worktree.name, "rejected", f"{worktree.name}: {error.message}", error.hint
-                )
-            if commit:
-                commit_work(project, worktree, terms.message)
-        head = _head_to_land(project, worktree, target)
-        if project.settings.pre_merge and not commit:
-            _require_committed(worktree, head)
-        keep_submodule_commits(project, worktree)
-    except RametError as error:
-        return Outcome.of_error(worktree.name, error)
-    candidate = candidate_of(project, worktree, head, terms, target.branch)
-    if worktree.own_branch and (branch := candidate.branch) != worktree.own_branch:
-        project.notify(
-            f"{worktree.name} has left {worktree.own_branch}; landing {branch or head[:10]}."
-        )
-    return candidate
-
-
 def _conclude(project: Project, entry: _Entry, outcome: Outcome, keep: bool) -> Outcome:
     worktree = entry.worktree
     if outcome.status != "landed":
         return outcome
     details = {"target": outcome.target, "commit": outcome.commit}
     project.emit(WorktreeChanged("merge", {**worktree.to_dict(), **details}))
-    # A kept branch that Ramet did not make, or that only lent its work, goes on as a target.
-    if outcome.target and not (
-        keep and (not worktree.owns_branch or outcome.target != worktree.target)
-    ):
+    # With --keep, children stay on a branch of the user's own, or one that landed elsewhere.
+    stays_a_parent = keep and (not worktree.owns_branch or outcome.target != worktree.target)
+    if outcome.target and not stays_a_parent:
         hand_over_children(project, worktree, outcome.target)
     if keep:
         return outcome
@@ -449,73 +365,3 @@ def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
     if occupant := others or process_in(worktree.path, ignore_tag=worktree.process_tag):
         return f"It is in use by {occupant.name}."
     return None
-
-
-def target_of(project: Project, worktree: Worktree, into: str | None) -> Target:
-    if worktree.kind == "foreign":
-        raise WorktreeForbidden(f"Ramet did not make {worktree.path}.", "Use `ramet adopt` first.")
-    branch = (into or worktree.target or "").removeprefix("refs/heads/")
-    if not branch:
-        raise InvalidInput(
-            f"{worktree.name} did not start from a branch, so it has no target.",
-            "Name one with --into.",
-        )
-    if branch == worktree.branch:
-        raise InvalidInput(
-            f"{worktree.name} is on {branch} itself.", "Name another branch with --into."
-        )
-    target = Target(project, f"refs/heads/{branch}")
-    target.tip()
-    return target
-
-
-def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
-    """The worktree's HEAD, even on another branch, unless that lacks its own branch's work."""
-    repo, name = project.repo, worktree.name
-    require_present(worktree)
-    verify_identity(worktree)
-    if operation := unfinished_operation(worktree.git_dir):
-        raise WorktreeDirty(f"A {operation} is under way in {name}.", "Finish or abort it first.")
-    head = repo.head_of(worktree.git_dir)
-    if not head:
-        raise RametError(f"{name} is on a branch without commits.", "Switch it back first.")
-    branch = worktree.own_branch
-    tip = repo.branch_tip(branch) if branch else None
-    if tip and not repo.is_ancestor(tip, head) and not repo.is_ancestor(tip, target.ref):
-        place = repo.current_branch(worktree.git) or f"the detached commit {head[:10]}"
-        raise WorktreeConflict(
-            f"{name} is on {place}, which lacks commits of its own branch {branch}.",
-            f"In {worktree.path}, switch back to {branch}, or merge it.",
-        )
-    return head
-
-
-def _require_committed(worktree: Worktree, head: str) -> None:
-    # What a run lands is its commits. The files that its steps left behind are snapshotted.
-    if worktree.kind == "run" and head != worktree.base_sha:
-        return
-    if paths := uncommitted(worktree):
-        raise WorktreeDirty(
-            f"{worktree.name} has uncommitted changes: {some(paths)}.",
-            "To land them too, add: --commit -m MESSAGE",
-            files=paths[:100],
-        )
-
-
-def commit_work(project: Project, worktree: Worktree, message: str | None = None) -> str | None:
-    """What `--commit` does. Returns the new commit, or None if there was nothing to commit."""
-    if not _has_work_to_commit(project, worktree):
-        return None
-    env = {**project.repo.identity_fallback, **worktree_environment(project, worktree)}
-    with watched(project, "the commit", worktree.path):
-        return commit_all(worktree.git, message or f"Commit the work of {worktree.name}", env=env)
-
-
-def _has_work_to_commit(project: Project, worktree: Worktree) -> bool:
-    found = take_inventory(worktree, project.settings.caches)
-    if found.unpopulated and found.uncommitted:
-        raise WorktreeDirty(
-            f"{worktree.name} was never checked out, so a commit would delete every other file.",
-            f"In {worktree.path}, run `git checkout HEAD -- .` first.",
-        )
-    return bool(found.uncommitted)

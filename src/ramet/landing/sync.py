@@ -28,6 +28,7 @@ from ramet.git.runner import ANY_EXIT
 from ramet.git.status import unfinished_operation
 from ramet.landing import history
 from ramet.landing.model import Cancelled, Candidate, Outcome, RunTerms
+from ramet.landing.prepare import commit_work
 from ramet.landing.shift import InTheWay, shift
 from ramet.landing.strategies import Replay, Tip, read_listed_commits, replay
 from ramet.landing.target import PRIVATE_LABEL
@@ -182,8 +183,6 @@ class _Sync:
                 head, source = self._check(worktree, source)
                 ready = True
                 if self._request.commit:
-                    from ramet.landing.merge import commit_work
-
                     head = commit_work(self._project, worktree) or head
                 return self._catch_up(worktree, head, source)._replace(target=source.label)
         except RametError as error:
