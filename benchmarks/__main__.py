@@ -2,12 +2,14 @@
 
 import argparse
 import json
-import shutil
+import sys
 import tempfile
+import time
+import traceback
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import Bench, Result
+from benchmarks.harness import Bench, Result, empty_trash
 from benchmarks.report import chart, table
 
 NAMES = (
@@ -21,8 +23,8 @@ NAMES = (
     "sync",
     "landing",
     "prompt",
-    "server",
     "cluster",
+    "server",
 )
 
 
@@ -35,24 +37,36 @@ def main() -> None:
         "--folder",
         type=Path,
         default=Path(tempfile.gettempdir(), "ramet-benchmarks"),
-        help="keeps the repositories between runs; needs about 20 GB",
+        help="keeps the repositories between runs; needs 20 GB, and is quicker with 60",
     )
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--chart", type=Path, help="draw the speed-ups as an SVG file")
     options = parser.parse_args()
     repeats = 1 if options.quick else options.repeats
+    folder = options.folder.resolve()
     results: list[Result] = []
+    failed = []
     for name in options.only or NAMES:
-        bench = Bench(options.folder.resolve(), repeats=repeats, quick=options.quick)
-        for result in import_module(f"benchmarks.{name}").measure(bench):
-            print(table([result]).splitlines()[-1], flush=True)
-            results.append(result)
-        shutil.rmtree(bench.folder / "scratch", ignore_errors=True)
-    print(f"\n{table(results)}")
-    if options.json:
-        options.json.write_text(json.dumps([result._asdict() for result in results], indent=1))
+        started, bench = time.monotonic(), Bench(folder, repeats=repeats, quick=options.quick)
+        try:
+            for result in import_module(f"benchmarks.{name}").measure(bench):
+                print(table([result]).splitlines()[-1], flush=True)
+                results.append(result)
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+        outcome = "failed after" if name in failed else "took"
+        print(f"The part {name} {outcome} {time.monotonic() - started:.0f} s.", file=sys.stderr)
+        bench.discard(folder / "scratch")
+        if options.json:
+            options.json.write_text(json.dumps([it._asdict() for it in results], indent=1))
+    print(f"\n{table(results)}", flush=True)
     if options.chart:
         options.chart.write_text(chart(results), encoding="utf-8")
+    print(f"All is measured. Deleting {folder / 'trash'} can take minutes.", file=sys.stderr)
+    empty_trash(folder)
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}. Run one again with --only NAME.")
 
 
 main()

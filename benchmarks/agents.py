@@ -12,7 +12,6 @@ import psutil
 
 from benchmarks.harness import Bench, Result
 
-AGENTS = 8
 # Draws Claude Code's input box and title, runs its hooks, and notes when each turn ends.
 _STAND_IN = """
 import json, subprocess, sys, time
@@ -37,15 +36,16 @@ while True:
 
 
 def measure(bench: Bench) -> Iterator[Result]:
+    agents = 2 if bench.quick else 8
     repository = bench.clone("medium", "agents")
     program = repository.with_name("claude")
     program.write_text(f"#!{sys.executable}{_STAND_IN}", encoding="utf-8")
     program.chmod(0o755)
     (repository / ".ramet.toml").write_text(f'agents.claude = ["{program}"]\nsetup = "none"\n')
     bench.run([*bench.ramet, "trust"], repository)
-    bench.run([*bench.ramet, "pool", "fill", str(AGENTS)], repository)
+    bench.run([*bench.ramet, "pool", "fill", str(agents)], repository)
     bench.settle(repository)
-    names = [f"a{number}" for number in range(AGENTS)]
+    names = [f"a{number}" for number in range(agents)]
     try:
         start = median(bench.time([*bench.ramet, "start", it], repository) for it in names)
         yield Result("`start`, medium repository", start, None, "", "within 1 s", start <= 1)
@@ -54,7 +54,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         work = "From the end of a turn to `done` in `ls --watch`"
         yield Result(work, delay, None, "", "within 1 s", delay <= 1)
         share = _idle_share(bench, repository)
-        work = f"{AGENTS} idle agents: their keepers and tmux servers"
+        work = f"{agents} idle agents: their keepers and tmux servers"
         yield Result(work, share, None, "", "under 1%", share < 1, "% of a core")
     finally:
         for name in names:
@@ -92,6 +92,6 @@ def _idle_share(bench: Bench, repository: Path) -> float:
         return sum(sum(process.cpu_times()[:4]) for process in processes)
 
     time.sleep(5)
-    seconds, before = 10 if bench.quick else 60, used()
+    seconds, before = 2 if bench.quick else 30, used()
     time.sleep(seconds)
     return 100 * (used() - before) / seconds

@@ -24,7 +24,7 @@ from pathlib import Path
 from ramet.landing.model import Candidate
 from ramet.landing.queue import land
 from ramet.project import Project
-from ramet.workflow.cluster.bundles import take_bundle, write_bundle
+from ramet.jobs.cluster.bundles import take_bundle, write_bundle
 
 source, project, bundle = Project(sys.argv[1]).repo, Project("."), Path("../item.bundle").resolve()
 repo, ref = project.repo, "refs/ramet/benchmark"

@@ -35,7 +35,7 @@ def measure(bench: Bench) -> Iterator[Result]:
     found = json.loads(bench.run(command, repository).stdout)
     if len(found) != number // 3 + 1:
         raise RuntimeError(f"The forecast found {len(found)} collisions.")
-    rounds = [(bench.time(command, repository), statuses()) for _ in range(bench.repeats)]
+    rounds = [(bench.time(command, repository), statuses()) for _ in range(bench.rounds)]
     ours, baseline = map(median, zip(*rounds, strict=True))
     yield Result(
         f"conflicts, {number} worktrees of the medium repository",

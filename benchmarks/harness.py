@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import zipfile
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 KERNEL_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 _GIT_CONFIG = "[user]\nname = Benchmark\nemail = bench@example.invalid\n[gc]\nauto = 0\n"
+_LEAST_FREE_BYTES = 20 << 30
 
 Argv = Sequence[str | Path]
 
@@ -32,10 +34,16 @@ def faster(work: str, ramet: float, baseline: float, name: str, times: float) ->
     return Result(work, ramet, baseline, name, target, baseline / ramet >= times)
 
 
+def empty_trash(folder: Path) -> None:
+    shutil.rmtree(folder / "trash", ignore_errors=True)
+
+
 class Bench:
     def __init__(self, folder: Path, *, repeats: int, quick: bool) -> None:
         self.folder = folder
         self.repeats = repeats
+        self.rounds = min(3, repeats)
+        """The repeats of what takes seconds."""
         self.quick = quick
         self.ramet = [str(Path(sys.executable).with_name("ramet"))]
         home = self.scratch("home")
@@ -47,9 +55,17 @@ class Bench:
     def scratch(self, name: str) -> Path:
         """An empty folder."""
         path = self.folder / "scratch" / name
-        shutil.rmtree(path, ignore_errors=True)
+        self.discard(path)
         path.mkdir(parents=True)
         return path
+
+    def discard(self, path: Path) -> None:
+        """Deleting is slow and disturbs what is timed next, so it waits while the disk has room."""
+        if path.exists():
+            (trash := self.folder / "trash").mkdir(exist_ok=True)
+            path.rename(Path(tempfile.mkdtemp(dir=trash), path.name))
+            if shutil.disk_usage(trash).free < _LEAST_FREE_BYTES:
+                empty_trash(self.folder)
 
     def run(self, argv: Argv, cwd: Path) -> subprocess.CompletedProcess[str]:
         done = subprocess.run(
@@ -100,7 +116,7 @@ class Bench:
 
     def _unpack_linux(self, into: Path) -> None:
         if not KERNEL_SOURCE.exists():
-            sys.exit(
+            raise RuntimeError(
                 f"{KERNEL_SOURCE} is missing. Install Debian's linux-source-6.1, or use --quick."
             )
         self.run(["tar", "xf", KERNEL_SOURCE, "--strip-components=1"], into)

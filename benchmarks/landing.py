@@ -32,7 +32,7 @@ def measure(bench: Bench) -> Iterator[Result]:
 
     rounds = [
         (merge(2 * turn, checked=True), merge(2 * turn + 1, checked=False))
-        for turn in range(min(bench.repeats, len(files) // 4))
+        for turn in range(bench.rounds)
     ]
     ours, baseline = map(median, zip(*rounds, strict=True))
     yield Result(

@@ -36,7 +36,7 @@ _PARALLEL = 4
 
 def measure(bench: Bench) -> Iterator[Result]:
     some, many, few, agents = (8, 80, 4, 4) if bench.quick else (100, 1000, 16, 20)
-    rounds = min(3, bench.repeats)
+    rounds = bench.rounds
     cold = median(_ramet(bench, bench.clone("medium", "map"), some)[0] for _ in range(rounds))
     script = _script(bench, bench.clone("medium", "map"), some)
     yield faster(f"Map, {some} items, 4 at a time, medium, cold", cold, script, "the script", 8)
@@ -54,7 +54,7 @@ def measure(bench: Bench) -> Iterator[Result]:
 
     repo = bench.clone("medium", "map")
     small, large = (_printing(bench, repo, it) for it in ("1M", "50M" if bench.quick else "1G"))
-    work = "A step that prints 1 GB: peak memory"
+    work = f"A step that prints {'50 MB' if bench.quick else '1 GB'}: peak memory"
     yield Result(work, large, small, "1 MB printed", "flat", large < small + 10, "MB")
 
     yield _warm(bench, "large", few, 1, 1.4)
@@ -163,17 +163,20 @@ def _run(
 ) -> tuple[float, float]:
     """The seconds that the run takes, and the most megabytes that Ramet's own process holds."""
     (repo.parent / "workflow.yml").write_text(json.dumps(workflow))
-    quiet, peak, started = subprocess.DEVNULL, 0, time.perf_counter()
-    argv = [*bench.ramet, "run", "../workflow.yml", "-y"]
-    with psutil.Popen(
-        argv, cwd=repo, env=bench.env | (env or {}), stdin=quiet, stdout=quiet, stderr=quiet
-    ) as run:
+    log, peak, started = repo.parent / "run.log", 0, time.perf_counter()
+    argv, env = [*bench.ramet, "run", "../workflow.yml", "-y"], bench.env | (env or {})
+    with (
+        log.open("wb") as output,
+        psutil.Popen(
+            argv, cwd=repo, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        ) as run,
+    ):
         while run.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, run.memory_info().rss)
             time.sleep(0.02)
     if run.returncode:
-        raise RuntimeError(f"The run in {repo} failed; see `ramet runs`.")
+        raise RuntimeError(f"The run in {repo} failed: {log.read_text()[-2000:]}")
     seconds = time.perf_counter() - started
     _wait_for_spares(bench, repo)
     return seconds, peak / 1e6

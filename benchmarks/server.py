@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Bench, Result
+from ramet.project import Project
+from ramet.worktrees.changes.touched import stop_watcher
 
 KEY = "benchmark"
 LIMIT = 8
@@ -79,7 +81,7 @@ def _under_load(bench: Bench, clients: int, streams: int, seconds: int) -> Itera
         bench.run(["git", *command.split()], repository)
 
     ledger = Ledger()
-    with _server(bench, repository) as port, ThreadPoolExecutor(clients + streams) as pool:
+    with serving(bench, repository) as (port, _), ThreadPoolExecutor(clients + streams) as pool:
         opened = [Client(port).open("GET", "/worktrees/events") for _ in range(streams)]
         following = [pool.submit(_follow, stream) for stream in opened]
         deadline = time.monotonic() + seconds
@@ -143,7 +145,7 @@ def _reads_during_a_checkout(bench: Bench) -> Result:
     repository = bench.repository(size)
     bench.run([*bench.ramet, "pool", "drain"], repository)  # A spare would skip the checkout.
     with (
-        _server(bench, repository, RAMET_SPARES="0") as port,
+        serving(bench, repository, RAMET_SPARES="0") as (port, _),
         closing(Client(port)) as reader,
         closing(Client(port)) as writer,
         ThreadPoolExecutor(1) as pool,
@@ -155,6 +157,8 @@ def _reads_during_a_checkout(bench: Bench) -> Result:
             time.sleep(0.02)
         checkout = time.perf_counter() - began
         writer.call("DELETE", "/worktrees/checkout")
+    stop_watcher(Project(repository))
+    bench.run([*bench.ramet, "pool", "drain"], repository)
     slowest = max(reader.read_seconds)
     answered = creating.result() == 201 and set(reader.statuses) == {200}
     return Result(
@@ -168,12 +172,13 @@ def _reads_during_a_checkout(bench: Bench) -> Result:
 
 
 @contextmanager
-def _server(bench: Bench, repository: Path, **variables: str) -> Iterator[int]:
+def serving(bench: Bench, repository: Path, **variables: str) -> Iterator[tuple[int, int]]:
+    """Gives the port and the pid."""
     env = {**bench.env, "RAMET_API_KEY": KEY, "RAMET_WT_MAX_CONCURRENCY": str(LIMIT), **variables}
     argv = [*bench.ramet, "serve", "--host", "127.0.0.1", "--port", "0"]
     with subprocess.Popen(argv, cwd=repository, env=env, stdout=subprocess.PIPE) as server:
         try:
             assert server.stdout
-            yield int(server.stdout.readline().rpartition(b":")[2])
+            yield int(server.stdout.readline().rpartition(b":")[2]), server.pid
         finally:
             server.terminate()

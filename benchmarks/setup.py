@@ -25,7 +25,7 @@ FEWEST_PACKAGES = 300
 
 def measure(bench: Bench) -> Iterator[Result]:
     yield _detection(bench)
-    yield _ready_from_a_spare(bench)
+    yield from _ready_from_a_spare(bench)
 
 
 def _detection(bench: Bench) -> Result:
@@ -42,21 +42,25 @@ def _detection(bench: Bench) -> Result:
     return Result(work, ramet, git, "git ls-files", "at most 3× as long", ramet <= 3 * git)
 
 
-def _ready_from_a_spare(bench: Bench) -> Result:
+def _ready_from_a_spare(bench: Bench) -> Iterator[Result]:
     repository, packages = _npm_project(bench)
-    _task(bench, repository, "first")  # Fills npm's cache, and leaves the spare.
-    ours, theirs = [], []
-    for number in range(bench.repeats):
+    firsts, ours, theirs = [], [], []
+    for number in range(bench.rounds):
+        bench.run([*bench.ramet, "pool", "drain"], repository)
+        bench.run([*bench.ramet, "pool", "fill", "--setup", "all"], repository)
+        firsts.append(_task(bench, repository, f"first-{number}"))
         ours.append(_task(bench, repository, f"task-{number}"))
         plain = repository.parent / f"plain-{number}"
         bench.settle()
         adding = bench.time(["git", "worktree", "add", "--detach", str(plain)], repository)
         install = ["npm", "ci", "--prefer-offline", "--no-audit", "--no-fund"]
         theirs.append(adding + bench.time(install, plain))
-        bench.run(["git", "worktree", "remove", str(plain)], repository)
     work = f"new --setup all from a spare, {packages} npm packages"
     baseline = "git worktree add, then npm ci with a warm cache"
-    return faster(work, median(ours), median(theirs), baseline, 15)
+    first, second = median(firsts), median(ours)
+    yield faster(work, second, median(theirs), baseline, 15)
+    work, target = "The first such worktree after `pool fill`", "at most 1.2× as long"
+    yield Result(work, first, second, "the second", target, first <= 1.2 * second)
 
 
 def _task(bench: Bench, repository: Path, name: str) -> float:

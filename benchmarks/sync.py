@@ -39,7 +39,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         return seconds
 
     rounds = [
-        (after_the_target_moved(True), after_the_target_moved(False)) for _ in range(bench.repeats)
+        (after_the_target_moved(True), after_the_target_moved(False)) for _ in range(bench.rounds)
     ]
     ours, baseline = map(median, zip(*rounds, strict=True))
     work = f"sync, {number} worktrees of the medium repository"

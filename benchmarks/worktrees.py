@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-import psutil
-
 from benchmarks.harness import Bench, Result, faster
+from benchmarks.idle import idle_views
 from ramet.project import Project
-from ramet.worktrees.changes.touched import stop_watcher, watcher_pid
+from ramet.worktrees.changes.touched import stop_watcher
 from ramet.worktrees.pool.spares import all_spares
 
 Samples = dict[str, list[float]]
@@ -48,11 +47,8 @@ def _measure(bench: Bench, repo: Path) -> Iterator[Result]:
             bench.settle()
         seconds = bench.time([*bench.ramet, "new", f"tree-{number}"], repo)
         samples["cold"] += [seconds] * timed
-    yield from _looking(bench, repo)
-    removal = bench.time(["env", "RAMET_SPARES=0", *bench.ramet, "rm", "tree-7"], repo)
-    samples["deleted"].append(removal + _until_quiet(repo))
     took = {name: median(values) for name, values in samples.items()}
-    new, rm = "`new` from a spare, base 30 files away", "`rm` of a clean tree"
+    new, rm = "`new` from a spare, large, base 30 files away", "`rm` of a clean large tree"
     yield faster(new, took["new"], took["git add"], "`git worktree add`", 35)
     yield faster(rm, took["rm"], took["git remove"], "`git worktree remove`", 60)
     if warmtree:
@@ -62,10 +58,14 @@ def _measure(bench: Bench, repo: Path) -> Iterator[Result]:
     both = took["git add"] + took["git remove"]
     for work, key, baseline, name in (
         ("`rm` until the spare is clean and the disk quiet", "quiet", took["git remove"], "git"),
-        ("`rm` with `spares = 0` until the disk is quiet", "deleted", took["git remove"], "git"),
         ("`rm` followed at once by `new`", "both", both, "git"),
     ):
         yield Result(work, took[key], baseline, name, "", True)
+    yield from _looking(bench, repo)
+    yield from idle_views(bench, repo)
+    removal = bench.time(["env", "RAMET_SPARES=0", *bench.ramet, "rm", "tree-7"], repo)
+    work = "`rm` with `spares = 0` until the disk is quiet"
+    yield Result(work, removal + _until_quiet(repo), took["git remove"], "git", "", True)
 
 
 def _warmtree(bench: Bench) -> list[str]:
@@ -91,6 +91,8 @@ def _add_nearby_branch(bench: Bench, repo: Path) -> None:
 def _until_quiet(repo: Path) -> float:
     started, project = time.perf_counter(), Project(repo)
     while any(spare.state != "ready" for spare in all_spares(project)):
+        if time.perf_counter() - started > 300:
+            raise RuntimeError(f"The spares of {repo} do not become ready.")
         time.sleep(0.02)
     project.store.close()
     os.sync()
@@ -145,31 +147,17 @@ def _looking(bench: Bench, repo: Path) -> Iterator[Result]:
         samples["path"].append(bench.time([*bench.ramet, "path", "tree-0"], repo))
         samples["python"].append(bench.time([sys.executable, "-c", "pass"], repo))
     took = {name: median(values) for name, values in samples.items()}
-    yield faster("`ls` with status, 8 trees", took["ls"], took["status"], "`git status` in each", 3)
+    yield faster(
+        "`ls` with status, 8 large trees", took["ls"], took["status"], "`git status` in each", 3
+    )
     work = "The same, just after git has written all 8 indexes"
     yield Result(work, first, took["status"], "`git status` in each", "", True)
     scanning = ["env", "RAMET_JOURNAL=off", *bench.ramet, "ls"]
-    slow = median(bench.time(scanning, repo) for _ in range(min(bench.repeats, 3)))
+    slow = median(bench.time(scanning, repo) for _ in range(bench.rounds))
     yield Result(
         "The same, `journal = off`", slow, took["status"], "`git status` in each", "", True
     )
-    share = _share_of_core_while_watching(bench, repo)
-    yield Result("`ls --watch`, 8 idle trees", share, None, "", "under 2", share < 2, "% of a core")
     met = took["path"] <= 6 * took["python"]
     yield Result(
         "`path`", took["path"], took["python"], "`python -c pass`", "at most 6× as long", met
     )
-
-
-def _share_of_core_while_watching(bench: Bench, repo: Path) -> float:
-    """Counts its git processes and the watcher too, from the first listing on."""
-    argv, watcher = [*bench.ramet, "ls", "--watch", "--json"], watcher_pid(Project(repo))
-    with subprocess.Popen(argv, cwd=repo, env=bench.env, stdout=subprocess.PIPE) as view:
-        try:
-            assert view.stdout and view.stdout.readline()
-            processes = [psutil.Process(pid) for pid in (view.pid, watcher) if pid]
-            before = sum(sum(it.cpu_times()[:4]) for it in processes)
-            time.sleep(seconds := 2 if bench.quick else 25)
-            return 100 * (sum(sum(it.cpu_times()[:4]) for it in processes) - before) / seconds
-        finally:
-            view.terminate()
