@@ -201,9 +201,58 @@ SETTLED = {
         "«¦def a(): ...\n¦def b(): ...\n»",
         "def a(): ...\ndef b(): ...\n",
     ),
+    "a last statement and a new function": (
+        "a.go",
+        "func A() {\n«¦\tb()\n¦\tc()\n»\treturn\n}\n"
+        "«¦\nfunc B() {\n\treturn\n}\n¦\nfunc C() {\n\treturn\n}\n»",
+        "func A() {\n\tb()\n\tc()\n\treturn\n}\n"
+        "\nfunc B() {\n\treturn\n}\n\nfunc C() {\n\treturn\n}\n",
+    ),
+    "a match arm and a block further out": (
+        "a.rs",
+        "fn a() {\n  match x {\n    A => 1,\n«¦    B => 2,\n¦    C => 3,\n»  }\n}\n"
+        "«¦fn b() {\n    b();\n}\n¦fn c() {\n    c();\n}\n»",
+        "fn a() {\n  match x {\n    A => 1,\n    B => 2,\n    C => 3,\n  }\n}\n"
+        "fn b() {\n    b();\n}\nfn c() {\n    c();\n}\n",
+    ),
+    "calls of a chain": (
+        "a.js",
+        "x\n  .a()«;¦\n  .b();¦\n  .c();»\n",
+        "x\n  .a()\n  .b()\n  .c();\n",
+    ),
+    "constants that end with a semicolon": (
+        "E.java",
+        "enum E {\n  A«;¦,\n  B;¦,\n  C;»\n}\n",
+        "enum E {\n  A,\n  B,\n  C;\n}\n",
+    ),
+    "continued lines": ("Makefile", "X = a«¦ \\\n  b¦ \\\n  c»\n", "X = a \\\n  b \\\n  c\n"),
+    "fields on one line": ("a.ts", "{ a: A«¦; b: B¦; c?: C» }\n", "{ a: A; b: B; c?: C }\n"),
+    "attributes": ("a.tsx", '<A a={a}«¦ b={b}¦ c="c"»>\n', '<A a={a} b={b} c="c">\n'),
+    "names after a default import": (
+        "a.ts",
+        "import R«¦, { b }¦, { a }» from 'r';\n",
+        "import R, { a, b } from 'r';\n",
+    ),
+    "conditional sections": (
+        "a.c",
+        "int a;\n«¦#ifdef B\nint b;\n#endif\n¦#ifdef C\nint c;\n#endif\n»",
+        "int a;\n#ifdef B\nint b;\n#endif\n#ifdef C\nint c;\n#endif\n",
+    ),
+    "the same field": (
+        "A.java",
+        "class A {\n«¦  private L l;\n  private B b;\n¦  private L l;\n  private C c;\n»}\n",
+        "class A {\n  private L l;\n  private B b;\n  private C c;\n}\n",
+    ),
+    "Go's init functions": (
+        "a.go",
+        "package a\n«¦func init() { b() }\n¦func init() { c() }\n»",
+        "package a\nfunc init() { b() }\nfunc init() { c() }\n",
+    ),
 }
 
 REFUSED = {
+    "one new field": ("A.java", "class A {\n«¦  private int b = 1;\n¦  private int b = 2;\n»}\n"),
+    "one new attribute": ("a.html", '<a«¦ id="b"¦ id="c"»>\n'),
     "a value": ("a.py", "x = «1¦2¦3»\n"),
     "parts of a version": ("a.toml", 'v = "«1.2.3¦1.3.3¦1.2.4»"\n'),
     "parts of a bare version": ("a.yml", "v: «1.2.3¦1.3.3¦1.2.4»\n"),

@@ -21,6 +21,7 @@ from ramet.landing.auto.text import (
     depth_change,
     leads_on,
     level_of,
+    split_ending,
 )
 
 IMPORT = re.compile(
@@ -42,6 +43,7 @@ _NAMES = [
         r"(?:def|class|function\*?|fn|const|let(?: mut)?|var|type|struct|enum|interface|trait"
         r"|func(?: \([^)]*\))?) +\w+",
         r"(?:case .+?(?=:)|.+?(?= =>))",
+        r"(?:public|private|protected|internal) [^=;{]+?(?= =|;| \{|$)(?<!,)",
         r"(?!(?:if|for|while|switch|catch|try|else|finally|do|with|return)\b)"
         r"(?:(?:async |static )*\w+(?=\([^()\"']*\)(?:: .+)? \{$)"
         r"|(?:export |ENV |ARG )?(?:[\w.$/@-]+|\"[^\"]*\"|'[^']*')"
@@ -59,6 +61,8 @@ class Addition(NamedTuple):
     lines: list[str]
     wraps: bool = False
     """Whether it opens a block around the lines below."""
+    relinks: tuple[str, str] | None = None
+    """If it extends the statement above: how the line above ended before, and how it ends now."""
 
 
 @dataclass
@@ -101,7 +105,11 @@ def join(
         if previous.level == entry.level and not were_neighbours:
             if all(BULLET.match(it.lines[0]) for it in (previous, entry)):
                 blanks = []
-            if kind != "prose" and above.rstrip().endswith(","):
+            if ours.relinks and ours.relinks == theirs.relinks:
+                old, new = ours.relinks
+                if split_ending(lines[-1])[1] == old:
+                    lines[-1] = lines[-1].removesuffix(old) + new
+            elif kind != "prose" and above.rstrip().endswith(","):
                 lines[-1] = with_comma(lines[-1])
         lines += blanks + entry.lines
     return lines + ([] if entries[-1].stays_last else last_blanks)
@@ -190,7 +198,7 @@ def _identity(entry: _Entry, kind: Kind) -> tuple[object, ...] | None:
     if name := _name(entry, kind):
         return entry.level, name
     head = entry.lines[0]
-    is_listed = head.rstrip().endswith(",") or re.fullmatch(r"[^\s();]+", head)
+    is_listed = head.rstrip().endswith(",") or re.fullmatch(r"(?!#)[^\s();]+", head)
     if kind in ("code", "shell") and not (
         IMPORT.match(head) or _GO_ENTRY.fullmatch(head) or is_listed
     ):
@@ -224,7 +232,7 @@ def _name(entry: _Entry, kind: Kind) -> str | None:
     if kind in ("code", "shell"):
         builds_on_itself = re.match(rf"\s*=.*\b{re.escape(name)}\b", rest)
         is_scratch = entry.level > 0 and entry.used_later and re.match(r"\s*=[^>]", rest)
-        if builds_on_itself or is_scratch or name == ".PHONY":
+        if builds_on_itself or is_scratch or name in (".PHONY", "func init"):
             return None
     return name.strip("\"'")
 

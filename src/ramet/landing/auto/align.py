@@ -7,6 +7,8 @@ line with new lines above it is one change.
 2. Between matches, pair each changed statement with the one that it most resembles.
 3. Where added or removed lines could be placed in several ways, choose the one that keeps
    functions and blocks whole. Two additions at one spot can then follow each other.
+4. Split an addition that runs past the end of a block: one part extends the block, and the rest
+   comes after it.
 """
 
 import re
@@ -22,6 +24,7 @@ _MOST_PAIRS = 40_000
 _LONGEST_STATEMENT = 200
 _FARTHEST_SLIDE = 30
 _WORD = re.compile(r"\w+")
+_ENDS_BLOCK = re.compile(r"\s*([)\]}]+[;,]?|end|</[\w.:-]+>)")
 
 
 class Edit(NamedTuple):
@@ -64,7 +67,43 @@ def line_edits(base: list[str], side: list[str], kind: Kind) -> list[Edit]:
         else:
             continue
         edits[index] = Edit(*(position + by for position in edit))
-    return edits
+    limits = [*(it.start for it in edits), len(base)][1:]
+    return [
+        part
+        for edit, limit in zip(edits, limits, strict=True)
+        for part in _split_at_block_ends(base, side, edit, limit)
+    ]
+
+
+def _split_at_block_ends(base: list[str], side: list[str], edit: Edit, limit: int) -> list[Edit]:
+    """A new line in one function and a new function after it look like one addition.
+
+    That is because the old function's last lines were matched with those of the new one. Match
+    them with their first copies instead. `limit` is where the next edit starts.
+    """
+    at, _, start, end = edit
+    parts = []
+    while at < limit and (block_end := _end_of_outer_block(side, start, end)) is not None:
+        copies = [it.removesuffix(",") for it in side[start : block_end + 1]]
+        if (wanted := base[at].removesuffix(",")) not in copies:
+            break
+        if size := copies.index(wanted):
+            parts.append(Edit(at, at, start, start + size))
+        at, start, end = at + 1, start + size + 1, end + (at >= edit.end)
+    if at < edit.end:
+        return [edit]
+    return [*parts, Edit(at, at, start, end)] if start < end else parts
+
+
+def _end_of_outer_block(lines: list[str], start: int, end: int) -> int | None:
+    """The first of these lines that closes a block which began above them."""
+    lowest = None
+    for at in (at for at in range(start, end) if lines[at].strip()):
+        depth = len(indent_of(lines[at]))
+        if (lowest is None or depth < lowest) and _ENDS_BLOCK.fullmatch(lines[at]):
+            return at
+        lowest = depth if lowest is None else min(lowest, depth)
+    return None
 
 
 def _trimmed(old: list[str], new: list[str], span: Edit) -> Edit:

@@ -26,6 +26,7 @@ from ramet.landing.auto.text import (
     changed_one,
     indent_of,
     kind_of,
+    split_ending,
 )
 
 MOST_BYTES = 2 << 20
@@ -101,6 +102,13 @@ class _Side:
                 lines += self.lines[edit.new_start : edit.new_end] if edit else []
             lines += [self.lines[self.kept[at]]] if at in self.kept else []
         return lines
+
+    def new_ending(self, at: int) -> tuple[str, str] | None:
+        """The old and new ending of the line above an addition, unless only a comma is new."""
+        if not at or not (start := self.added[at].new_start):
+            return None
+        (was, old), (now, new) = map(split_ending, (self.base[at - 1], self.lines[start - 1]))
+        return (old, new) if was == now and new not in (old, f"{old},") else None
 
     def indent(self, at: int | None) -> tuple[str, str]:
         """The indentation of a line in the base, and on this side."""
@@ -232,7 +240,8 @@ class _Merge:
         anchor = above if continues_above else min(above, below, key=other.shift)
         if other.shift(anchor) and not side.shift(anchor):
             lines = _shifted(lines, *other.indent(anchor))
-        return Addition(lines, wraps=side.shift(below) > side.shift(above))
+        wraps = side.shift(below) > side.shift(above)
+        return Addition(lines, wraps, side.new_ending(at) if self._kind != "prose" else None)
 
 
 def _merged_indent(base: str, ours: str, theirs: str) -> str:

@@ -172,6 +172,10 @@ class _Merge:
         one, two = first.tokens, second.tokens
         if any(one[at] == two[at] and one[at] in _CONNECTIVES for at in (0, -1)):
             return _chained(first, second, " ")
+        if self._are_members(one, two):
+            if (name := _first_word(one)) == _first_word(two):
+                raise Unsettled(f"both sides added {name}, in different ways")
+            return _chained(first, second, second.gap_before)
         after_sentence = self._base[first.start - 1].token == "."
         if after_sentence and all(
             it.gap_before.isspace() and it.tokens[0][0].isupper() for it in (first, second)
@@ -184,22 +188,27 @@ class _Merge:
             return _chained(first, second, " ")  # A list of words, such as files or targets.
         raise Unsettled(_SAME_THING)
 
+    def _are_members(self, one: list[str], two: list[str]) -> bool:
+        """Whether both are fields that semicolons separate, or attributes as in HTML."""
+        fields = any(one[at] == two[at] == ";" for at in (0, -1))
+        attributes = one[1:2] == two[1:2] == ["="] and _is_word(one[0]) and _is_word(two[0])
+        return self._kind == "code" and (fields or attributes)
+
     def _in_new_brackets(self, first: _Change, second: _Change) -> _Change | None:
         """Both turned one import into a list of them, so both added the same bracket here."""
         one, two = first.tokens, second.tokens
         opens = one[0] == two[0] and one[0] in OPENERS
         closes = one[-1] == two[-1] and one[-1] in CLOSERS
-        if not self._is_import or opens == closes:
+        if not self._is_import or not (opens or closes):
             return None
-        if min(len(one), len(two)) == 1:
-            return first if len(one) > 1 else second
-        if opens:
-            inner = self._both_entries(
-                *(it._replace(pieces=it.pieces[1:]) for it in (first, second))
-            )
-            return inner._replace(pieces=[first.pieces[0], *inner.pieces])
-        inner = self._both_entries(*(it._replace(pieces=it.pieces[:-1]) for it in (first, second)))
-        return inner._replace(pieces=[*inner.pieces, first.pieces[-1]])
+        if min(len(one), len(two)) == opens + closes:
+            return first if len(one) > len(two) else second
+        inside = slice(int(opens), -1 if closes else None)
+        inner = self._both_entries(
+            *(it._replace(pieces=it.pieces[inside]) for it in (first, second))
+        )
+        before, after = first.pieces[:1] * opens, first.pieces[-1:] * closes
+        return inner._replace(pieces=[*before, *inner.pieces, *after])
 
     def _is_entry(self, change: _Change) -> bool:
         """Whether the change only adds whole entries to a list with commas."""
@@ -298,6 +307,10 @@ def _key(tokens: list[str]) -> str | None:
 
 def _is_word(token: str) -> bool:
     return any(character.isalnum() for character in token)
+
+
+def _first_word(tokens: list[str]) -> str | None:
+    return next(filter(_is_word, tokens), None)
 
 
 def _is_comment(change: _Change) -> bool:

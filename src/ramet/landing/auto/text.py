@@ -36,6 +36,7 @@ _STRING_OR_COMMENT = re.compile(
     r""""(?:\\.|[^"\\])*"|(?<![\w&<])'(?:\\.|[^'\\])*'|`[^`]*`|(?:^|\s)(?:#(?:\s|$)|//).*"""
 )
 _LEADS_ON = re.compile(r"\s*(@[\w.]+(\(.*\))?\s*$|#\[|# |//|/\*|\*[ /]|\*$)")
+_ENDING = re.compile(r"( ?([;,\\+|]|&&|\|\||\band|\bor)){0,2}$")
 _SECTION = re.compile(r"\[.*\]\s*(#.*)?$")
 _HEADING = re.compile(r"(#{1,6}) ")
 _UNDERLINE = re.compile(r"([=\-~^])\1{2,}\s*$")
@@ -65,6 +66,12 @@ def indent_of(line: str) -> str:
 def body_of(line: str) -> str:
     """A line without what depends on its neighbours: its indentation and a last comma."""
     return line.strip().removesuffix(",")
+
+
+def split_ending(line: str) -> tuple[str, str]:
+    """Split off what ends a statement or carries it on, such as `;`, `&&` or a backslash."""
+    ending = next(_ENDING.finditer(line))
+    return line[: ending.start()], ending[0]
 
 
 def tokens_of(text: str) -> list[re.Match[str]]:
