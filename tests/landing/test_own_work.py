@@ -115,6 +115,46 @@ def test_reverted_work_is_unmerged_and_lands_again_whole(repo, project, strategy
     assert (status_of(project, "a").merged, shown(project, "a")) == (True, set())
 
 
+def _text(*changed):
+    return "".join(f"{'changed' if n in changed else 'line'} {n}\n" for n in range(20))
+
+
+@every_strategy
+def test_a_squashed_revert_of_some_commits_is_found_despite_later_edits(repo, project, strategy):
+    repo.commit({"text": _text()})
+    _, a = worktree(project, "a", {"one": "1\n"})
+    a.commit({"text": _text(2), "two": "draft\n"})
+    a.commit({"two": "final\n"})
+    merge(project, "a", strategy=strategy, keep=True)
+    repo.git("rm", "-q", "two")
+    repo.commit({"text": _text(), "notes": "Taken out for now\n"}, "Back out part of a")
+    repo.commit({"text": _text(15), "one": "edited since\n"})
+    assert (status_of(project, "a").merged, shown(project, "a")) == (False, {"text", "two"})
+    merge(project, "a", strategy=strategy, keep=True)
+    assert [repo.read(it) for it in ("one", "two")] == ["edited since\n", "final\n"]
+    assert repo.read("text") == _text(2, 15)
+    repo.commit({"two": "edited too\n"})
+    assert (status_of(project, "a").merged, shown(project, "a")) == (True, set())
+
+
+def test_a_revert_whose_lines_were_rewritten_since_is_a_conflict(repo, project):
+    _, a = worktree(project, "a", {"README.md": "a\n", "feature": "f\n"})
+    merge(project, "a", strategy="rebase", keep=True)
+    repo.git("revert", "--no-commit", "HEAD")
+    repo.git("commit", "-qm", "Back out")
+    repo.commit({"README.md": "main\n"})
+    a.commit({"fix": "x\n"})
+    assert [(it.status, it.files) for it in merge(project, "a")] == [("conflict", ("README.md",))]
+
+
+def test_work_that_the_target_moved_to_another_file_is_not_reverted(repo, project):
+    before = repo.read("README.md")
+    worktree(project, "a", {"README.md": f"{before}def feature\n"})
+    merge(project, "a", keep=True)
+    repo.commit({"README.md": before, "other": "class Other\n    def feature\n"})
+    assert (status_of(project, "a").merged, shown(project, "a")) == (True, set())
+
+
 def test_a_revert_counts_per_commit_and_only_while_it_stands(repo, project):
     _, a = worktree(project, "a", {"one": "1\n"})
     a.commit({"two": "2\n"})

@@ -7,7 +7,7 @@ Git's merge base is the wrong place to measure from once either side has been re
    dropped, those of the branch that the work began on, and those on the target's upstream. A
    commit that was made in this worktree is never foreign.
 3. Leave out those that the target holds as a squashed or rebased copy.
-4. Put back the worktree's commits that landed and that the target has reverted since.
+4. Put back the worktree's landed commits that the target has reverted since (`reverts.py`).
 5. What is left is the work. Its base is the state just below it, and landing means making the
    change from that base to the head in the target.
 
@@ -25,20 +25,17 @@ from ramet.git.merging import TreeMerge, apply_change, merge_commits, settled_as
 from ramet.git.repository import Repository
 from ramet.git.runner import ANY_EXIT, Git, line_joined
 from ramet.project import Project
+from ramet.worktrees import reverts
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.reverts import MOST_COMMITS, Graph, commits_touching, reachable
 
-Graph = dict[str, list[str]]
-"""Each commit's parents. Children come before their parents."""
 Mark = Literal["base", "own", "landed"]
 
-_MOST_COMMITS_COMPARED = 300
-_MOST_PATHS = 50
 # The reflog's words for a commit that was made here, as opposed to one that was moved to.
 _MADE_HERE = re.compile(
     r"(commit|revert|am)\b|cherry-pick: (?!fast-forward)|[^:]*: Merge made by"
     r"|(rebase|pull)[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\): (?!fast-forward)"
 )
-_REVERTS = re.compile(r"This reverts commit ([0-9a-f]{7,})")
 
 
 class Origin(NamedTuple):
@@ -151,7 +148,7 @@ class Work:
         return self.foreign - self._recorded_copies(foreign).keys()
 
     def is_held(self) -> bool:
-        """Whether it has work, all of which the target holds now."""
+        """Whether the target holds all of its work now."""
         if not self.commits:
             return self.head not in self.foreign
         if not self._theirs and not self._copies:
@@ -210,17 +207,13 @@ class Work:
         self._searched = True
         git, base = self._git, self.base
         singles = [it for it in self.commits if len(self._graph[it]) == 1]
-        paths = git.changed_paths(base, self.head)[:_MOST_PATHS]
-        theirs = git.run(
-            "rev-list", "--no-merges", "--full-history", f"-n{_MOST_COMMITS_COMPARED}", self.tip,
-            f"^{self.head}", "--", *paths,
-        ).lines  # fmt: skip
-        by_patch = dict(_patch_ids(git, reversed(theirs)))
-        newest = self.commits[-_MOST_COMMITS_COMPARED:]
+        theirs = commits_touching(git, self.tip, self.head, git.changed_paths(base, self.head))
+        by_patch = dict(_patch_ids(git, theirs))
+        newest = self.commits[-MOST_COMMITS:]
         found = {it: by_patch[patch] for patch, it in _patch_ids(git, singles) if patch in by_patch}
         for patch, commit in _patch_ids(git, (f"{it} {base}" for it in newest)):
             if patch in by_patch:
-                found |= dict.fromkeys(_reachable(self._graph, [commit]), by_patch[patch])
+                found |= dict.fromkeys(reachable(self._graph, [commit]), by_patch[patch])
         before = self.commits
         for commit in found.keys() & set(before):
             self._copies.setdefault(commit, set()).add(found[commit])
@@ -279,8 +272,7 @@ class Work:
         holders = {it: {it} for it in self._merged_in}
         for commit, results in self._copies.items():
             holders[commit] = holders.get(commit, set()) | results
-        undone = self._reverted_in_target() if holders else set()
-        self._reverted = {commit for commit, held_by in holders.items() if held_by <= undone}
+        self._reverted = self._find_reverted(holders)
         # Where the head has merged the copy, git's merge base is already past the original.
         absorbed = {
             it for it in self._mine if it in holders and not holders[it] & self._theirs.keys()
@@ -294,7 +286,7 @@ class Work:
             self._reverted.update(landing)
             self._pending.update(landing)
         own = {*self._mine, *self._merged_in}
-        for commit in oldest_first:  # A merge of the target says nothing about what has landed.
+        for commit in oldest_first:  # A merge on top of reverted work has to land again with it.
             parents = self._graph[commit]
             if commit in own and len(parents) > 1 and parents[0] in self._reverted:
                 self._reverted.add(commit)
@@ -302,25 +294,19 @@ class Work:
         self.commits = [it for it in oldest_first if it in self._pending and it not in absorbed]
         """Its own commits that the target does not hold, parents first."""
 
-    def _reverted_in_target(self) -> set[str]:
-        """What `git revert` has taken back since the head last met the target, and stays so."""
-        if not self._theirs:
+    def _find_reverted(self, holders: dict[str, set[str]]) -> set[str]:
+        """`holders` has, for each commit that landed, those of the target that brought it in."""
+        if not holders or not self._theirs:
             return set()
-        fields = self._git.run(
-            "rev-list", "--topo-order", "--no-commit-header", "--format=%H%x00%B%x00",
-            "--fixed-strings", "--grep=This reverts commit ", self.tip, f"^{self.head}", "--",
-        ).fields  # fmt: skip
-        undone: set[str] = set()
-        known = {**self._graph, **self._theirs}
-        for revert, message in zip(fields[::2], fields[1::2], strict=True):
-            for name in () if revert.strip() in undone else _REVERTS.findall(message):
-                for commit in [it for it in known if it.startswith(name)]:
-                    undone.add(commit)
-                    if len(known[commit]) > 1:
-                        undone.update(self._git.commits(commit, f"^{known[commit][0]}"))
-        return undone
+        history = (self._git, self._graph | self._theirs, self.tip, self.head)
+        named = reverts.reverted_by_name(*history)
+        reverted = {commit for commit, held_by in holders.items() if held_by <= named}
+        rest = [it for it in reversed(self._graph) if it in holders and it not in reverted]
+        own = self.origin.own.union(*holders.values())
+        return reverted | reverts.reverted_by_hunks(*history, holders, self._landings(rest), own)
 
     def _landings(self, held: list[str]) -> list[list[str]]:
+        """The commits, oldest first, grouped by the landing that they were part of."""
         groups: list[list[str]] = [[]]
         for commit in held:
             groups[-1].append(commit)
@@ -329,7 +315,7 @@ class Work:
         return [group for group in groups if group]
 
     def _was_undone_by_hand(self, landing: list[str]) -> bool:
-        """Whether the target has no trace of these commits left, whatever its messages say."""
+        """Whether the target has no trace of these commits left, however many steps that took."""
         if not self._theirs:
             return False
         after, before = (
@@ -340,7 +326,8 @@ class Work:
         if not changed or not set(changed) <= set(self._git.changed_paths(after, self.tip)):
             return False
         without = apply_change(self._repo, self.tip, after, before)
-        return without.clean and without.tree == self._git.tree_of(self.tip)
+        is_gone = without.clean and without.tree == self._git.tree_of(self.tip)
+        return is_gone and not reverts.was_moved(self._git, before, after, self.tip)
 
     def _base_below(self, work: set[str]) -> str:
         repo, edge = self._repo, _edge(self._graph, self.head, work)
@@ -350,11 +337,12 @@ class Work:
             edge = self._git.run("merge-base", "--independent", *edge).lines
         base = edge[0]
         for other in edge[1:]:
-            # Whoever merged these two has chosen, and the head holds that choice.
+            # Where the two conflict, the head has the resolution. Take the target's version as the
+            # base, so that the resolution counts as work.
             both = settled_as(repo, merge_commits(repo, base, other), self.tip)
             base = stand_in(repo, both, base, other)
         # Work can lie below its base, as when a later commit of the target was merged on top.
-        buried = _reachable(self._graph, edge) & work
+        buried = reachable(self._graph, edge) & work
         for commit in (it for it in self._graph if it in buried and len(self._graph[it]) == 1):
             [parent] = self._graph[commit]
             without = settled_as(repo, apply_change(repo, base, commit, parent), parent)
@@ -367,15 +355,6 @@ def _edge(graph: Graph, head: str, inside: Collection[str]) -> list[str]:
     if head not in inside:
         return [head]
     return sorted({parent for commit in inside for parent in graph[commit] if parent not in inside})
-
-
-def _reachable(graph: Graph, starts: Iterable[str]) -> set[str]:
-    seen, unseen = set(), list(starts)
-    while unseen:
-        if (commit := unseen.pop()) not in seen and commit in graph:
-            seen.add(commit)
-            unseen += graph[commit]
-    return seen
 
 
 def _patch_ids(git: Git, changes: Iterable[str]) -> Iterator[tuple[str, str]]:
