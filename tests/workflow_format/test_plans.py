@@ -134,6 +134,78 @@ def test_other_checklists(text, expected):
     assert needs(text) == expected
 
 
+# In each, § stands where Ramet adds a box, and [?] for a box that it ticks.
+NAMED = {
+    "headings": """\
+## Phase 1
+### T001 [DONE] Dig
+### §T002 [P]: Sow
+In `beds.txt`.
+#### Hints
+- T001 has made the beds.
+### [?] T003 [P] Water
+**Dependencies**: T001
+## Acceptance
+### T002 (Sowing)
+- [ ] It grows
+""",
+    "steps": """\
+### Task 1: Dig
+**Status**: Complete
+### Task 2: [P] Sow
+- [x] Step 1: Buy seeds
+- [?] Step 2: Scatter them
+### §Task 3: [P] Water
+Depends on Task 1.
+""",
+    "bullets": """\
+T001-T003 make a garden.
+
+* **[X] T001**: Dig
+* T009 was dropped
+## Later
+* **§T002**: [P] Sow
+* **§T003**: [P] Water
+
+## Notes
+- T002: Wait for rain
+- T010: Dropped too
+""",
+    "table": """\
+| ID | Task | Done |
+|---|---|---|
+| T001 | Dig | ✅ |
+| T002 | [P] Sow seed[] | [?] |
+| §T003 | [P] Water | |
+""",
+    "groups": """\
+## Task 1: Beds
+### ~~T001 Dig~~
+### Task 2: Plants
+- [?] T002 [P] Sow
+- [?] T003 [P] Water
+""",
+    "fenced": "````md\n- [x] T1 Dig\n- [?] T2 [P] Sow\n- [?] T3 [P] Water\n````\n",
+}
+
+
+@pytest.mark.parametrize("shape", NAMED)
+def test_tasks_need_not_be_items_with_a_box(shape):
+    text = NAMED[shape].replace("§", "").replace("[?]", "[ ]")
+    dig, sow, water = parse_plan(text, "plan").tasks
+
+    assert (dig.done, sow.done, water.done) == (True, False, False)
+    assert sow.needs == water.needs == (dig.id,)
+    assert sow.title.startswith("Sow") and water.title == "Water" and "Water" not in sow.text
+    after = ticked(text.encode(), "plan", None, {sow.key, water.key}).decode()
+    assert after == NAMED[shape].replace("§", "[x] ").replace("[?]", "[x]")
+    assert [it.done for it in parse_plan(after, "plan").tasks] == [True] * 3
+
+
+def test_one_word_like_an_id_makes_no_task():
+    assert needs("- [ ] Train\n- [ ] Test\n## T5 notes\n") == {"1": "", "2": "1"}
+
+
 @pytest.mark.parametrize(
     ("text", "line", "cause"),
     [
@@ -161,6 +233,7 @@ def test_task_master_folds_subtasks_and_leaves_out_what_is_deferred(prepare):
 
     assert [(job.id, job.needs) for job in prepared.assignments] == [("2", []), ("2.5", ["2"])]
     assert "Subtask 1 (done): Read" in prepared.assignments[0].brief
+    assert "Subtask 2 (after 2.1): Write" in prepared.assignments[0].brief
     assert prepared.warnings == ["Left out, since they need a deferred task: 4"]
     assert [it["done"] for it in prepared.to_dict()["tasks"]] == [True, *[False] * 4]
 
@@ -216,37 +289,11 @@ def test_a_tick_changes_no_other_byte(codec, end):
     assert ticked(saved(text), "plan", "new", {"2", "2.5"}) == saved(f'{old}"new"{new}')
 
 
-PIECES = st.sampled_from(
-    [
-        *(
-            "- [ ] ",
-            "- [x] ",
-            "1. [ ] ",
-            "[ ]",
-            "  ",
-            "\t",
-            "\n",
-            "\n",
-            "\n\n",
-            "\r\n",
-            "## ",
-            "> ",
-        ),
-        *(
-            "```",
-            "T1 ",
-            "T2 ",
-            "T3 ",
-            "[P] ",
-            "[US1] ",
-            "a.py ",
-            "(depends on ",
-            ")",
-            "word ",
-            "\f",
-        ),
-    ]
-)
+PIECES = st.sampled_from([
+    "- [ ] ", "- [x] ", "1. [ ] ", "[ ]", "  ", "\t", "\n", "\n", "\n\n", "\r\n", "## ", "> ",
+    "T1 ", "T2 ", "T03 ", "\n## T04 ", "\n- T05 ", "[P] ", "[US1] ", "a.py ", "(depends on ", ")",
+    "word ", "\f", "```",
+])  # fmt: skip
 
 
 @seed(1)
@@ -262,4 +309,7 @@ def test_any_checklist_is_read_or_refused_and_ticks_only_what_is_asked(pieces, c
 
     again = parse_plan(after.replace("\r\n", "\n"), "plan").tasks
     assert [it.done for it in again] == [it.done or it.key in keys for it in tasks]
-    assert after.replace("[x]", "[ ]") == data.decode().replace("[x]", "[ ]")
+    assert re.sub(r"\[[ x]\] ?", "", after) == re.sub(r"\[[ x]\] ?", "", data.decode())
+    assert len(after) - len(data) == 4 * sum(
+        it.is_open and not it.boxes for it in tasks if it.key in keys
+    )

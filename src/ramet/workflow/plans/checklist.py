@@ -1,7 +1,6 @@
 """Reading a Markdown checklist, of which spec-kit's tasks.md is one kind.
 
-1. A Markdown parser finds the list items that begin with a box, so that examples in code fences
-   and comments are left out. Boxes inside a task are its subtasks.
+1. `markdown.py` finds the tasks.
 2. Each task gets the id that it begins with, or else its number.
 3. The needs that the text states are checked. A task that needs a later one is moved behind it.
 4. The order adds the other needs: a task waits for the one before it, and neighbours that are
@@ -11,20 +10,14 @@
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import pairwise
 
 from ramet.text import count
 from ramet.workflow.graph import earliest_first, link
+from ramet.workflow.plans.markdown import Document, Entry, Heading
 from ramet.workflow.plans.model import Plan, Task, refusal
 from ramet.workflow.plans.prose import LETTERED_ID, Ids, is_same_file, named_files, plain
 
-# A tick looks at the file as it is saved, where a no-break space is one of the last two.
-BOX = re.compile(r"\[[ ~/\xa0\udca0]{0,2}\]")
-_ITEM = re.compile(
-    r"[\s>]*(?:[-*+•]|\d{1,9}[.)])\s*(?P<box>\[(?P<mark>[ ~/]{0,2}| ?[-xX✓✔✅] ?)\])(?!\()"
-)
 _TAGS = r"(?:\[[^\]]{1,30}\] ?)*"
 _ID = re.compile(
     rf"\W{{0,3}}?(?P<tags>{_TAGS}?)\[?(?:(?P<lettered>{LETTERED_ID})|(?P<placeholder>TX{{3}})"
@@ -34,34 +27,9 @@ _PARALLEL = re.compile(r"\[P\]", re.IGNORECASE)
 _STORY = re.compile(r"\[((?:US|Story)[- ]?\d+\w?)[\],/+]", re.IGNORECASE)
 
 
-class _Heading(NamedTuple):
-    line: int
-    level: int
-    title: str
-
-
-@dataclass
-class _Entry:
-    """A list item with a box. Lines count from 0."""
-
-    start: int
-    end: int
-    mark: str
-    words: str
-    """Its first paragraph, without the box."""
-    headings: tuple[_Heading, ...]
-    boxes: list[int]
-    subtasks: list[str] = field(default_factory=list)
-    id: str = ""
-
-
-def tick(box: re.Match[str]) -> str:
-    return "[x]"
-
-
 def read_checklist(text: str, file: str) -> Plan:
-    lines = text.split("\n")
-    found, prose = _scan(text, lines)
+    document = Document(text)
+    lines, found, prose = document.lines, document.entries, document.prose
     entries = _with_ids(found)
     if not entries:
         raise refusal(file, 1, "It has no tasks.", "Write each task like: - [ ] Add a login page")
@@ -81,57 +49,11 @@ def read_checklist(text: str, file: str) -> Plan:
     return Plan(_in_turn(tasks, entries, order), context, warnings=tuple(warnings))
 
 
-def _scan(text: str, lines: list[str]) -> tuple[list[_Entry], dict[int, str]]:
-    """The items with a box, and the lines of text around them, by number."""
-    offsets = [0, *accumulate(len(line) + 1 for line in lines)]
-    boxes = [match.start() for match in BOX.finditer(text)]
-    # Without indented code, a list counts however far it is indented.
-    from markdown_it import MarkdownIt  # Slow to import, and every run imports this module.
-
-    tokens = MarkdownIt("commonmark").disable(["code", "lheading", "inline"]).parse(text)
-    entries: list[_Entry] = []
-    headings: tuple[_Heading, ...] = ()
-    prose: dict[int, str] = {}
-    item_ends: dict[int, int] = {}
-    for index, token in enumerate(tokens):
-        start, end = token.map or (0, 0)
-        if token.type == "list_item_open":
-            item_ends[start] = end
-        elif token.type == "heading_open":
-            level = int(token.tag[1])
-            title = plain(tokens[index + 1].content)
-            headings = (*(it for it in headings if it.level < level), _Heading(start, level, title))
-        elif token.type == "inline" or (token.type == "html_block" and "<!--" not in token.content):
-            for number in range(start, end):
-                inside = bool(entries) and number < entries[-1].end
-                if not (item := _ITEM.match(lines[number])):
-                    if not inside:
-                        prose[number] = lines[number]
-                    continue
-                mark, box = item["mark"].strip(), offsets[number] + item.start("box")
-                own = [bisect_left(boxes, box)] if BOX.fullmatch(item["box"]) else []
-                last = next((n for n in range(number + 1, end) if _ITEM.match(lines[n])), end)
-                words = " ".join([lines[number][item.end() :], *lines[number + 1 : last]])
-                if inside and _indent(lines[number]) > _indent(lines[entries[-1].start]):
-                    entries[-1].boxes += own
-                    entries[-1].subtasks.append(words)
-                elif words.strip():
-                    if inside:
-                        entries[-1].end = number
-                    stop = item_ends.get(number, last)
-                    entries.append(_Entry(number, stop, mark, words, headings, own))
-    return entries, prose
-
-
-def _indent(line: str) -> int:
-    return len(line.expandtabs(4)) - len(line.expandtabs(4).lstrip())
-
-
 def _leading_id(words: str) -> re.Match[str] | None:
     return _ID.match(plain(words).strip())
 
 
-def _with_ids(entries: list[_Entry]) -> list[_Entry]:
+def _with_ids(entries: list[Entry]) -> list[Entry]:
     """Where tasks have ids like T001, a section without any is a list of criteria, not of tasks."""
     matches = [_leading_id(entry.words) for entry in entries]
     # "S3 bucket" and "2.0 release" begin like ids, so those count only as a series in most tasks.
@@ -155,20 +77,20 @@ def _without_id(words: str, name: str, match: re.Match[str]) -> str:
     return re.sub(r"^[\]*_`.):]*\s*(?:[-\u2013—]\s)?", "", rest) if found else match.string
 
 
-def _tasks(entries: list[_Entry], lines: list[str], prose: dict[int, str]) -> list[Task]:
+def _tasks(entries: list[Entry], lines: list[str], prose: dict[int, str]) -> list[Task]:
     numbered = not any(entry.id for entry in entries)
     shared = len(set(entries[0].headings).intersection(entries[-1].headings))
     starts = [entry.start for entry in entries]
     titled = sorted({it.line for entry in entries for it in entry.headings})
     tasks, seen = [], Counter[str]()
 
-    def introduction(heading: _Heading) -> str:
+    def introduction(heading: Heading) -> str:
         ends = (it[bisect_left(it, heading.line + 1) :][:1] for it in (starts, titled))
         return _joined(prose, heading.line, min(line for end in ends for line in end))
 
     for number, entry in enumerate(entries, 1):
         words = " ".join(entry.words.replace("**", "").split())
-        title = re.sub(r"(?i)^(?:\[(?:P|(?:US|Story)[^\]]*)\] ?)+", "", words) or words
+        title = re.sub(r"(?i)^(?:\[(?:P|(?:US|Story)[^\]]*)\]:? ?)+", "", words) or words
         seen[title] += 1
         phases = [it for it in entry.headings[1:] if re.match(r"(?i)\W*phase\b", it.title)]
         phase = next(iter(phases or entry.headings[shared:] or entry.headings[-1:]), None)
@@ -192,7 +114,7 @@ def _joined(prose: dict[int, str], start: int, end: int) -> str:
 
 
 def _with_stated_needs(
-    tasks: list[Task], entries: list[_Entry], prose: list[str], file: str
+    tasks: list[Task], entries: list[Entry], prose: list[str], file: str
 ) -> tuple[list[Task], list[int]]:
     """The tasks with the needs that the file states, and an order that respects those."""
     owners: dict[str, str] = {}
@@ -226,7 +148,7 @@ def _with_stated_needs(
     return stated, earliest_first(linked)
 
 
-def _in_turn(tasks: list[Task], entries: list[_Entry], order: list[int]) -> list[Task]:
+def _in_turn(tasks: list[Task], entries: list[Entry], order: list[int]) -> list[Task]:
     ordered = list(tasks)
     before: list[int] = []
     group: list[int] = []

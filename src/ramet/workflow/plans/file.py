@@ -5,13 +5,12 @@ import json
 import re
 from collections.abc import Collection
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from unicodedata import normalize
 
 from ramet.errors import InvalidInput
 from ramet.text import decode, read_text, without_colour
-from ramet.workflow.plans import checklist, task_master
+from ramet.workflow.plans import checklist, markdown, task_master
 from ramet.workflow.plans.model import Plan, refusal
 
 MAX_BYTES = 16 << 20
@@ -29,7 +28,7 @@ def parse_plan(text: str, name: str, tag: str | None = None, current: str | None
         plan = task_master.read_task_master(text, name, tag, current)
     elif tag is not None:
         raise InvalidInput("--tag applies only to a Task Master file.", "Leave it out.")
-    elif len(checklist.BOX.findall(text)) > 4 * MAX_TASKS:  # Subtasks have boxes too.
+    elif len(markdown.BOX.findall(text)) > 4 * MAX_TASKS:  # Subtasks have boxes too.
         raise refusal(name, 1, f"It has over {4 * MAX_TASKS:,} open boxes.", "Split the plan.")
     else:
         plan = checklist.read_checklist(
@@ -44,15 +43,11 @@ def parse_plan(text: str, name: str, tag: str | None = None, current: str | None
 def ticked(data: bytes, name: str, tag: str | None, keys: Collection[str]) -> bytes:
     """The file with these tasks marked as done, and with every other byte as it was."""
     text = decode(data)
-    tasks = [it for it in parse_plan(text, name, tag).tasks if it.key in keys and not it.done]
-    wanted, numbers = {box for task in tasks for box in task.boxes}, count()
-    tick = task_master.tick if _is_json(text, name) else checklist.tick
-    pattern = task_master.BOX if _is_json(text, name) else checklist.BOX
+    tasks = [it for it in parse_plan(text, name, tag).tasks if it.key in keys and it.is_open]
+    tick = task_master.tick if _is_json(text, name) else markdown.tick
     codec = _CODECS.get(data[:2], "utf-8")
     errors = "surrogateescape" if codec == "utf-8" else "surrogatepass"
-    exact = data.decode(codec, errors)
-    changed = pattern.sub(lambda box: tick(box) if next(numbers) in wanted else box[0], exact)
-    return changed.encode(codec, errors)
+    return tick(data.decode(codec, errors), tasks).encode(codec, errors)
 
 
 def _is_json(text: str, name: str) -> bool:

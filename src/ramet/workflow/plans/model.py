@@ -17,7 +17,7 @@ class Task(NamedTuple):
     key: str
     """Finds the task again after the file was edited, which may have renumbered it."""
     boxes: tuple[int, ...]
-    """What to tick for it, as positions among the matches of its format's `BOX`."""
+    """Where to tick it, in numbers that the `tick` of its format understands."""
     done: bool = False
     skipped: Literal["cancelled", "deferred"] | None = None
     """Neither runs. A deferred task also holds back those that need it."""

@@ -34,10 +34,11 @@ class Ids:
 
     def __init__(self, ids: Sequence[str]) -> None:
         self._ids = list(ids)
-        self._positions = {_canonical(name): at for at, name in enumerate(ids)}
-        prefixes = {re.split(r"\d", _canonical(name))[0] for name in ids}
+        self._positions = {canonical(name): at for at, name in enumerate(ids)}
+        prefixes = {re.split(r"\d", canonical(name))[0] for name in ids}
         lettered = sorted(filter(str.isalpha, prefixes), key=len, reverse=True)
-        spellings = [rf"(?:{'|'.join(lettered)})[-_]?{_NUMBER}"] if lettered else []
+        words = "|".join("task ?" if it == "task" else it for it in lettered)
+        spellings = [rf"(?:{words})[-_]?{_NUMBER}"] if lettered else []
         if "" in prefixes:  # A bare number is an id only where a list of ids would have one.
             spellings.append(rf"(?:^|(?<=[,#&:])|(?<=and)|(?<=task)|(?<=tasks)) ?{_NUMBER}")
         one = "|".join(spellings) or "(?!)"
@@ -46,7 +47,7 @@ class Ids:
         )
 
     def position(self, name: str) -> int | None:
-        return self._positions.get(_canonical(name))
+        return self._positions.get(canonical(name))
 
     def mentioned(self, text: str) -> Iterator[str]:
         """Spelled as the tasks spell them, with ranges filled in. Unknown ones stay as written."""
@@ -88,7 +89,7 @@ class Ids:
         return list(dict.fromkeys(found))
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     return re.sub(r"[-_ ]|(?<!\d)0+(?=\d)", "", name.lower())
 
 

@@ -7,7 +7,7 @@ fields are numbered in the order of the document, which is also the order of `BO
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
@@ -45,8 +45,14 @@ class _Object(dict[str, Any]):
         return [it for it in _listed(self.get("subtasks")) if isinstance(it, _Object)]
 
 
-def tick(box: re.Match[str]) -> str:
-    return f'{box["key"]}"done"' if box["name"] == "status" else f'{box[0]}, "status": "done"'
+def tick(text: str, tasks: Iterable[Task]) -> str:
+    """A task without a `status` gets one after its `id`."""
+    wanted, numbers = {box for task in tasks for box in task.boxes}, count()
+
+    def done(box: re.Match[str]) -> str:
+        return f'{box["key"]}"done"' if box["name"] == "status" else f'{box[0]}, "status": "done"'
+
+    return BOX.sub(lambda box: done(box) if next(numbers) in wanted else box[0], text)
 
 
 def read_task_master(text: str, file: str, tag: str | None, current_tag: str | None) -> Plan:
@@ -171,10 +177,7 @@ def _task(entry: _Object, line: int, owners: dict[str, str]) -> Task:
     names = _dependencies(entry)
     # To need a subtask is to need its parent, unless that is this task.
     needs = [owners.get(it, it) for it in names if it == entry.name or owners.get(it) != entry.name]
-    subtasks = [
-        f"Subtask {sub.name}{f' ({sub.status})' * _is_over(sub)}: {_describe(sub)}"
-        for sub in entry.subtasks
-    ]
+    subtasks = [f"Subtask {sub.name}{_remark(sub)}: {_describe(sub)}" for sub in entry.subtasks]
     unfinished = [it for it in (entry, *entry.subtasks) if not _is_over(it)]
     boxes = (it.boxes.get("status", it.boxes.get("id")) for it in unfinished)
     return Task(
@@ -185,6 +188,12 @@ def _task(entry: _Object, line: int, owners: dict[str, str]) -> Task:
         else "deferred" if entry.status == "deferred" else None,
         needs=tuple(dict.fromkeys(needs)),
     )  # fmt: skip
+
+
+def _remark(subtask: _Object) -> str:
+    if _is_over(subtask):
+        return f" ({subtask.status})"
+    return f" (after {', '.join(needs)})" if (needs := _dependencies(subtask)) else ""
 
 
 def _is_over(entry: _Object) -> bool:
