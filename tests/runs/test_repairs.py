@@ -79,6 +79,28 @@ def test_items_that_fail_only_together_are_repaired(runner, repo, agent):
     assert sorted(repo.read(f"item_{n}.txt") for n in (0, 1)) == ["80\n", "81\n"]
 
 
+@pytest.mark.parametrize("mends", [True, False])
+def test_a_gate_that_fails_only_at_the_final_merge_is_repaired(runner, repo, agent, mends):
+    agent("true", "cat new.txt > a.txt" if mends else "true")
+    meanwhile = f"(cd '{repo.path}'; echo right > new.txt; {COMMIT} Meanwhile)"
+    reduce = [f"echo wrong > a.txt; {COMMIT} Sum; {meanwhile}"]
+    run = runner.run(runner.map_over("a", "true", reduce=reduce), gate=GATE, repairs=2)
+
+    assert "a.txt:wrong" in (runner.marks / "told").read_text() and "Meanwhile" not in runner.said
+    assert (run.merged, len(runner.marked("calls"))) == (mends, 1 if mends else 2)
+    assert repo.read("a.txt") == "right\n" if mends else runner.files == {"new.txt"}
+
+
+def test_a_conflict_at_the_final_merge_is_repaired(runner, repo):
+    runner.install_agent(always="echo both > a.txt")
+    meanwhile = f"(cd '{repo.path}'; echo theirs > a.txt; {COMMIT} Meanwhile)"
+    reduce = [f"echo mine > a.txt; {COMMIT} Sum; {meanwhile}"]
+    run = runner.run(runner.map_over("a", "true", reduce=reduce), repairs=1)
+
+    assert run.merged and repo.read("a.txt") == "both\n" and run.usage.cost_usd == 1
+    runner.assert_tidy()
+
+
 def test_a_paused_repair_goes_on_without_repeating_the_work(runner, repo):
     runner.install_agent(always="test -e a.txt && echo right > a.txt || echo wrong > a.txt")
     run = runner.run(STEPS, gate=GATE, repairs=1, max_cost=1)

@@ -44,6 +44,21 @@ def test_a_secret_that_is_a_number_in_an_item_is_not_stored(runner, repo, monkey
     assert Masker().unseal(sealed) == mask.item(items) == [{"pin": "***", "other": 5}, "***"]
 
 
+def test_a_secret_that_is_captured_as_a_number_is_not_stored(runner, repo, monkeypatch):
+    monkeypatch.setenv("PIN", "73914682")
+    steps = [
+        {"shell": "echo $PIN", "capture": "pin", "capture_format": "number"},
+        {"shell": 'echo "[$PIN]"', "capture": "pins", "capture_format": "json"},
+        'test -e "$MARKS/go" && echo ${pin} ${pins[0]} > "$MARKS/got"',
+    ]
+    run = runner.run({"secrets": {"PIN": "PIN"}, "commands": steps})
+    stored = files_under(repo.path / ".git/ramet")
+    assert not [it for it in stored if b"73914682" in it.read_bytes()]
+
+    (runner.marks / "go").touch()
+    assert runner.resume(run).status == "completed" and runner.marked("got") == ["73914682"] * 2
+
+
 @pytest.mark.parametrize(
     ("text", "shown"),
     [

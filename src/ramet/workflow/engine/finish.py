@@ -8,17 +8,23 @@
    protected files, or whose run changed the shared git state, lands only on a person's answer.
 4. Merge through the landing queue, or by the workflow's own `merge:` steps. Those are trusted only
    as far as the target then holds the work.
+5. With `--repairs`, a conflict or a failed gate goes to an agent, and all this begins again.
 """
 
-from typing import Any, NoReturn
+from typing import Any
 
+from ramet.config.settings import OnConflict
 from ramet.errors import RametError
 from ramet.git.changes import changes_between
+from ramet.git.commit import NO_HOOKS
+from ramet.git.merging import merge_commits
+from ramet.jobs.model import Repair
+from ramet.jobs.repair import feedback, telling_output
 from ramet.landing.gate import Gate
 from ramet.landing.merge import MergeRequest, RunHooks, held_outcome, merge_worktrees
 from ramet.landing.model import Outcome
 from ramet.landing.protect import deleted_tests_warning, protection_refusal
-from ramet.landing.terms import protected_patterns
+from ramet.landing.terms import decide_terms, protected_patterns
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
 from ramet.workflow.engine.asking import ask
@@ -27,8 +33,9 @@ from ramet.workflow.engine.phases import run_phase
 from ramet.workflow.engine.uncommitted import commit_leftovers
 from ramet.workflow.engine.workspace import Workspace, drop_provisions, keep_provisions
 from ramet.workflow.format.models import Phase
+from ramet.workflow.format.step import Step
 from ramet.workflow.questions import Choice, Proposal
-from ramet.workflow.runs import Ending, Run, dead_letters, find_run, run_items
+from ramet.workflow.runs import Ending, dead_letters, find_run, run_items
 from ramet.workflow.waiting import Question
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
@@ -46,6 +53,15 @@ _COMMITS_SHOWN = 10
 _FILES_SHOWN = 15
 
 
+class _Refused(RunStopped):
+    """The landing queue has refused the run's work."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        log = f" Output: {outcome.log}" if outcome.log else ""
+        super().__init__("failed", outcome.message + log, outcome.hint)
+        self.outcome = outcome
+
+
 def conclude(ctx: RunContext, workspace: Workspace, accept: bool) -> Ending:
     """With `accept`, merge without asking. Raises RametError if the merge fails."""
     with ctx.phase("merge"):
@@ -53,23 +69,61 @@ def conclude(ctx: RunContext, workspace: Workspace, accept: bool) -> Ending:
         if ctx.options.commit and not ctx.workflow.map:
             subject = ctx.options.message or ctx.journal.read("name")
             commit_leftovers(ctx, workspace.worktree, workspace.context.env, subject)
-        ctx.check_shared_state("the run")
-        tip = workspace.worktree.git.head()
-        ctx.journal.update(tip=tip)
         run = find_run(ctx.project, ctx.id)
         if dead_letters(ctx.project, run) or run.items.not_landed:
             keep_provisions(ctx, workspace.worktree)
         else:
             drop_provisions(ctx)
-        return _Conclusion(ctx, workspace, run, tip).reach(accept)
+        on_conflict, most = ctx.options.on_conflict, ctx.options.repairs
+        for number in range(1, most + 1):
+            try:
+                return _Conclusion(ctx, workspace, on_conflict).reach(accept)
+            except _Refused as refusal:
+                outcome = refusal.outcome
+                gate_failed = outcome.status == "rejected" and outcome.log
+                if not (gate_failed or outcome.status == "conflict"):
+                    raise
+            ctx.say(f"{outcome.message} Repair {number} of {most} follows.")
+            if outcome.status == "conflict":
+                on_conflict = "agent"
+            else:
+                _repair_gate(ctx, workspace, outcome, number)
+        return _Conclusion(ctx, workspace, on_conflict).reach(accept)
+
+
+def _repair_gate(ctx: RunContext, workspace: Workspace, outcome: Outcome, number: int) -> None:
+    """No single job is at fault, so the agent begins a conversation in the run's own worktree."""
+    repo, tree, run = ctx.project.repo, workspace.worktree, find_run(ctx.project, ctx.id)
+    head, target = tree.git.head(), repo.branch_tip(str(run.target))
+    if target and not repo.is_ancestor(target, head):
+        merged = merge_commits(repo, head, target)
+        if not merged.conflicts:
+            head = repo.commit_tree(merged.tree, [head, target], f"Merge {run.target}\n")
+            move = ("merge", "--quiet", "--ff-only", "--no-overwrite-ignore")
+            tree.git.run(*move, "--no-verify-signatures", head, config=NO_HOOKS, finish=True)
+            ctx.journal.update(base=target)  # The target's commits are not the run's own work.
+    gate = decide_terms(ctx.project, workspace.run_terms()).gate
+    repair = Repair(head, outcome.message, telling_output(outcome.log))
+    news = feedback(repair, tree.path, gate and workspace.context.mask(gate))
+    task = f"Your work is what this branch adds to {run.target}. See `git log` for its purpose."
+    workspace.context.variables["repair"] = {"prompt": f"{task}\n\n{news}"}
+    step = Step.model_validate({"agent": "${repair.prompt}", "name": "Repair what could not land"})
+    run_phase(ctx, workspace, "merge", [step], bookmark=f"repair-{head}-{number}", title="repair")
+    stop_processes(tree)
 
 
 class _Conclusion:
-    def __init__(self, ctx: RunContext, workspace: Workspace, run: Run, tip: str) -> None:
+    def __init__(
+        self, ctx: RunContext, workspace: Workspace, on_conflict: OnConflict | None
+    ) -> None:
         self._ctx, self._project, self._workspace = ctx, ctx.project, workspace
-        self._run, self._tip = run, tip
+        self._on_conflict = on_conflict
+        ctx.check_shared_state("the run")
+        self._tip = workspace.worktree.git.head()
+        ctx.journal.update(tip=self._tip)
+        self._run = find_run(ctx.project, ctx.id)
         # A step may have switched branches.
-        self._worktree = find_worktree(ctx.project, run.worktree_name)
+        self._worktree = find_worktree(ctx.project, self._run.worktree_name)
 
     def reach(self, accept: bool) -> Ending:
         ctx, run = self._ctx, self._run
@@ -110,9 +164,9 @@ class _Conclusion:
             ctx.say(f"Kept. To land it: {command}" + " --allow-protected" * bool(protected))
             return "kept"
         if accept and ctx.notes.holds:
-            self._stop(held_outcome(self._worktree.name, ctx.notes.holds))
+            raise _Refused(held_outcome(self._worktree.name, ctx.notes.holds))
         if accept and protected:
-            self._stop(protected)
+            raise _Refused(protected)
         if ctx.workflow.merge:
             self._merge_by_steps(ctx.workflow.merge, run.target)
         else:
@@ -136,10 +190,6 @@ class _Conclusion:
             return None
         change = change_to_land(project, self._worktree, self._tip, self._tip)
         return protection_refusal(project, self._worktree.name, patterns, *change)
-
-    def _stop(self, outcome: Outcome) -> NoReturn:
-        log = f" Output: {outcome.log}" if outcome.log else ""
-        raise RunStopped("failed", outcome.message + log, outcome.hint)
 
     def _proposal(self) -> Proposal:
         git, run = self._project.repo.git, self._run
@@ -196,7 +246,7 @@ class _Conclusion:
             [self._worktree],
             strategy="squash" if squash else None,
             into=self._run.target,
-            on_conflict=ctx.options.on_conflict,
+            on_conflict=self._on_conflict,
             resolver=workspace.resolver,
             allow_protected=allow_protected,
             attended=attended,
@@ -206,7 +256,7 @@ class _Conclusion:
         if not outcome.ok:
             if ctx.cancel.is_set():
                 raise ctx.stopped()
-            self._stop(outcome)
+            raise _Refused(outcome)
         ctx.say(outcome.message)
         if outcome.status == "empty":
             self._remove()

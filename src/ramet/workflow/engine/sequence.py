@@ -59,7 +59,9 @@ class Bookmark:
 
     def write(self, position: Position) -> None:
         if self._path:
-            append_entry(self._path, self._mask.seal(list(position)))
+            # A captured number may be a secret. The position's own numbers must stay readable.
+            entry = [self._mask.seal(it, numbers=isinstance(it, dict)) for it in position]
+            append_entry(self._path, entry)
 
     def forget(self) -> None:
         if self._path:
