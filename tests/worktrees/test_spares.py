@@ -224,7 +224,7 @@ def test_prefill_works_in_the_background(repo, project):
 
 
 def test_a_large_tree_is_cleaned_in_the_background(repo, project, new, monkeypatch):
-    monkeypatch.setattr(spares, "LARGE_INDEX_BYTES", 0)
+    monkeypatch.setattr(spares, "_QUICK_INDEX_BYTES", 0)
     worktree, tree = new()
     tree.write({"stray": ""})
     remove_worktree(project, worktree, discard=True)

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ramet.platform import linux
+
 MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO = 0x2, 0x4, 0x8, 0x40, 0x80
 CREATE, DELETE, MOVE_SELF = 0x100, 0x200, 0x800
 OVERFLOW, IGNORED = 0x4000, 0x8000
@@ -27,7 +29,8 @@ _LOCAL_FILE_SYSTEMS = {
     0x794C7630: "overlay",
 }
 _EVENT = struct.Struct("iIII")
-_libc = ctypes.CDLL(None, use_errno=True)
+# `PyDLL` keeps the GIL. Handing that over takes longer than adding a watch.
+_libc = ctypes.PyDLL(None, use_errno=True)
 
 
 class Inotify:
@@ -76,7 +79,7 @@ def is_local(path: Path) -> bool:
 def shared_mappings() -> set[str]:
     """The files that visible processes have mapped so that writes to memory could reach them."""
     found: set[bytes] = set()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
+    for pid in linux.pids():
         with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
             listing, end = file.read(), 0
             # The permissions end in "s" for a shared mapping, and a read-only one can be opened up.

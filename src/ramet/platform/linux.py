@@ -17,6 +17,7 @@ from ramet.platform.model import Process
 SHOWS_ENVIRONMENTS = True
 
 _RLIMIT_LOCKS = 10
+_PF_KTHREAD = 0x200000
 
 
 @cache
@@ -29,7 +30,18 @@ def boot_id() -> str:
 
 
 def pids() -> list[int]:
-    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    """Without the kernel's own threads, which are often most of them."""
+    names = set(filter(str.isdigit, os.listdir("/proc")))
+    if _sees_kernel_threads():  # Asked second, so that a reused number is never left out.
+        names.difference_update(_read("2/task/2/children").decode().split())
+    return sorted(map(int, names))
+
+
+@cache
+def _sees_kernel_threads() -> bool:
+    """Process 2 is their parent, unless this is a container."""
+    fields = _read("2/stat").rpartition(b")")[2].split()
+    return bool(fields and int(fields[6]) & _PF_KTHREAD)
 
 
 def process(pid: int) -> Process | None:
@@ -105,8 +117,12 @@ def _prlimit() -> str | None:
 
 
 def _read(path: str) -> bytes:
+    """With half the system calls of `open`, since every job reads a file of every process."""
     try:
-        with open(f"/proc/{path}", "rb", buffering=0) as file:
-            return file.readall()
+        file = os.open(f"/proc/{path}", os.O_RDONLY)
+        try:
+            return b"".join(iter(lambda: os.read(file, 1 << 16), b""))
+        finally:
+            os.close(file)
     except OSError:
         return b""

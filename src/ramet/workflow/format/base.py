@@ -93,7 +93,6 @@ class Model(BaseModel):
         frozen=True,
         defer_build=True,
         populate_by_name=True,
-        use_attribute_docstrings=True,
         json_schema_extra={"additionalProperties": False},
     )
 

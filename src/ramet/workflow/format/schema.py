@@ -3,6 +3,9 @@
 The models give the fields. The short forms that their `expand` methods accept are added here.
 """
 
+import ast
+import inspect
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -49,6 +52,9 @@ class _Generator(GenerateJsonSchema):
         generated = super().model_schema(schema)
         model: type[Model] = schema["cls"]
         properties = generated["properties"]
+        for name, text in _field_docstrings(model).items():
+            if name in model.model_fields:
+                properties.get(model.model_fields[name].alias or name, {})["description"] = text
         required = generated.pop("required", [])
         for other, name in model.spellings.items():
             properties[other] = properties[name]
@@ -57,6 +63,19 @@ class _Generator(GenerateJsonSchema):
         for key, advice in model.unsupported.items():
             properties[key] = {"deprecated": True, "description": f"Not supported. {advice}"}
         return {**generated, "patternProperties": {r"^(x-|\.)": {}}}
+
+
+def _field_docstrings(model: type[Model]) -> dict[str, str]:
+    """Pydantic's `use_attribute_docstrings` would read the source at the start of every run."""
+    found = {}
+    for it in reversed(model.__mro__[: model.__mro__.index(Model)]):
+        [definition] = ast.parse(inspect.getsource(it)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
 
 
 def workflow_schema() -> Schema:

@@ -169,9 +169,9 @@ class Journal:
             self._drop(record)
 
     def forget(self, tree: Tree) -> None:
+        """Its watches go at the next read, or all at once when the queue is closed."""
         with self._lock:
             self._drop(self._records.get(tree.identity))
-            self._read()
 
     def catch_up(self) -> None:
         """Empty the queue, so that it does not overflow."""

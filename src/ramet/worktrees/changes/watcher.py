@@ -83,6 +83,7 @@ class Watcher:
             journal.advance(tree, **details)
         elif request == "forget":
             journal.forget(tree)
+            journal.catch_up()
 
     def _scan_for_ever(self) -> None:
         while tree := self._scans.get():

@@ -29,7 +29,7 @@ from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.text import printable, some
 from ramet.worktrees.changes import baseline
-from ramet.worktrees.changes.index import LARGE_INDEX_BYTES, PLAIN_INDEX, Index
+from ramet.worktrees.changes.index import PLAIN_INDEX, Index
 from ramet.worktrees.changes.inventory import Inventory
 from ramet.worktrees.in_use import process_in
 from ramet.worktrees.model import SpareState, Worktree
@@ -46,6 +46,8 @@ from ramet.worktrees.snapshots.catalogue import (
 
 _PATIENCE_SECONDS = 60
 _MOST_CACHED_FILES_AT_ONCE = 300
+# Some 1,000 files. More are cleaned in the background, so that no command waits for that.
+_QUICK_INDEX_BYTES = 100_000
 _STUCK = "stuck"
 
 Checks = dict[str, Pending[list[str]] | None]
@@ -384,7 +386,7 @@ def tidy_soon(project: Project) -> None:
     due = [spare for spare in _due(project) if not spare.stuck]
     reusable = sum(spare.reusable for spare in all_spares(project))
     quick = [spare for spare in due if not _is_heavy(spare)]
-    if sum(map(_index_bytes, quick)) > LARGE_INDEX_BYTES:  # As after a map with several workers.
+    if sum(map(_index_bytes, quick)) > _QUICK_INDEX_BYTES:  # As after a map with several workers.
         quick = []
     for spare in quick:
         _clean_or_delete(project, spare)
@@ -445,7 +447,7 @@ def _index_bytes(spare: Spare) -> int:
 
 def _is_heavy(spare: Spare) -> bool:
     watch = Watch.load(spare.slot)
-    if _index_bytes(spare) > LARGE_INDEX_BYTES:
+    if _index_bytes(spare) > _QUICK_INDEX_BYTES:
         return True
     if not (watch and watch.caches):
         return False
