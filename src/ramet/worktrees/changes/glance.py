@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ramet import files
+from ramet.errors import GitError
 from ramet.git.runner import Git
 from ramet.git.status import unfinished_operation
 from ramet.project import Project
@@ -50,7 +51,7 @@ class Glance:
             return
         started = time.time_ns()
         self.found = found = _look(project, worktree, noted)
-        with suppress(OSError):
+        with suppress(OSError, GitError):
             times = _change_times(_witnesses(project, worktree, noted, found))
             settled = max(times.values()) < started - _TICK_NS
             if settled and head and found.head == head[0] and not found.submodules:
@@ -100,7 +101,12 @@ def _witnesses(
     ignores = project.repo.config.get("core.excludesfile", f"{home}/git/ignore")
     rules = (Path(os.path.expanduser(ignores)), project.repo.common_dir / "info/exclude")
     own = (worktree.git_dir / it for it in ("index", baseline.RECORD, "config.worktree"))
-    inner = ("", *noted, *found.leftovers, *found.directories, *found.caches)
+    # The journal hears nothing from inside a new folder, even once its files are committed.
+    known, fresh = set(found.leftovers), baseline.load(worktree.git_dir)
+    if fresh and found.head and fresh.commit != found.head:
+        known.update(project.repo.git.changed_paths(fresh.commit, found.head))
+    folders = {parent for path in known for parent in files.parents(path)}
+    inner = {"", *noted, *known, *folders, *found.directories, *found.caches}
     return [*map(os.path.realpath, (*rules, *own)), *(f"{worktree.path}/{it}" for it in inner)]
 
 
