@@ -14,6 +14,7 @@ import pytest
 
 from ramet import platform
 from ramet.errors import WorktreeDirty
+from ramet.git.commit import stage_all
 from ramet.project import Project
 from ramet.worktrees.changes import baseline, touched
 from ramet.worktrees.changes.glance import Glance
@@ -211,6 +212,32 @@ def test_a_worker_s_journal_and_a_scan_agree(repo, project, outside, seed, large
             assert not Checkout(worker.worktree.path).git("status", "--porcelain", "--ignored")
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_staging_a_worker_s_changed_paths_leaves_nothing_to_add(repo, project, outside, seed):
+    with Worker(project, "w", repo.head, disposable=True) as worker:
+        tree = Checkout(worker.worktree.path)
+        meddler = Meddler(seed, worker.worktree.path, outside, links_out=True)
+        assert worker.changed_paths() == []
+        tree.git("rm", "-q", "--cached", "only/folders/x")
+        for _ in range(4):
+            with meddler.maps:
+                meddler.act()
+                meddler.act()
+            changed = worker.changed_paths()
+            assert changed
+            stage_all(worker.worktree.git, changed=changed)
+            assert not tree.git("add", "--all", "--dry-run"), meddler.done
+
+
+def test_a_large_or_busy_worker_names_no_changed_paths(repo, project, request):
+    with Worker(project, "w", repo.head) as worker:
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=worker.environment()):
+            assert worker.changed_paths() is None
+        assert worker.changed_paths() == []
+        request.getfixturevalue("as_if_large")
+        assert worker.changed_paths() is None
+
+
 def test_a_worker_is_scanned_only_once(repo, project, monkeypatch):
     first = repo.head
     repo.write({"fresh/folder/x": "x\n"})
@@ -293,7 +320,12 @@ def test_a_remembered_inventory_follows_all_that_it_rests_on(repo, project, new)
         lambda: tree.write({"a/x": "edited\nagain\n"}),
         lambda: tree.write({"a/x": FILES["a/x"]}),
         lambda: tree.git("add", "new"),
+        lambda: tree.write({"new/deep/beside-staged": "3"}),
+        lambda: tree.git("add", "new"),
         lambda: tree.git("commit", "-qm", "Work"),
+        lambda: tree.write({"new/deep/one": "committed, in a folder that has no watch"}),
+        lambda: tree.git("commit", "-qam", "More"),
+        lambda: tree.write({"new/deep/beside-committed": "4"}),
         lambda: tree.git("reset", "-q", "--soft", "HEAD~"),
     ):
         (memory := worktree.git_dir / "ramet-glance").unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """Committing all the work in a checkout. Every automatic commit is made here."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from ramet.errors import GitError, WorktreeDirty
@@ -17,6 +17,8 @@ Confined = Callable[[list[str], bytes], str | None]
 NO_HOOKS = {"core.hooksPath": os.devnull}
 _COMMIT = ("commit", "--quiet", "--cleanup=whitespace")
 _OUTPUT_SHOWN = 4000
+# Git compares every path that it is given with every entry of the index.
+_MOST_NAMED_PATHS = 100
 
 
 def commit_all(
@@ -25,11 +27,13 @@ def commit_all(
     *,
     env: Mapping[str, str] | None = None,
     confined: Confined | None = None,
+    changed: Sequence[str] | None = None,
 ) -> str | None:
     """Commit every change in the checkout at `git`'s top, with the user's hooks and signing.
 
     Returns None when there is nothing to commit. A failure leaves all files as they are.
-    With `confined`, the hooks run in there and nowhere else.
+    With `confined`, the hooks run in there and nowhere else. `changed` names all paths that
+    may differ from the index, if the caller knows them, which spares git a look in every folder.
     """
     git = git.with_env(**(with_git_config(env or {}, NO_HOOKS) if confined else env or {}))
     flagged = _flagged_entries(git)
@@ -38,7 +42,7 @@ def commit_all(
             f"Cannot commit in {git.cwd}: conflicts are unresolved in {some(unmerged)}.",
             "Resolve them and `git add` the files, or abort the operation that left them.",
         )
-    if not stage_all(git, flagged):
+    if not stage_all(git, flagged, changed):
         return None
     text = os.fsencode(message.replace("\0", "").strip() or "Commit work in progress")
     if confined:
@@ -67,14 +71,17 @@ def _commit(git: Git, *options: str, stdin: bytes | None = None) -> str | None:
     return None if done.ok else done.stderr or done.text
 
 
-def stage_all(git: Git, flagged: list[tuple[str, str]] | None = None) -> bool:
+def stage_all(
+    git: Git, flagged: list[tuple[str, str]] | None = None, changed: Sequence[str] | None = None
+) -> bool:
     """Stage all work, and say whether there is any.
 
     An operating system's litter is left out. So is what would point nowhere once the worktree is
     gone: a link to shared dependencies, and a nested repository that is not a declared submodule.
     """
     _unhide_edits(git, _flagged_entries(git) if flagged is None else flagged)
-    git.run("add", "--all", "--sparse", finish=True)
+    if changed is None or not _add_only(git, changed):
+        git.run("add", "--all", "--sparse", finish=True)
     staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
     added = [change for change in staged if change.status == "A"]
     left_out = [
@@ -87,6 +94,16 @@ def stage_all(git: Git, flagged: list[tuple[str, str]] | None = None) -> bool:
     if left_out:
         git.run("update-index", "-z", "--force-remove", "--stdin", stdin=nul_joined(left_out))
     return len(staged) > len(left_out)
+
+
+def _add_only(git: Git, paths: Sequence[str]) -> bool:
+    """Says whether that worked. `git add` refuses to be given an ignored or unknown path."""
+    if not 0 < len(paths) <= _MOST_NAMED_PATHS:
+        return not paths
+    known = git.run("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *paths)
+    if not 0 < len(known.fields) <= _MOST_NAMED_PATHS:
+        return not known.fields
+    return git.run("add", "--all", "--sparse", "--", *known.fields, ok=ANY_EXIT, finish=True).ok
 
 
 def unmerged_paths(git: Git) -> list[str]:

@@ -230,6 +230,8 @@ class Place(NamedTuple):
     env: dict[str, str]
     bookmark: Path | None
     """A file in which the work may note its progress, to go on from there after a kill."""
+    changed_paths: Callable[[], list[str] | None]
+    """All that may differ from the worktree's index, where that is known."""
 
 
 class Progress(NamedTuple):

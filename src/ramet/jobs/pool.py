@@ -87,7 +87,8 @@ class WorkerPool:
         )
         fatal = None
         try:
-            verdict = work.perform(attempt, Place(project, tree, env, bookmark), control)
+            place = Place(project, tree, env, bookmark, worker.changed_paths)
+            verdict = work.perform(attempt, place, control)
         except AgentUnavailable as error:
             verdict, fatal = Verdict("stopped"), error
         if verdict.status == "ok" and not (tree.path / ".git").exists():

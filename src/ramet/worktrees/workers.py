@@ -14,11 +14,12 @@ from ramet.errors import RametError
 from ramet.git.links import admin_of
 from ramet.git.runner import ANY_EXIT
 from ramet.process.environment import with_git_config
+from ramet.process.tracking import tagged
 from ramet.project import Project
 from ramet.setup.local_files import find_local_files
 from ramet.worktrees import registry
 from ramet.worktrees.changes import baseline
-from ramet.worktrees.changes.index import Index
+from ramet.worktrees.changes.index import PLAIN_INDEX, Index
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
 from ramet.worktrees.changes.touched import WorkerChanges
 from ramet.worktrees.create import (
@@ -103,6 +104,21 @@ class Worker:
         """Copy in files that jobs may read, and that `git add -A` skips under `environment()`."""
         self._sources |= dict.fromkeys(paths, source)
         self._copy_sources()
+
+    def changed_paths(self) -> list[str] | None:
+        """All that may differ from the index in the middle of a job. None unless that is certain.
+
+        A journal can miss a write in a large tree, or one by a process that is still running.
+        """
+        worktree, fresh = self.worktree, baseline.load(self.worktree.git_dir)
+        if not fresh or not self._changes.is_exact() or tagged(worktree.process_tag):
+            return None
+        if not (survey := self._survey()):
+            return None
+        folders = survey.tracked.directories.intersection(survey.touched)
+        folders = {it for it in folders if files.is_real_directory(worktree.path / it)}
+        staged = worktree.git.staged_paths(fresh.commit, PLAIN_INDEX)
+        return sorted({*survey.touched, *staged} - folders)
 
     def save(self, name: str, *, keep_commits: bool) -> Snapshot | None:
         """Stop the job's processes and save what it left, if anything.

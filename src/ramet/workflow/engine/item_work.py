@@ -50,7 +50,7 @@ class ItemWork(NamedTuple):
             self.variables | item_variables(attempt.value, attempt.job) | {PROMPTS: []},
             self.environment, base=attempt.base, target=self.target,
             agent=attempt.author.agent or self.agent, sandbox=self.sandbox, cancel=control.cancel,
-            remaining_cost=control.remaining_cost,
+            remaining_cost=control.remaining_cost, changed_paths=place.changed_paths,
         ).within(self.timeout)  # fmt: skip
         bookmark = Bookmark(place.bookmark, context.mask)
         if attempt.repair:

@@ -79,6 +79,8 @@ class StepContext:
     """Gets a record as soon as a step's command has succeeded. `run_step` can go on from it."""
     target: str | None = None
     """The branch that the run began on, which is `${branch}` in conditions."""
+    changed_paths: Callable[[], list[str] | None] | None = None
+    """Tells all that may differ from the index, where that is known."""
 
     @property
     def mask(self) -> Masker:

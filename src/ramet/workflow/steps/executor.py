@@ -266,7 +266,10 @@ class _Execution:
 
         confined = in_sandbox if context.sandbox else None
         with frame.committing:
-            commit_all(context.git, subject, env=frame.process_env, confined=confined)
+            changed = context.changed_paths() if context.changed_paths else None
+            commit_all(
+                context.git, subject, env=frame.process_env, confined=confined, changed=changed
+            )
 
 
 def _policy(retry: Retry, attempts: int) -> backoff.Backoff:

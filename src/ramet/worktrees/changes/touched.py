@@ -136,6 +136,15 @@ class WorkerChanges(Changes):
         self.unscanned_since = self.unscanned_since or fresh.stamp
         return {"", *index.directories.intersection(noted)}, [it for it in noted if it in index]
 
+    def is_exact(self) -> bool:
+        """Whether the tree is so small that a journal would watch each of its files."""
+        from ramet.worktrees.changes.journal import MOST_WATCHED_FILES
+
+        with suppress(OSError), (self._folder / baseline.INDEX).open("rb") as index:
+            # The header ends with the number of entries; see gitformat-index(5).
+            return int.from_bytes(index.read(12)[8:]) <= MOST_WATCHED_FILES
+        return False
+
     def overlooked(self, paths: Iterable[str]) -> list[str]:
         if not (since := self.unscanned_since):
             return []
