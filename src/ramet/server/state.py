@@ -71,6 +71,11 @@ def _project_to_change(request: Request) -> Project:
     return state_of(request).fresh_project()
 
 
+async def _may_run_agents(request: Request) -> bool:
+    return "agents:write" in request.state.token.scopes
+
+
+MayRunAgents = Annotated[bool, Depends(_may_run_agents)]
 CurrentServer = Annotated[ServerState, Depends(_state)]
 ProjectToRead = Annotated[Project, Depends(_project_to_read)]
 ProjectToChange = Annotated[Project, Depends(_project_to_change)]

@@ -12,7 +12,7 @@ from ramet.landing.model import Outcome, Strategy
 from ramet.landing.terms import decide_terms
 from ramet.landing.upstream import fast_forward, targets_behind
 from ramet.project import Project
-from ramet.workflow.runs import is_plan
+from ramet.workflow.runs import find_run, is_plan
 from ramet.workflow.terms import record_merged, run_terms
 from ramet.worktrees.model import Worktree
 
@@ -32,11 +32,22 @@ __all__ = [
 
 
 def merge_worktrees(
-    project: Project, request: MergeRequest, *, cancel: threading.Event | None = None
+    project: Project,
+    request: MergeRequest,
+    *,
+    cancel: threading.Event | None = None,
+    agent_steps: bool = True,
 ) -> list[Outcome]:
-    """Land each worktree. The work of a run keeps that run's terms."""
+    """Land each worktree. The work of a run keeps that run's terms.
+
+    Without `agent_steps`, a run whose `merge:` steps may call an agent is blocked.
+    """
 
     def by_steps(run_id: str, worktree: Worktree) -> Outcome:
+        if not agent_steps and _merge_steps_call_agent(project, run_id):
+            message = f"{worktree.name} lands by merge steps that call an agent."
+            hint = f"Use a token with agents:write, or run: ramet merge {worktree.name}"
+            return Outcome(worktree.name, "blocked", message, hint)
         return _merge_by_steps(project, request, run_id, worktree, cancel)
 
     hooks = RunHooks(run_terms, _after_run_merged, by_steps)
@@ -62,6 +73,16 @@ def gate_of(project: Project, worktree: Worktree, given: str | None = None) -> s
     """The command that the worktree must pass. Raises if it is not trusted."""
     quiet = project.relayed(lambda event: None)
     return decide_terms(quiet, run_terms(project, worktree), gate=given).gate
+
+
+def _merge_steps_call_agent(project: Project, run_id: str) -> bool:
+    from ramet.masking import Masker
+    from ramet.workflow.engine.journal import Journal, saved_workflow
+    from ramet.workflow.engine.sequence import calls_agent
+
+    journal = Journal(project, run_id, Masker())
+    merge = saved_workflow(project, find_run(project, run_id), journal, reload=False).merge
+    return bool(merge and calls_agent([it for step in merge.steps for it in step.walk()]))
 
 
 def _merge_by_steps(

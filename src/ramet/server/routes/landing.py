@@ -16,7 +16,7 @@ from ramet.server.responses import (
     WorktreeResponse,
     failures,
 )
-from ramet.server.state import CurrentServer, ProjectToChange, ProjectToRead
+from ramet.server.state import CurrentServer, MayRunAgents, ProjectToChange, ProjectToRead
 from ramet.service import manage, merge, remove
 from ramet.service.merge import Outcome, forecast
 from ramet.service.project import find_worktree
@@ -37,7 +37,11 @@ def list_conflicts(project: ProjectToRead) -> list[Conflict]:
     "/worktrees/{id}/merge", responses=failures(404), openapi_extra=needs("worktrees:merge")
 )
 def merge_worktree(
-    id: Handle, project: ProjectToChange, server: CurrentServer, body: MergeRequest | None = None
+    id: Handle,
+    project: ProjectToChange,
+    server: CurrentServer,
+    may_run_agents: MayRunAgents,
+    body: MergeRequest | None = None,
 ) -> Merged:
     """Land it through the repository's gate. Work that does not land is a 409, and is kept."""
     body = body or MergeRequest()
@@ -52,6 +56,7 @@ def merge_worktree(
             message=body.message,
         ),
         cancel=server.stopping,
+        agent_steps=may_run_agents,
     )
     if not outcome.ok:
         raise _not_landed(outcome)

@@ -9,7 +9,13 @@ from ramet.server.guard import GuardedRoute, needs
 from ramet.server.requests import Handle, MergeRequest
 from ramet.server.responses import OperationResponse, failures
 from ramet.server.routes.sync import SyncRequest
-from ramet.server.state import CurrentServer, ProjectToChange, ProjectToRead, ServerState
+from ramet.server.state import (
+    CurrentServer,
+    MayRunAgents,
+    ProjectToChange,
+    ProjectToRead,
+    ServerState,
+)
 from ramet.service import merge, operations, overview, sync, undo
 from ramet.service.operations import Kind, Work
 from ramet.service.project import Project, Worktree, find_worktree
@@ -39,14 +45,20 @@ def get_operation(id: Handle, project: ProjectToRead) -> OperationDetails:
 
 @router.post("/{id}/merge", status_code=202, openapi_extra=_MERGE)
 def start_merge(
-    id: Handle, project: ProjectToChange, server: CurrentServer, body: MergeRequest | None = None
+    id: Handle,
+    project: ProjectToChange,
+    server: CurrentServer,
+    may_run_agents: MayRunAgents,
+    body: MergeRequest | None = None,
 ) -> OperationResponse:
     """As `/worktrees/{id}/merge`, without waiting for the gate."""
     worktree = find_worktree(project, id)
     request = merge.MergeRequest([worktree], **(body or MergeRequest()).model_dump())
 
     def work(project: Project) -> object:
-        return merge.merge_worktrees(project, request, cancel=server.stopping)[0]
+        return merge.merge_worktrees(
+            project, request, cancel=server.stopping, agent_steps=may_run_agents
+        )[0]
 
     return _start(project, server, _known_as(worktree), "merge", work)
 
@@ -65,13 +77,17 @@ def start_check(id: Handle, project: ProjectToChange, server: CurrentServer) -> 
 
 @router.post("/{id}/sync", status_code=202, openapi_extra=needs("worktrees:write"))
 def start_sync(
-    id: Handle, project: ProjectToChange, server: CurrentServer, body: SyncRequest | None = None
+    id: Handle,
+    project: ProjectToChange,
+    server: CurrentServer,
+    may_run_agents: MayRunAgents,
+    body: SyncRequest | None = None,
 ) -> OperationResponse:
     """As `/worktrees/{id}/sync`, without waiting."""
-    worktree, options = find_worktree(project, id), body or SyncRequest()
+    worktree = find_worktree(project, id)
+    request = (body or SyncRequest()).of(project, worktree, may_run_agents)
 
     def work(project: Project) -> object:
-        request = sync.SyncRequest([worktree], options.rebase, options.fetch)
         return sync.sync_worktrees(project, request, cancel=server.stopping)[0]
 
     return _start(project, server, _known_as(worktree), "sync", work)

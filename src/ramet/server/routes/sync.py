@@ -5,13 +5,14 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
+from ramet.config.settings import OnConflict
 from ramet.server.errors import Refusal
 from ramet.server.guard import GuardedRoute, needs
 from ramet.server.requests import Body, Handle
 from ramet.server.responses import Answer, failures
-from ramet.server.state import CurrentServer, ProjectToChange
+from ramet.server.state import CurrentServer, MayRunAgents, ProjectToChange
 from ramet.service import sync, undo
-from ramet.service.project import find_worktree
+from ramet.service.project import Project, Worktree, find_worktree
 
 router = APIRouter(tags=["landing"], route_class=GuardedRoute)
 
@@ -19,6 +20,12 @@ router = APIRouter(tags=["landing"], route_class=GuardedRoute)
 class SyncRequest(Body):
     rebase: bool = Field(default=False, description="Replay its commits in place of a merge.")
     fetch: bool = Field(default=False, description="Fetch the target's remote first.")
+
+    def of(self, project: Project, worktree: Worktree, may_run_agents: bool) -> sync.SyncRequest:
+        """A token that may not run agents gets the conflict, whatever `on_conflict` says."""
+        without_agent: dict[str, OnConflict] = {"agent": "keep", "auto,agent": "auto"}
+        mode = None if may_run_agents else without_agent.get(project.settings.on_conflict)
+        return sync.SyncRequest([worktree], self.rebase, self.fetch, on_conflict=mode)
 
 
 class Synced(Answer):
@@ -44,11 +51,14 @@ class Undone(Answer):
     "/worktrees/{id}/sync", responses=failures(404), openapi_extra=needs("worktrees:write")
 )
 def sync_worktree(
-    id: Handle, project: ProjectToChange, server: CurrentServer, body: SyncRequest | None = None
+    id: Handle,
+    project: ProjectToChange,
+    server: CurrentServer,
+    may_run_agents: MayRunAgents,
+    body: SyncRequest | None = None,
 ) -> Synced:
     """Bring it up to date with its target. One that cannot be is a 409, and stays as it is."""
-    body = body or SyncRequest()
-    request = sync.SyncRequest([find_worktree(project, id)], body.rebase, body.fetch)
+    request = (body or SyncRequest()).of(project, find_worktree(project, id), may_run_agents)
     [done] = sync.sync_worktrees(project, request, cancel=server.stopping)
     if done.status not in ("synced", "current"):
         raise Refusal(409, f"sync_{done.status}", done.message, done.hint, files=list(done.files))
