@@ -1,3 +1,4 @@
+import json
 import random
 import subprocess
 
@@ -5,6 +6,8 @@ import pytest
 
 from ramet.git.patches import changed_files, changed_lines
 from ramet.server.colours import code_lines, terminal_lines
+from ramet.server.markdown import formatted
+from ramet.service.tokens import create_token
 from support.dashboard import scripted_agent
 from support.releases import unpack_release
 from support.repos import Checkout, wait_until
@@ -46,6 +49,33 @@ def test_an_agent_is_a_name_and_never_a_program(owner):
         assert (answer.status_code, "no agent named" in answer.text) == (400, True)
     assert refusal(owner.post("/agents", json=START | {"command": "x"})) == (400, "invalid_payload")
     assert owner.names() == []
+
+
+@pytest.mark.slow
+def test_a_weaker_token_gets_no_agent_through_a_sync_or_merge_steps(api, project, repo, tmp_path):
+    scripted_agent(tmp_path, "echo both >README.md; git add README.md")
+    asked = tmp_path / "prompt"
+    merge = [{"shell": "false", "on_failure": {"agent": "Merge it"}}]
+    steps = [{"shell": "touch made", "auto_commit": True}]
+    Checkout(api.create("job")["path"]).commit({"README.md": "ours"})
+    repo.commit({"README.md": "theirs", ".ramet.toml": 'on_conflict = "agent"'})
+    repo.commit({"flow.yml": json.dumps({"commands": steps, "merge": merge})})
+    repo.ramet("trust")
+    repo.ramet("run", "flow.yml")
+    run = api.read("/runs")[0]["worktree_name"]
+
+    for name, action, status in (("job", "sync", "conflict"), (run, "merge", "blocked")):
+        assert refusal(api.post(f"/worktrees/{name}/{action}")) == (409, f"{action}_{status}")
+        assert api.post(f"/operations/{name}/{action}").status_code == 202
+        wait_until(lambda name=name: api.read(f"/operations/{name}")["outcome"])
+        assert api.read(f"/operations/{name}")["outcome"]["status"] == status
+    assert not asked.exists()
+
+    with Api(api.url, create_token(project.store, "strong", ["all"])[1]) as strong:
+        assert strong.post("/worktrees/job/sync").json()["status"] == "synced"
+        assert "README.md" in asked.read_text()
+        strong.post(f"/worktrees/{run}/merge")
+        assert "Merge it" in asked.read_text()
 
 
 @pytest.mark.slow
@@ -118,6 +148,16 @@ def test_a_rename_keeps_the_counts_of_its_neighbours(api, repo):
 )
 def test_output_reads_as_in_a_terminal(output, shown):
     assert ["".join(text for text, _ in line) for line in terminal_lines(output)] == shown
+
+
+def test_an_answer_is_formatted_and_its_markup_and_links_stay_text():
+    unread = "<b>x</b> &amp; [a](b) ![c](d) <http://e> C:\\_f"
+    assert formatted(f"## Done\n{unread}") == [["h3", "Done"], ["p", unread]]
+    item = ["p", ["strong", "a"], " ", ["code", "b"], " ", "__", "init", "__", ".py"]
+    assert formatted("3. **a** `b` __init__.py\n```py\n*c*\n```") == [
+        ["ul", ["li", ["span", "3."], ["div", item]]],
+        ["pre", "*c*"],
+    ]
 
 
 def test_colours_last_across_lines():

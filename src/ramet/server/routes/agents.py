@@ -7,6 +7,7 @@ from pydantic import Field
 
 from ramet.server.colours import Spans, terminal_lines
 from ramet.server.guard import GuardedRoute, needs
+from ramet.server.markdown import Nodes, formatted
 from ramet.server.requests import Body, Handle, Name
 from ramet.server.responses import AgentResponse, Answer, Time, WorktreeDetails, failures
 from ramet.server.routes.status import details
@@ -54,6 +55,7 @@ class TurnResponse(Answer):
     number: int
     prompt: str
     answer: str | None
+    formatted: Nodes = Field(description="The answer's Markdown: texts, and `[tag, *nodes]`.")
     state: str | None = Field(description="How it ended; null while it runs or if it was cut off.")
     started_at: Time
     ended_at: Time | None
@@ -89,10 +91,10 @@ def start_agent(
 def get_conversation(id: Handle, project: ProjectToRead) -> Conversation:
     """The agent of that worktree, and its latest turns."""
     worktree = find_worktree(project, id)
-    agent = agents.require_agent(project, worktree)
+    agent, turns = agents.require_agent(project, worktree), agents.latest_turns(project, worktree)
     return Conversation(
         agent=AgentResponse.of(agent),
-        turns=[TurnResponse(**it._asdict()) for it in agents.latest_turns(project, worktree)],
+        turns=[TurnResponse(**it._asdict(), formatted=formatted(it.answer or "")) for it in turns],
         screen=terminal_lines(agents.peek(project, worktree)) if agent.mid_turn else [],
     )
 

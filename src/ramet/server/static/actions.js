@@ -1,19 +1,20 @@
 // The buttons that change something, and their dialogs.
 
 import { get, path, post } from "./api.js";
-import { ask, button, option } from "./controls.js";
+import { ask, button, option, typed } from "./controls.js";
 import { h } from "./dom.js";
-import { isBusy, midTurn, overview, runs } from "./live.js";
-import { fileList, runLink, worktreeLink } from "./parts.js";
+import { isBusy, isMapping, midTurn, overview, runOf, trees } from "./live.js";
+import { fileList, nameOf, runLink, worktreeLink } from "./parts.js";
 
 const field = (label, control) => h("label.field", label, control);
 
 /** While its run is going, a worktree can be neither merged nor discarded. */
 export function worktreeActions(tree, { brief } = {}) {
-  const run = runs().data?.find((it) => it.id === tree.run && it.status === "running");
-  if (run) return cancelButton(run);
+  const run = runOf(tree);
+  if (run?.status === "running") return cancelButton(run);
   const busy = isBusy(tree.operation) && `Its ${tree.operation.kind} is still running`;
   const unless = busy || (midTurn(tree.agent) && "Its agent is in the middle of a turn");
+  if (isMapping(tree)) return discardButton(tree, unless); // Its page says how to resume it.
   const merge = mergeButton(tree, unless, !brief && "primary");
   if (brief) return [discardButton(tree, unless), merge];
   return [
@@ -45,19 +46,21 @@ function mergeButton(tree, unless, kind) {
   const dirty = Boolean(tree.status?.dirty) && !tree.run;
   const onclick = () =>
     ask({
-      title: tree.target ? `Merge ${tree.name} into ${tree.target}?` : `Merge ${tree.name}?`,
+      title: tree.target ? `Merge ${nameOf(tree)} into ${tree.target}?` : `Merge ${nameOf(tree)}?`,
       fields: [
         h("p.muted", "If the repository has a gate, the work lands only when it passes."),
         !tree.target && field("Into branch", h("input", { name: "into", required: true })),
         strategies,
+        field("Commit message (optional)", h("input", { name: "message", autocomplete: "off" })),
         option("checkbox", "commit", "on", "Commit uncommitted changes first", dirty),
         option("checkbox", "keep", "on", "Keep the worktree"),
       ],
       verb: "Merge",
-      act: ({ strategy, into, commit, keep }) =>
+      act: ({ strategy, into, message, commit, keep }) =>
         operate(tree.id, "merge", {
           strategy: strategy || null,
           into,
+          message: message.trim() || null,
           commit: Boolean(commit),
           keep: Boolean(keep),
         }),
@@ -85,7 +88,7 @@ function discardButton(tree, unless) {
   async function onclick() {
     const { folders } = JSON.parse(await get(path`/worktrees/${tree.id}/not-saved`));
     ask({
-      title: `Discard ${tree.name}?`,
+      title: `Discard ${nameOf(tree)}?`,
       fields: [
         h("p.muted", "Its commits and files go into a snapshot first, which you can restore."),
         folders.length > 0 &&
@@ -96,9 +99,9 @@ function discardButton(tree, unless) {
       verb: "Discard",
       kind: "danger",
       async act() {
-        await post(path`/worktrees/${tree.id}/discard`);
+        const { snapshot } = await post(path`/worktrees/${tree.id}/discard`);
         if (location.hash === worktreeLink(tree.id)) location.hash = "#/";
-        return `Discarded ${tree.name}. You can restore it from Snapshots.`;
+        return `Discarded ${tree.name}.${snapshot ? " You can restore it from Snapshots." : ""}`;
       },
     });
   }
@@ -121,7 +124,7 @@ export function restoreButton({ id, name }, text = "Restore") {
 }
 
 export function cancelButton(run) {
-  const resume = h("code", `ramet resume ${run.id}`);
+  const resume = h("code.command", `ramet resume ${run.id}`);
   const onclick = () =>
     ask({
       title: `Cancel ${run.name}?`,
@@ -149,21 +152,29 @@ export function answerButton(run, choice, text, kind) {
 export function startButton(tree) {
   const agents = (overview().data?.agents ?? []).map((name) => h("option", name));
   const name = { name: "name", required: true, autofocus: true, placeholder: "fix-login" };
-  const prompt = { name: "prompt", required: true, autofocus: true, rows: 6 };
+  // A prompt takes a while to write, so it outlasts a dialog that was closed by mistake.
+  const key = `prompt ${tree?.id ?? ""}`;
+  const oninput = (event) => typed.set(key, event.target.value);
+  const prompt = { name: "prompt", required: true, autofocus: true, rows: 6, oninput };
   const onclick = () =>
     ask({
       title: tree ? `Start an agent in ${tree.name}` : "Start an agent in a new worktree",
       fields: [
         !tree && field("Name", h("input", { ...name, autocomplete: "off" })),
-        field("Prompt", h("textarea", prompt)),
+        field("Prompt", h("textarea", { ...prompt, text: typed.get(key) })),
         field("Agent", h("select", { name: "agent" }, agents)),
-        option("checkbox", "headless", "on", "Headless: it asks for no permissions"),
+        option("checkbox", "headless", "on", "Headless: it runs commands without asking"),
       ],
       verb: "Start",
       busyVerb: "Setting up…",
       async act(values) {
-        const body = { name: tree?.id, ...values, headless: Boolean(values.headless) };
-        location.hash = worktreeLink((await post("/agents", body)).id);
+        const name = tree?.id ?? values.name.trim();
+        if (!tree && trees().some((it) => it.name === name)) {
+          throw new Error(`The worktree ${name} exists. Choose another name, or go on from its page.`);
+        }
+        const started = await post("/agents", { ...values, name, headless: Boolean(values.headless) });
+        typed.set(key, null);
+        location.hash = worktreeLink(started.id);
       },
     });
   const subject = tree && `in ${tree.name}`;

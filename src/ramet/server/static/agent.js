@@ -32,8 +32,10 @@ export function agentCard(tree) {
     turns.slice(hidden).map((turn) => turnView(tree, turn)),
     data && isNews && said(tree, "latest", agent.name, agent.message, agent.state),
   );
+  const lines = (midTurn(agent) && data?.screen) || [];
+  const screen = lines.length > 0 && terminal(`agent ${tree.id}`, "Its screen", lines);
   const aside = [
-    `${agent.name} · ${ago(agent.since)}`,
+    [agent.name, agent.headless && "headless", ago(agent.since)].filter(Boolean).join(" · "),
     pill(agent.state),
     agent.running && stopButton(tree),
   ];
@@ -42,7 +44,7 @@ export function agentCard(tree) {
     aside,
     conversation,
     agent.state === "waiting" && question(tree),
-    midTurn(agent) && data?.screen.length > 0 && terminal(`agent ${tree.id}`, "Its screen", data.screen),
+    screen && h("div", { class: !agent.headless && "unwrapped" }, screen),
     reply(tree),
   );
 }
@@ -52,30 +54,33 @@ function unfold(key) {
   redraw();
 }
 
-function turnView(tree, { number, prompt, answer, state }) {
+function turnView(tree, { number, prompt, answer, formatted, state }) {
   return h(
     "div.turn",
     { key: number },
     said(tree, `prompt ${number}`, "You", prompt, "mine"),
-    answer && said(tree, `answer ${number}`, tree.agent.name, answer, state),
+    answer && said(tree, `answer ${number}`, tree.agent.name, answer, state, formatted),
   );
 }
 
-function said(tree, part, who, text, kind) {
+/** The server has read the Markdown, and allows only plain formatting. */
+const prose = (node) => (Array.isArray(node) ? h(node[0], node.slice(1).map(prose)) : node);
+
+function said(tree, part, who, text, kind, formatted) {
   const key = `${tree.id} ${part}`;
   const folded = text.length > LONG_TEXT * (kind === "mine" ? 1 : 4) && !unfolded.has(key);
   return h(
     "div.said",
     { class: kind },
     h("b", who),
-    h("p", folded ? `${text.slice(0, LONG_TEXT)}…` : text),
+    h("div.prose", { class: folded && "folded" }, formatted?.map(prose) ?? h("p", text)),
     folded && h("button.link", { onclick: () => unfold(key) }, "Show all"),
   );
 }
 
 function question({ agent, name }) {
   const word = /^[\w./-]+$/.test(name) ? name : `'${name.replaceAll("'", "'\\''")}'`;
-  const where = ["Only its own terminal takes this answer: ", h("code", `ramet attach ${word}`)];
+  const where = ["Only its own terminal takes this answer: ", h("code.command", `ramet attach ${word}`)];
   return h("div.callout.warn", h("p", agent.message ?? "It asks a question."), h("p.muted", where));
 }
 
@@ -85,7 +90,7 @@ function reply({ id, agent }) {
     key: `reply ${id}`,
     label: "Reply to the agent",
     verb: "Send",
-    note: [queued, midTurn(agent) && "It gets a reply when this turn is over."],
+    note: [queued, midTurn(agent) && "It gets your reply once this turn is over."],
     send: (text) => post(path`/agents/${id}/messages`, { text }).then(() => {}),
   });
 }

@@ -3,15 +3,15 @@
 import { follow, session } from "./api.js";
 import { h, patch } from "./dom.js";
 import { homePage, needingYou } from "./home.js";
-import { invalidate, link, overview, redraw, runs, start, token } from "./live.js";
+import { invalidate, isMapping, link, overview, redraw, runs, start, token } from "./live.js";
 import { keepLogsAtEnd } from "./logs.js";
 import { ago, dot, lineCounts, money, pill, problem, progress, runLink } from "./parts.js";
-import { stateOf, worktreeLink } from "./parts.js";
+import { nameOf, stateOf, worktreeLink } from "./parts.js";
 import { runPage } from "./run.js";
 import { worktreePage } from "./worktree.js";
 
 const KEPT_EVENTS = 100;
-const UNLISTED_EVENTS = ["run.usage", "run.worktree", "worktree.prune", "landing.operation"];
+const UNLISTED_EVENTS = ["run.usage", "run.worktree", "run.step", "worktree.prune", "landing.operation"];
 const root = document.documentElement;
 const activity = [];
 let connected = false;
@@ -49,7 +49,7 @@ function frame() {
     ),
     link.lost && staleBanner(),
     navigation(waiting),
-    h("main", { key: location.hash, tabindex: -1, class: link.lost && "is-stale" }, page()),
+    h("main", { key: location.hash, tabindex: -1, focus: true, class: link.lost && "is-stale" }, page()),
   ];
 }
 
@@ -78,18 +78,19 @@ function navigation(waiting) {
     const current = href === (location.hash || "#/");
     return h("a", { key: href, href, "aria-current": current && "page" }, content);
   };
-  const worktree = ({ id, name, agent, status }) =>
+  const worktree = (it) =>
     entry(
-      worktreeLink(id),
-      dot(agent?.state ?? "none"),
-      h("span.name", name),
-      agent?.needs_user ? pill(agent.state) : status?.files > 0 && lineCounts(status),
+      worktreeLink(it.id),
+      dot(it.agent?.state ?? "none"),
+      h("span.name", { title: it.name }, nameOf(it)),
+      it.agent?.needs_user ? pill(it.agent.state) : it.status?.files > 0 && lineCounts(it.status),
     );
+  const worktrees = overview().data?.worktrees.filter((it) => !isMapping(it));
   const run = (it) =>
     entry(
       runLink(it.id),
       dot(stateOf(it)),
-      h("span.name", it.name),
+      h("span.name", { title: it.name }, it.name),
       it.usage.cost_usd != null && h("span.muted", money(it.usage.cost_usd)),
       h("small", `${it.merged ? "merged" : stateOf(it)} · ${ago(it.created_at)}`),
       it.status === "running" && it.items.total > 0 && progress(it.items),
@@ -105,7 +106,7 @@ function navigation(waiting) {
     "nav",
     { "aria-label": "Worktrees and runs", class: menuOpen && "open", onclick: () => showMenu(false) },
     entry("#/", h("span.name", "Overview"), waiting > 0 && h("span.badge", waiting)),
-    group("Worktrees", overview().data?.worktrees.map(worktree), overview().error),
+    group("Worktrees", worktrees?.map(worktree), overview().error),
     group("Runs", runs().data?.map(run), runs().error),
     h("p.keys", h("kbd", "j"), h("kbd", "k"), " move ", h("kbd", "t"), " theme"),
   );
@@ -126,7 +127,7 @@ function signInPage() {
     type: "password",
     autocomplete: "off",
     required: true,
-    autofocus: true,
+    focus: true,
   });
   return h(
     "form.sign-in.card",
@@ -149,11 +150,12 @@ function onkeydown(event) {
   const busy = event.target.closest("input, textarea, select, dialog");
   if (busy || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "t") switchTheme();
+  if (event.key === "Escape") showMenu(false);
   if (event.key !== "j" && event.key !== "k") return;
   const links = [...document.querySelectorAll("nav a")];
   const current = links.findIndex((it) => it.hash === (location.hash || "#/"));
   const next = links[current + (event.key === "j" ? 1 : -1)];
-  next?.focus();
+  next?.scrollIntoView({ block: "nearest" });
   next?.click();
 }
 
@@ -213,7 +215,7 @@ session.onchange = () => {
 addEventListener("keydown", onkeydown);
 addEventListener("hashchange", () => takeTokenFromLink() || redraw());
 // Coming back from an editor is when files are most likely to have changed.
-addEventListener("focus", () => invalidate((url) => url === "/overview"));
+addEventListener("focus", () => invalidate((url) => /^\/overview$|\/comments$/.test(url)));
 document.addEventListener("visibilitychange", connect);
 if (!takeTokenFromLink()) connect();
 start(draw);

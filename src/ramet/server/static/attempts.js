@@ -23,7 +23,7 @@ export function attemptsCard(run, items, view) {
     const output = h("button.link", { onclick: () => view.select(item, gate_log) }, "failed: see why");
     const facts = [
       ["Gate", gate_log ? output : (gate ?? "–")],
-      ["Score", score ?? "–"],
+      attempts.some((it) => it.score != null) && ["Score", score ?? "–"],
       ["Changes", [attempt.added + attempt.removed > 0 && `${count(attempt.files, "file")} `, lineCounts(size)]],
       ["Time", duration(attempt.seconds * 1000)],
       ["Tokens", compact(tokensOf(usage))],
@@ -35,7 +35,7 @@ export function attemptsCard(run, items, view) {
       "article.attempt",
       { key: name, class: chosen && "chosen", "aria-label": `Attempt ${rival}` },
       h("header", h("b", `Attempt ${rival}`), h("span.muted", agent), pill(chosen ? "chosen" : status)),
-      h("dl", facts.map(([label, value]) => [h("dt", label), h("dd", value)])),
+      h("dl", facts.filter(Boolean).map(([label, value]) => [h("dt", label), h("dd", value)])),
       h("p.reason", reason),
       h(
         "footer",

@@ -82,7 +82,10 @@ export function ask({ title, fields, verb, busyVerb = "Working…", kind = "prim
     patch(dialog, [h("form", { key, onsubmit, onkeydown }, body)]);
   }
 
-  const onkeydown = (event) => submits(event) && event.currentTarget.requestSubmit();
+  function onkeydown(event) {
+    if (submits(event)) event.currentTarget.requestSubmit();
+  }
+
   draw();
   dialog.showModal();
 }
@@ -115,8 +118,8 @@ export function composer({ key, label, verb, send, cancel, optional, focus, note
   }
 
   function onkeydown(event) {
-    if (event.key === "Escape") cancel?.();
-    if (submits(event) && !obstacle("agents:write")) perform(verb, submit);
+    if (event.key === "Escape" && !read().trim()) cancel?.();
+    if (submits(event) && (optional || read().trim()) && !obstacle("agents:write")) perform(verb, submit);
   }
 
   const oninput = (event) => typed.set(key, event.target.value);

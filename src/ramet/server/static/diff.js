@@ -44,16 +44,19 @@ function filesView(files, reader) {
   const list = h(
     "aside.file-list",
     h("p", count(files.length, "file"), total.insertions + total.deletions > 0 && lineCounts(total)),
-    files.length > 8 && search,
+    (files.length > 8 || reader.search !== "") && search,
     h("ul", shown.map((file, index) => listEntry(file, index, reader))),
   );
-  return h("div.changes", list, h("div.files", shown.map((it) => fileView(it, reader)), more));
+  const views = shown.length ? shown.map((it) => fileView(it, reader)) : empty("No file matches.");
+  return h("div.changes", list, h("div.files", views, more));
 }
 
 function listEntry(file, index, reader) {
   function onclick(event) {
     reader.opened.set(file.path, true);
-    event.target.closest(".changes").querySelectorAll(".file")[index].scrollIntoView();
+    const view = event.target.closest(".changes").querySelectorAll(".file")[index];
+    view.scrollIntoView();
+    view.querySelector("summary").focus({ preventScroll: true });
     redraw();
   }
   const drafts = reader.review?.countIn(file);
@@ -91,6 +94,7 @@ function notes({ status, old_path, old_mode, mode, binary, size, body }) {
     { added: "new", deleted: "deleted", renamed: `renamed from ${old_path}` }[status],
     status === "modified" && old_mode !== mode && `mode ${mode}`,
     binary && "binary",
+    status === "added" && size === 0 && "empty",
     (binary || !body) && bytes(size),
   ].filter(Boolean);
 }
@@ -110,27 +114,45 @@ function body(file, reader) {
 function linesView(file, { lines, truncated }, reader) {
   const { review } = reader;
   const comments = review?.place(file, lines);
+  const tabStop = lines.find((line) => line.new || line.old);
   const views = lines.map((line) => {
-    if (!rows.has(line)) rows.set(line, row(file, line, reader));
+    if (!rows.has(line)) rows.set(line, row(file, line, reader, line === tabStop));
     const thread = comments?.get(line);
     return h("div", rows.get(line), thread && h("div.thread", thread));
   });
   return [
-    h("div.diff", { class: review?.allowed && "reviewable" }, views),
+    h("div.diff", { class: review?.allowed && "reviewable", onkeydown: moveFocus }, views),
     truncated && empty("This file's change is cut here. The counts above cover all of it."),
   ];
 }
 
-function row(file, line, reader) {
+/** Tab stops once in each file, and the arrow keys move through its lines. */
+function moveFocus(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step || !event.target.matches(".add")) return;
+  event.preventDefault();
+  const buttons = [...event.currentTarget.closest(".files").querySelectorAll(".add")];
+  buttons[buttons.indexOf(event.target) + step]?.focus();
+}
+
+/** Controls and changes of direction would make code read otherwise than it runs. */
+function revealed([text, style]) {
+  const parts = text.split(/([\0-\x08\x0b-\x1f\u200b\u202a-\u202e\u2066-\u2069])/);
+  const code = (it) => `U+${it.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+  return parts.map((it, index) => (index % 2 ? [code(it), "hidden"] : [it, style]));
+}
+
+function row(file, line, reader, isTabStop) {
   const number = line.new ?? line.old;
   const label = `Comment on ${file.path}:${number}${line.new ? "" : ", removed"}`;
   const onclick = () => reader.review.begin(file, line);
+  const add = { "aria-label": label, tabindex: isTabStop ? 0 : -1, onclick };
   return h(
     "div.line",
     { class: line.kind },
     h("span.number", line.old),
     h("span.number", line.new),
-    reader.review && number && h("button.add", { "aria-label": label, onclick }, "+"),
-    h("span.code", spans(line.spans)),
+    reader.review && number && h("button.add", add, "+"),
+    h("span.code", spans(line.spans.flatMap(revealed))),
   );
 }

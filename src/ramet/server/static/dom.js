@@ -77,7 +77,8 @@ function create(tag) {
 
 function assign(node, name, value) {
   if (name === "key" || name === "focus") return;
-  if (name.startsWith("on")) node[name] = value ?? null;
+  // A handler that happened to return false would cancel its event.
+  if (name.startsWith("on")) node[name] = value ? (event) => void value(event) : null;
   else if (name === "selected") node.selected = Boolean(value);
   else if (name === "text") node.value === value || (node.value = value ?? "");
   else if (name === "style") node.style.cssText = value ?? "";

@@ -2,13 +2,23 @@
 
 import { restoreButton, startButton, worktreeActions } from "./actions.js";
 import { h } from "./dom.js";
-import { comparisons, overview, runs, snapshots, trees } from "./live.js";
+import { comparisons, isMapping, midTurn, overview, runOf, runs, snapshots, trees } from "./live.js";
+import { statusOf } from "./items.js";
 import { activeTime, ago, card, compact, count, dot, empty, lineCounts, loaded } from "./parts.js";
 import { money, pill, progress, runLink, stateOf, table, tokensOf } from "./parts.js";
-import { worktreeBadges, worktreeLink } from "./parts.js";
+import { nameOf, worktreeBadges, worktreeLink } from "./parts.js";
 
 const MOST_SNAPSHOTS = 20;
-const URGENCY = ["waiting", "failed", "done"];
+/** The states that need a person, the most urgent first, and what there is to do. */
+const VERBS = {
+  waiting: "Answer",
+  failed: "Look",
+  interrupted: "Look",
+  paused: "Look",
+  partial: "Review",
+  done: "Review",
+};
+const RUN_ENDS = { interrupted: "It was cut off, and can be resumed.", completed: "Its work is ready." };
 
 export function homePage(activity) {
   return [
@@ -30,25 +40,43 @@ export function homePage(activity) {
 export function needingYou() {
   const agents = trees()
     .filter((tree) => tree.agent?.needs_user)
-    .map(({ id, name, agent }) => ({ ...agent, href: worktreeLink(id), name }));
+    .map((tree) => ({ ...tree.agent, href: worktreeLink(tree.id), name: nameOf(tree) }));
+  const ended = trees()
+    .filter((tree) => tree.run && !tree.agent?.needs_user && !midTurn(tree.agent))
+    .map(runOf)
+    .filter((run) => run && !run.merged)
+    .map(({ id, name, status, error, items, created_at, finished_at }) => ({
+      href: runLink(id),
+      name,
+      state: status === "completed" ? "done" : status,
+      message: error ?? RUN_ENDS[status] ?? `${items.successful} of ${count(items.total, "item")} collected.`,
+      since: finished_at ?? created_at,
+    }))
+    .filter((it) => it.state in VERBS);
   const questions = (runs().data ?? [])
     .filter((run) => run.question)
     .map(({ id, name, question: { text, asked_at } }) => {
       return { href: runLink(id), name, state: "waiting", message: text, since: asked_at };
     });
-  const rank = (it) => URGENCY.indexOf(it.state);
-  return [...agents, ...questions].sort((a, b) => rank(a) - rank(b) || a.since.localeCompare(b.since));
+  const rank = (it) => Object.keys(VERBS).indexOf(it.state);
+  const all = [...agents, ...ended, ...questions];
+  return all.sort((a, b) => rank(a) - rank(b) || a.since.localeCompare(b.since));
+}
+
+/** An answer's first paragraph, without Markdown's headings and marks. */
+function gist(answer) {
+  const [first] = answer.replace(/^#+ .*/gm, "").trim().split("\n\n");
+  return first.replace(/`([^`]+)`|\*\*(\S[^*]*)\*\*/g, "$1$2");
 }
 
 function needsList() {
-  const verbs = { waiting: "Answer", failed: "Look", done: "Review" };
   const entry = ({ href, name, state, message, since }) =>
     h(
       "a.need",
       { key: href, href },
       h("span.who", h("b", name), pill(state), h("span.muted", ago(since))),
-      h("span.what", message?.slice(0, 400)),
-      h("span.go", `${verbs[state]} →`),
+      h("span.what", (state === "done" && message ? gist(message) : message)?.slice(0, 400)),
+      h("span.go", `${VERBS[state]} →`),
     );
   const entries = needingYou().map(entry);
   return entries.length ? entries : empty("Nobody is waiting for you.");
@@ -86,12 +114,17 @@ function runningCard() {
 
 function worktreeTable({ worktrees }) {
   if (!worktrees.length) return empty("No worktrees yet. Press Start agent to make one.");
+  function work(tree) {
+    if (isMapping(tree)) return [note(`${runOf(tree).items.successful} collected`), null];
+    const { status } = tree;
+    return [status && lineCounts(status), status && note(`${status.ahead} ahead, ${status.behind} behind`)];
+  }
+  const note = (text) => h("span.counts.muted", text);
   const row = (tree) => [
     tree.id,
-    [h("a", { href: worktreeLink(tree.id) }, tree.name), worktreeBadges(tree)],
+    [h("a", { href: worktreeLink(tree.id) }, nameOf(tree)), tree.run && pill("idle", "run"), worktreeBadges(tree)],
     tree.agent && h("span.state", dot(tree.agent.state), `${tree.agent.name}, ${tree.agent.state}`),
-    tree.status && lineCounts(tree.status),
-    tree.status && h("span.muted", `${tree.status.ahead} ahead, ${tree.status.behind} behind`),
+    ...work(tree),
     h("div.actions", worktreeActions(tree, { brief: true })),
   ];
   return table(["Name", "Agent", "Changes", "Commits", "Actions"], worktrees.map(row));
@@ -109,7 +142,10 @@ function landedCard() {
   return rows.length > 0 && card("Landed from here", null, table(["Name", "Result", "When"], rows));
 }
 
-function matrix(rows) {
+function matrix(compared) {
+  // A map's worktree is still empty, so it would seem to collide with nothing.
+  const names = new Map(trees().flatMap((it) => (isMapping(it) ? [] : [[it.id, nameOf(it)]])));
+  const rows = compared.filter((it) => names.has(it.id)).map((it) => ({ ...it, name: names.get(it.id) }));
   if (!rows.length) return empty("Nothing to compare.");
   const branches = [...new Set(rows.flatMap((row) => Object.keys(row.targets)))];
   const label = (row) => (rows.some((it) => it !== row && it.name === row.name) ? row.id : row.name);
@@ -125,16 +161,16 @@ function matrix(rows) {
     h(
       "tr",
       h("th", { scope: "row", title: label(row) }, h("span.muted", `${index + 1} `), label(row)),
+      branches.map((it) => cell(row.targets[it], `${label(row)} and the branch ${it}`)),
       rows.map((it) =>
         it === row ? h("td.self") : cell(row.worktrees[it.id], `${label(row)} and ${label(it)}`),
       ),
-      branches.map((it) => cell(row.targets[it], `${label(row)} and the branch ${it}`)),
     );
   const head = h(
     "tr",
     h("td"),
-    rows.map((row, index) => h("th", { scope: "col", title: label(row) }, index + 1)),
     branches.map((it) => h("th.branch", { scope: "col" }, h("small", "branch"), it)),
+    rows.map((row, index) => h("th", { scope: "col", title: label(row) }, index + 1)),
   );
   const hits = rows.flatMap((row, index) =>
     [
@@ -158,13 +194,13 @@ function activityList(activity) {
   const entry = ({ id, name, timestamp, payload }) => {
     const run = runs().data?.find((it) => it.id === payload.run);
     const subject = payload.run_id ?? run?.name ?? payload.name ?? payload.run;
-    const state = payload.status ?? payload.state ?? payload.outcome?.status;
-    const parts = [subject, payload.item ?? payload.phase, payload.label, state];
+    const state = payload.item ? statusOf(payload) : (payload.status ?? payload.state ?? payload.outcome?.status);
+    const parts = [subject, payload.label ?? payload.item ?? payload.phase, state];
     return h(
       "li",
       { key: id },
       h("time.muted", new Date(timestamp * 1000).toLocaleTimeString("en-GB")),
-      h("code", name),
+      h("span.muted", name.replace(".", " ")),
       h("span", parts.filter((it) => it && typeof it === "string").join(" · ")),
     );
   };

@@ -11,6 +11,9 @@ const ROWS_AT_ONCE = 500;
 /** An item is collected on its run's branch. Only work on the user's branch has landed. */
 export const statusOf = (item) =>
   ({ landed: "collected", landing: "collecting" })[item.status] ?? item.status;
+/** A plan's task is labelled by its id alone. */
+export const titleOf = ({ task, label, value }) =>
+  task && typeof value?.title === "string" ? `${label} ${value.title}` : label;
 const isTroubled = (item) => ["bad", "warn"].includes(tone(item.status));
 
 export function itemsCard(run, items, view) {
@@ -20,7 +23,7 @@ export function itemsCard(run, items, view) {
 
   const words = view.search.toLowerCase().split(" ");
   const found = items.filter((item) => {
-    const text = `${item.label} ${item.task ?? ""} ${statusOf(item)} ${item.reason ?? ""}`.toLowerCase();
+    const text = `${titleOf(item)} ${item.task ?? ""} ${statusOf(item)} ${item.reason ?? ""}`.toLowerCase();
     return (view.filter === "all" || isTroubled(item)) && words.every((it) => text.includes(it));
   });
   const most = view.most ?? ROWS_AT_ONCE;
@@ -73,7 +76,7 @@ function itemRow(item, view) {
   const leftovers = item.status === "uncommitted" && `Left uncommitted: ${item.leftovers.slice(0, 5).join(", ")}`;
   const reason = item.reason ?? leftovers;
   const props = { onclick: () => view.select(chosen ? null : item), "aria-pressed": String(chosen) };
-  const name = h("button.link", { ...props, title: "Show its steps and its log" }, pathLabel(item.label));
+  const name = h("button.link", { ...props, title: "Show its steps and its log" }, pathLabel(titleOf(item)));
   const status = pill(item.status, statusOf(item));
   return [item.id, [name, reason && h("p.reason", reason)], status, ...figures(item)];
 }

@@ -115,6 +115,13 @@ export function runs() {
 }
 
 export const trees = () => overview().data?.worktrees ?? [];
+export const runOf = (tree) => runs().data?.find((it) => it.id === tree.run && it.worktree_name === tree.name);
+/** Until a map ends, what it has collected is not in its worktree. */
+export const isCollecting = (run) => run?.items.total > 0 && !["reduce", "merge"].includes(run.phase);
+export function isMapping(tree) {
+  const run = runOf(tree);
+  return isCollecting(run) && (run.status === "running" || !tree.status?.ahead);
+}
 /** Changes whenever the worktree's diff may have. */
 export const versionOf = (tree) => JSON.stringify([tree.id, tree.head, tree.target, tree.status]);
 export const snapshots = () => watch("/snapshots");

@@ -3,7 +3,7 @@
 import { path } from "./api.js";
 import { h } from "./dom.js";
 import { inPageWords } from "./hints.js";
-import { now } from "./live.js";
+import { now, runOf } from "./live.js";
 
 const TONES = {
   busy: "running landing working starting",
@@ -20,6 +20,8 @@ export const count = (number, noun) =>
   `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const runLink = (id) => path`#/runs/${id}`;
 export const worktreeLink = (id) => path`#/worktrees/${id}`;
+/** A run's worktree is known by the run's name, since its own is only an id. */
+export const nameOf = (tree) => runOf(tree)?.name ?? tree.name;
 export const tokensOf = (usage) => usage.input_tokens + usage.output_tokens;
 
 export function money(dollars, exact = false) {
@@ -112,7 +114,7 @@ export function loaded({ data, error }, view) {
 }
 
 export function lineCounts({ insertions, deletions, files }) {
-  if (!insertions && !deletions) return h("span.muted", files ? count(files, "file") : "no changes");
+  if (!insertions && !deletions) return h("span.counts.muted", files ? count(files, "file") : "no changes");
   const [plus, minus] = [insertions, deletions].map((it) => it.toLocaleString("en"));
   return h("span.counts", h("span.plus", `+${plus}`), " ", h("span.minus", `−${minus}`));
 }

@@ -1,7 +1,7 @@
 // A plan as a graph: each task stands to the right of all that it waits for.
 
 import { h } from "./dom.js";
-import { statusOf } from "./items.js";
+import { statusOf, titleOf } from "./items.js";
 import { dot, money, tone } from "./parts.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [196, 62, 44, 12];
@@ -27,7 +27,7 @@ export function planGraph(run, items, selectedId, select) {
   function node(item) {
     const [x, y] = corner(item);
     const waits = before(item).map((it) => it.task ?? it.label);
-    const label = `${item.label}: ${statusOf(item)}${waits.length ? `, after ${waits.join(", ")}` : ""}`;
+    const label = `${titleOf(item)}: ${statusOf(item)}${waits.length ? `, after ${waits.join(", ")}` : ""}`;
     const cost = item.usage.cost_usd != null && ` · ${money(item.usage.cost_usd)}`;
     return h(
       "button.task",
@@ -40,7 +40,7 @@ export function planGraph(run, items, selectedId, select) {
         "aria-pressed": String(item.id === selectedId),
         onclick: () => select(item),
       },
-      h("span.title", item.label),
+      h("span.title", titleOf(item)),
       h("span.state", dot(item.status), statusOf(item), cost),
     );
   }

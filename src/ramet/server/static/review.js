@@ -1,12 +1,14 @@
 // Comments on a diff's lines. The server keeps the drafts, and sends them as one follow-up.
 
 import { path, post } from "./api.js";
-import { button, composer, obstacle, typed } from "./controls.js";
+import { announce, button, composer, obstacle, typed } from "./controls.js";
 import { h } from "./dom.js";
-import { watch } from "./live.js";
+import { invalidate, watch } from "./live.js";
 import { card, count, pathLabel, pill } from "./parts.js";
 
-export const textOf = (line) => line.spans.map(([text]) => text).join("");
+let saving = null;
+
+const textOf = (line) => line.spans.map(([text]) => text).join("");
 
 /** The review of one worktree. */
 export function reviewOf(tree) {
@@ -19,23 +21,38 @@ export function reviewOf(tree) {
   const all = open && !open.id ? [...drafts, open] : drafts;
   const placed = new Set();
 
-  function edit(comment) {
-    // Moving the box to another line takes along what was typed in it.
-    if (!comment || comment.id || open?.id) typed.set(textKey, comment?.text ?? null);
+  const unsaved = Boolean(open && !open.id && typed.get(textKey)?.trim());
+
+  function show(comment) {
+    typed.set(textKey, comment?.text ?? null);
     typed.set(openKey, comment);
   }
 
-  async function save(text) {
-    if (open.id) await post(`${url}/${open.id}`, { text }, "PATCH");
-    else await post(url, { ...open, text });
-    typed.set(openKey, null);
+  function close() {
+    // The keyboard goes on from the comment's line.
+    const line = document.activeElement.closest(".diff > div");
+    if (line) line.querySelector(".add").focus({ preventScroll: true });
+    show(null);
   }
+
+  /** Store what has been typed in the open box, if anything. */
+  async function save() {
+    const [comment, text] = [typed.get(openKey), typed.get(textKey)];
+    if (!comment || !text?.trim() || text === comment.text) return;
+    saving ??= (
+      comment.id ? post(`${url}/${comment.id}`, { text }, "PATCH") : post(url, { ...comment, text })
+    ).finally(() => (saving = null));
+    await saving;
+    invalidate((it) => it === url);
+  }
+
+  const edit = (comment) => save().then(() => show(comment));
 
   function view(comment) {
     if (comment.id === open?.id) {
       const label = `Comment on line ${comment.line}`;
-      const cancel = () => edit(null);
-      return composer({ key: textKey, label, verb: "Save draft", send: save, cancel, focus: true });
+      const send = () => save().then(close);
+      return composer({ key: textKey, label, verb: "Save draft", send, cancel: close, focus: true });
     }
     const subject = `the comment on ${comment.path}:${comment.line}`;
     const remove = () => post(`${url}/${comment.id}`, {}, "DELETE");
@@ -73,8 +90,8 @@ export function reviewOf(tree) {
 
     begin(file, line) {
       const side = sideOf(line);
-      if (typed.get(openKey)?.id) typed.set(textKey, null);
-      typed.set(openKey, { path: file.path, side, line: line[side], code: textOf(line) });
+      const place = { path: file.path, side, line: line[side], code: textOf(line) };
+      edit(place).catch((error) => announce(error.message));
     },
 
     /** Call after `place`: it also shows the comments whose lines are not on the page. */
@@ -89,15 +106,17 @@ export function reviewOf(tree) {
           placed.has(comment) ? h("p", comment.text) : view(comment),
         );
       const listed = all.filter((it) => it.id || !placed.has(it));
+      const toSend = count(drafts.length + unsaved, "comment");
       async function send(note) {
+        await edit(null);
         await post(path`/worktrees/${tree.id}/review`, { note });
-        if (open?.id) edit(null);
-        return `Sent ${count(drafts.length, "comment")} to the agent in ${tree.name}.`;
+        document.querySelector("main").scrollTo(0, 0); // To where the agent answers.
+        return `Sent ${toSend} to the agent in ${tree.name}.`;
       }
       const sender = composer({
         key: `note ${tree.id}`,
         label: "A note to go with them (optional)",
-        verb: `Send ${count(drafts.length, "comment")}`,
+        verb: `Send ${toSend}`,
         note: tree.agent ? `To ${tree.agent.name}, as one follow-up.` : "This starts an agent here.",
         optional: true,
         send,
@@ -108,8 +127,9 @@ export function reviewOf(tree) {
 
     /** Leads from the top of a long diff to the button that sends the drafts. */
     shortcut() {
-      const onclick = () => document.querySelector("[aria-label=Review]").scrollIntoView();
-      return drafts.length > 0 && h("button.primary", { onclick }, `Finish review (${drafts.length})`);
+      const onclick = () => document.querySelector("[aria-label=Review] > .composer textarea").focus();
+      if (!drafts.length) return this.allowed && h("span.wide", "Click a line's number to comment");
+      return h("button.primary", { onclick }, `Finish review (${drafts.length})`);
     },
   };
 }

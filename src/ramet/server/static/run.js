@@ -6,7 +6,7 @@ import { attemptsCard } from "./attempts.js";
 import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
 import { itemsCard } from "./items.js";
-import { overview, redraw, trees, versionOf, watch } from "./live.js";
+import { isCollecting, isMapping, overview, redraw, trees, versionOf, watch } from "./live.js";
 import { logCard } from "./logs.js";
 import { operationCard } from "./operation.js";
 import { activeTime, ago, card, compact, count, loaded, money, pill, problem } from "./parts.js";
@@ -32,7 +32,7 @@ export function runPage(id) {
     return [
       heading(run, tree),
       run.question ? question(run) : stopped(run),
-      operationCard(tree ? tree.operation : landed, !tree),
+      operationCard(tree ? tree.operation : landed, tree),
       figures(run, resource.at),
       workCards(run, view),
       changesCard(run, tree),
@@ -47,7 +47,7 @@ function heading(run, tree) {
     `started ${ago(run.created_at)}`,
     branch && target && [h("code", branch), " → ", h("code", target)],
     commit && ["landed as ", h("code", commit.slice(0, 10))],
-    tree && run.status !== "running" && h("a", { href: worktreeLink(tree.id) }, "Review its worktree"),
+    tree && run.status !== "running" && !isMapping(tree) && h("a", { href: worktreeLink(tree.id) }, "Review its worktree"),
   ];
   const running = run.status === "running";
   return h(
@@ -84,7 +84,7 @@ function stopped({ id, status, error, hint, items, ending, resets_at }) {
   }
   const cause = error ?? (status === "cancelled" ? "It was cancelled." : "Its process died.");
   const kept = items.successful > 0 && ` The work of ${count(items.successful, "item")} is kept.`;
-  const next = ["To go on, run this in a terminal: ", h("code", `ramet resume ${id}`)];
+  const next = ["To go on, run this in a terminal: ", h("code.command", `ramet resume ${id}`)];
   return h("div.callout.warn.alone", { role: "alert" }, h("p", cause, kept), h("p.muted", next));
 }
 
@@ -120,8 +120,7 @@ function workCards(run, view) {
 }
 
 function changesCard(run, tree) {
-  const collecting = run.items.total > 0 && !["reduce", "merge"].includes(run.phase);
-  const what = run.merged ? `as they landed on ${run.target}` : collecting && "collected so far";
+  const what = run.merged ? `as they landed on ${run.target}` : isCollecting(run) && "collected so far";
   return diffCard({
     url: path`/runs/${run.id}/changes?`,
     version: JSON.stringify([run.items.successful, run.phase, run.ending, tree && versionOf(tree)]),

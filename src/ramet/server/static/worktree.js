@@ -5,11 +5,12 @@ import { agentCard } from "./agent.js";
 import { path } from "./api.js";
 import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
-import { comparisons, overview, redraw, trees, versionOf } from "./live.js";
+import { comparisons, isBusy, isMapping, overview, redraw, trees, versionOf } from "./live.js";
 import { operationCard } from "./operation.js";
 import { card, count, empty, lineCounts, loaded, runLink, segments } from "./parts.js";
-import { table, worktreeBadges, worktreeLink } from "./parts.js";
+import { nameOf, problem, table, worktreeBadges, worktreeLink } from "./parts.js";
 import { reviewOf } from "./review.js";
+import { runPage } from "./run.js";
 
 const showingLastTurn = new Set();
 
@@ -17,10 +18,12 @@ export function worktreePage(id) {
   return loaded(overview(), ({ worktrees, landed }) => {
     const tree = worktrees.find((it) => it.id === id) ?? worktrees.find((it) => it.name === id);
     if (!tree) return gone(id, landed.find((it) => it.worktree === id));
+    if (isMapping(tree)) return runPage(tree.run);
     const review = reviewOf(tree);
     return [
       heading(tree),
-      operationCard(tree.operation),
+      operationCard(tree.operation, tree),
+      failedCheck(tree),
       agentCard(tree),
       conflictsCard(tree),
       changesCard(tree, review),
@@ -33,7 +36,7 @@ function gone(id, operation) {
   const overviewLink = h("a", { href: "#/" }, "overview");
   return [
     h("header.heading", h("h1", operation?.name ?? id), h("span.pill.idle", "removed")),
-    operationCard(operation, true) ??
+    operationCard(operation) ??
       card("No such worktree", null, empty("Removed work is under Snapshots, on the ", overviewLink, ".")),
   ];
 }
@@ -46,15 +49,22 @@ function heading(tree) {
     status && `${count(status.ahead, "commit")} ahead, ${status.behind} behind`,
     tree.run && h("a", { href: runLink(tree.run) }, "its run"),
     tree.lock_reason && `locked: ${tree.lock_reason}`,
-    h("code", tree.path),
+    h("code.place", tree.path),
   ];
   return h(
     "header.heading",
-    h("h1", tree.name),
+    h("h1", nameOf(tree)),
     worktreeBadges(tree),
     h("div.actions", worktreeActions(tree)),
     h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact))),
   );
+}
+
+/** One that ran elsewhere, such as after a turn. */
+function failedCheck({ check, operation }) {
+  const isNews = ["failed", "conflict"].includes(check?.state) && operation?.outcome?.ok !== false;
+  const hint = "Press Check to run it here, with the gate's output.";
+  return isNews && !isBusy(operation) && problem({ message: check.message, hint });
 }
 
 function changesCard(tree, review) {
@@ -70,7 +80,7 @@ function changesCard(tree, review) {
   return diffCard({
     url: path`/worktrees/${tree.id}/changes?turn=${turn}`,
     version: versionOf(tree) + tree.agent?.since,
-    aside: [tree.agent && segments("Which changes", options, turn, choose), review.shortcut()],
+    aside: [review.shortcut(), tree.agent && segments("Which changes", options, turn, choose)],
     nothing: turn ? "The last turn changed no file." : "Nothing differs yet.",
     review,
   });
@@ -78,10 +88,10 @@ function changesCard(tree, review) {
 
 function conflictsCard(tree) {
   const own = comparisons().data?.find((it) => it.id === tree.id);
-  const named = (id) => h("a", { href: worktreeLink(id) }, trees().find((it) => it.id === id)?.name);
+  const named = (it) => ["The worktree ", h("a", { href: worktreeLink(it.id) }, nameOf(it))];
   const rows = [
     ...Object.entries(own?.targets ?? {}).map(([it, files]) => [`The branch ${it}`, files]),
-    ...Object.entries(own?.worktrees ?? {}).map(([id, files]) => [["The worktree ", named(id)], files]),
+    ...trees().map((it) => [named(it), own?.worktrees[it.id] ?? []]),
   ]
     .filter(([, files]) => files.length)
     .map(([other, files], index) => [index, other, h("code", files.join(", "))]);
