@@ -179,6 +179,8 @@ class WorktreeManager:
         commit: bool = False,
         keep: bool = False,
         allow_protected: bool = False,
+        message: str | None = None,
+        on_conflict: OnConflict | None = None,
     ) -> _List[Outcome]:
         """As `ramet merge`. A conflict or a failed gate is an outcome, not an exception.
 
@@ -196,6 +198,8 @@ class WorktreeManager:
                 commit=commit,
                 keep=keep,
                 allow_protected=allow_protected,
+                message=message,
+                on_conflict=on_conflict,
             ),
         )
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import threading
@@ -268,6 +269,18 @@ def test_a_refused_start_makes_no_worktree(manager):
         manager.start("a", "Hi", base="main")
 
 
+def test_work_that_fails_the_gate_can_be_sent_back_as_the_hint_says(manager, repo, settled):
+    manager.start("a", "Hello", agent="echo", headless=True)
+    settled()
+    Checkout(manager.get("a").path).commit({"wrong": ""})
+    gate = "test ! -e wrong || { echo Not right; exit 1; }"
+    told = repo.ramet("merge", "a", "--gate", gate, code=1).stderr
+    command = told.partition("To send it back: ")[2].replace("ramet sync", "r sync")
+    script = f'r() {{ {shlex.join(RAMET)} "$@"; }}; {command.replace("ramet send", "r send")}'
+    subprocess.run(["sh", "-c", script], cwd=repo.path, check=True)
+    assert "Not right" in settled().message
+
+
 def test_attach_goes_to_the_oldest_question(project):
     for name, state in (("a", "done"), ("b", "waiting"), ("c", "waiting")):
         tree = new(project, NewRequest(name)).worktree
@@ -287,7 +300,9 @@ def test_mcp_leads_agents_only_if_the_user_allows_it(manager, repo, configure):
     assert call(tools.agent_start, **start)["success"]
     assert call(tools.agent_start, **start | {"name": "b"})["code"] == WorktreeLimit.code
     assert call(tools.agent_send, worktree_path="a", text="echo two")["success"]
-    assert call(tools.agent_wait, worktree_paths=["a"])["agents"][0]["message"] == "two"
+    [waited] = call(tools.agent_wait, worktree_paths=["a"])["agents"]
+    assert waited["agent"]["message"] == "two"
+    assert waited["agent"].items() <= repo.ramet_json("status", "a")["agent"].items()
     assert call(tools.agent_stop, worktree_path="a")["success"]
 
 

@@ -70,7 +70,7 @@ def test_no_gate_run_is_spent_without_an_answer(repo, project, base, ours, their
     outcomes, runs = auto(project, work)
     assert (statuses(outcomes), runs) == (["landed", "conflict"], 1)
     assert why in outcomes[1].message
-    assert "has an answer" not in land(project, work[1:], MAIN)[0].message
+    assert "can resolve it" not in land(project, work[1:], MAIN)[0].message
 
 
 def test_a_file_that_git_is_told_not_to_merge_is_left_alone(repo, project):
@@ -92,7 +92,7 @@ def test_files_that_git_merges_stay_as_git_merged_them(repo, project):
 def test_keep_says_when_auto_has_an_answer(project, rivals):
     outcomes = land(project, rivals[:2], MAIN)
     assert statuses(outcomes) == ["landed", "conflict"]
-    assert "`--on-conflict auto` has an answer" in outcomes[1].message
+    assert "`--on-conflict auto` can resolve it" in outcomes[1].message
 
 
 def test_the_agent_gets_only_what_the_rules_could_not_prove(repo, project, rivals, tmp_path):

@@ -19,7 +19,7 @@ def test_the_forecast_offers_what_merge_then_does(repo, project):
         worktree(project, name, {"new": name})
     found = {it["a"] + it["b"]: it["auto"] for it in repo.ramet_json("conflicts")}
     assert found == {"ab": True, "cd": False}
-    assert "a and b: README.md (auto has an answer)" in repo.ramet("conflicts").stdout
+    assert "a and b: README.md (rules can resolve this)" in repo.ramet("conflicts").stdout
 
     tip = repo.head
     assert "needs a gate" in repo.ramet("merge", "a", "--on-conflict", "auto", code=2).stderr

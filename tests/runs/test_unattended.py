@@ -11,6 +11,7 @@ from ramet.errors import InvalidInput, WorktreeConflict
 from ramet.project import Project
 from ramet.workflow.engine import driver
 from ramet.workflow.engine.options import RunOptions
+from ramet.workflow.questions import Questions
 from ramet.workflow.runs import cancel_run, run_conversation
 from ramet.worktrees.conversations import agent_of
 from ramet.worktrees.registry import find_worktree
@@ -99,6 +100,18 @@ def test_the_conversation_of_the_only_job_or_its_chosen_attempt_goes_on(
         repo.ramet("send", run.worktree_name, "Now the door", "--wait")
         told = program.with_name("stdin").read_text()
         assert continued(program) and ("Your files are now in" in told) == told_of_move
+
+
+def test_the_conversation_of_the_attempt_that_a_person_picks_goes_on(runner, repo, claude):
+    class Picky(Questions):
+        def pick(self, label, attempts):
+            return attempts[1].name
+
+    smaller = prints(BEGUN | {"session_id": "talk-2"}, CLAUDE_DONE, then=f"touch a && {COMMIT} A")
+    program = claude(smaller, WORKS)
+    run = runner.run([ASK], merge=False, attempts=2, parallel=1, questions=Picky())
+    repo.ramet("send", run.worktree_name, "Now the door", "--wait")
+    assert calls(program) == 3 and continued(program)
 
 
 def test_a_run_does_not_resume_under_an_agent_that_is_in_a_turn(runner, repo, claude):

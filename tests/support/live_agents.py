@@ -226,6 +226,12 @@ def headless(user):
         before = user.status.since
         user.until(lambda: user.press("Enter") or time.sleep(3) or user.status.since != before)
 
+    enter("Please SLEEP")
+    user.until(lambda: "sleep 600" in user.screen())
+    assert user.status.state == "working"
+    user.press("Escape")
+    user.sees("done", "Interrupted")
+
     # No hook reports a denial in Claude Code, or an error in Codex.
     if user.agent == "claude":
         enter("Please CREATE")

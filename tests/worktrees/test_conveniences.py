@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import shlex
 import subprocess
 
 import pytest
@@ -81,6 +82,39 @@ def test_a_missing_name_is_picked_on_a_terminal_and_an_error_elsewhere(repo, tre
     assert str(trees["three"].path) in shown
     on_terminal(repo, "rm", prompt=b"three", keys=b" \x1b[B \r")
     assert len(WorktreeManager(repo.path).list()) == 1
+
+
+@pytest.mark.slow
+def test_mv_and_send_ask_for_the_name_if_their_one_argument_is_none(repo, trees, tmp_path):
+    on_terminal(repo, "mv", str(tmp_path / "moved"), prompt=b"three", keys=b"two\r")
+    manager = WorktreeManager(repo.path)
+    assert manager.get("two").path == tmp_path / "moved"
+    assert "Missing argument" in on_terminal(repo, "mv", "one")
+    repo.write({".ramet.toml": "agents.echo = ['cat']"})
+    repo.ramet("trust")
+    manager.start("three", agent="echo", headless=True)
+    shown = on_terminal(repo, "send", "Hello", "--wait", prompt=b"three", keys=b"\r")
+    assert manager.agent("three").message == "Hello" and "wt/one" not in shown
+
+
+@pytest.mark.slow
+def test_an_attempt_can_be_read_before_it_is_picked(repo):
+    step = "shell: echo try-$RAMET_ATTEMPT > a.txt && git add a.txt && git commit -qm Try"
+    shown = on_terminal(
+        repo, "exec", step, "--attempts", "2", prompt=b"Which one", keys=b"v2\n2\nm\n",
+        GIT_PAGER="cat", PAGER="cat", NO_COLOR="1",
+    )  # fmt: skip
+    assert "+try-2" in shown and "+try-1" not in shown and "SCORE" not in shown
+    assert repo.read("a.txt") == "try-2\n"
+
+
+@pytest.mark.slow
+def test_ls_points_to_a_run_that_was_cut_off(repo, tmp_path):
+    (tmp_path / "killed.yml").write_text("- shell: kill -9 $(cat ~/pid)\n")
+    script = f"echo $$ > ~/pid; exec {shlex.join(RAMET)} run {tmp_path}/killed.yml"
+    subprocess.run(["sh", "-c", script], cwd=repo.path, stdin=subprocess.DEVNULL)
+    [run] = repo.ramet_json("runs")
+    assert f"is interrupted. To go on: ramet resume {run['id']}" in on_terminal(repo, "ls")
 
 
 @pytest.mark.slow

@@ -34,6 +34,15 @@ def test_a_process_is_named_unless_ramet_started_it_for_the_tree(project):
         assert stop_processes(worktree) == 1
 
 
+def test_the_git_of_a_ramet_that_only_looks_is_nobody(project):
+    worktree = create_worktree(project, NewRequest("one"))
+    looks = ("cat-file", "--batch")
+    with worktree.git.start(*looks, stdin=subprocess.PIPE, own_session=False):
+        assert who_is_working(project, worktree) is None
+        with subprocess.Popen(["git", *looks], cwd=worktree.path, stdin=subprocess.PIPE) as users:
+            assert who_is_working(project, worktree).pid == users.pid
+
+
 def test_a_lease_counts_for_all_but_its_holder(project):
     worktree = create_worktree(project, NewRequest("one"))._replace(run="12ab")
     with lease(project, worktree), ThreadPoolExecutor() as other:

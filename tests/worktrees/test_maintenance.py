@@ -72,7 +72,7 @@ def test_gc_says_why_it_keeps_each(repo, project, new):
     trees["dirty"][1].write({"unsaved": ""})
     lock_worktree(project, trees["locked"][0])
     assert collect(project).removed == []
-    with subprocess.Popen(["cat"], cwd=trees["busy"][0].path, stdin=subprocess.PIPE):
+    with subprocess.Popen(["cat"], cwd=trees["busy"][0].path, stdin=subprocess.PIPE) as cat:
         assert [it.name for it in collect(project, merged=True, dry_run=True).removed] == ["merged"]
         assert len(names(project)) == 6
         result = collect(project, merged=True)
@@ -81,7 +81,7 @@ def test_gc_says_why_it_keeps_each(repo, project, new):
         "ahead": "it has 1 unmerged commit",
         "fresh": "it has no commits of its own yet",
         "locked": "it is locked",
-        "busy": "it is in use",
+        "busy": f"it is in use by cat (pid {cat.pid})",
     }
     assert "merged" not in names(project)
 

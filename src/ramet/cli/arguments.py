@@ -95,6 +95,19 @@ class WorktreeArgument(click.Argument):
         return value, source
 
 
+class WorktreeBeforePath(click.Argument):
+    """The NAME of `NAME PATH`. A lone argument is the path, unless it is a worktree's name."""
+
+    def consume_value(self, ctx: click.Context, opts: Any) -> Any:
+        value, source = super().consume_value(ctx, opts)
+        if not isinstance(value, str) or isinstance(opts.get("destination"), str):
+            return value, source
+        if value in complete_worktree(ctx, self, value) or not (picked := pick_worktrees(ctx)):
+            return value, source
+        opts["destination"] = value
+        return picked[0], click.core.ParameterSource.PROMPT
+
+
 class AgentArgument(WorktreeArgument):
     """Offers only the worktrees that have an agent."""
 

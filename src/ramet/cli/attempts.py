@@ -1,5 +1,6 @@
 """The table that compares attempts."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,8 @@ def attempt_table(attempts: "Sequence[Rival]", labels: Mapping[int, str] | None 
     header.append("RESULT")
     # The result says why one is better, so empty columns make room for it.
     empty = [name for at, name in enumerate(header) if all(row[at] == "-" for row in rows)]
-    return table(header, rows, optional=empty)
+    kept = [at for at, name in enumerate(header) if name not in empty or not sys.stdout.isatty()]
+    return table([header[at] for at in kept], [[row[at] for at in kept] for row in rows])
 
 
 def _cells(attempt: "Rival") -> list[str]:

@@ -15,7 +15,7 @@ from ramet import events
 from ramet.cli.attempts import attempt_table
 from ramet.cli.gate_display import GateRows, can_draw, clock, spinner, start_live
 from ramet.cli.invocation import Invocation, say
-from ramet.service.runs import ItemCounts, Rival, Usage
+from ramet.service.runs import ItemCounts, Rival, Usage, get_run
 from ramet.service.workflows import Choice, Proposal, Questions
 from ramet.text import for_terminal, printable, with_colours_reset
 
@@ -45,6 +45,7 @@ class RunDisplay(Questions):
         self._titles: dict[str | None, str] = {}
         self._unfinished_lines: dict[str | None, str] = {}
         self._echoed = 0
+        self._run: str | None = None
         self._items = ItemCounts()
         self._map_began: tuple[float, int] | None = None
         self._usage = Usage()
@@ -60,7 +61,7 @@ class RunDisplay(Questions):
             self._stop_live()
 
     def show(self, event: events.Event) -> None:
-        item = event.item
+        item, self._run = event.item, event.run or self._run
         if ended := self._gate.hear(event):
             with self._lock:
                 self._flush("gate")
@@ -132,10 +133,20 @@ class RunDisplay(Questions):
         with self._paused():
             sys.stderr.write(f"{attempt_table(attempts)}\n")
             while True:
-                sys.stderr.write(f"Which one for {label}? {offered} (Enter takes {best}): ")
+                keys = f"v{best} views its diff, Enter takes {best}"
+                sys.stderr.write(f"Which one for {label}? {offered} ({keys}): ")
                 sys.stderr.flush()
                 if (answer := self._read_line().strip()) in ("", *names):
                     return names.get(answer)
+                if answer[0] == "v" and (name := names.get(answer[1:].strip())):
+                    self._view_attempt(name)
+
+    def _view_attempt(self, name: str) -> None:
+        from ramet.service import changes
+
+        project = self._call.project
+        span = changes.of_attempt(project, get_run(project, self._run), name)
+        _page(changes.patch_of(project, span, colour=not os.environ.get("NO_COLOR")))
 
     def decide(self, proposal: Proposal) -> Choice:
         if not self._call.interactive:
@@ -150,7 +161,7 @@ class RunDisplay(Questions):
         answers |= dict.fromkeys(("", "n", "no"), "keep")
         answers |= dict.fromkeys(("y", "yes"), choices[0])
         answers |= dict.fromkeys(("m", "merge") if proposal.target else (), choices[0])
-        offered = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
+        offered = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in (*choices, "view"))
         while True:
             sys.stderr.write(f"What now? {offered} (Enter keeps it): ")
             sys.stderr.flush()

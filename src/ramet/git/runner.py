@@ -52,6 +52,13 @@ class GitResult(NamedTuple):
         return os.fsdecode(self.stdout).split("\0")[:-1]
 
 
+def is_ramets_git(pid: int) -> bool:
+    """Whether some Ramet started this git. One that may run the user's scripts does not count."""
+    return platform.program_name(pid) == "git" and all(
+        platform.variable(pid, name) == value for name, value in _FIXED_VARIABLES.items()
+    )
+
+
 def nul_joined(fields: Iterable[str]) -> bytes:
     """Input for a `-z --stdin` command."""
     return b"".join(os.fsencode(field) + b"\0" for field in fields)

@@ -15,7 +15,6 @@ from typing import Any, Literal, NamedTuple
 from ramet.config.settings import SetupMode
 from ramet.errors import InvalidInput, RametError
 from ramet.events import CheckChanged
-from ramet.git.status import unfinished_operation
 from ramet.landing.gate import Gate
 from ramet.landing.latest_check import CheckRecord, check_lock, save_check
 from ramet.landing.model import Cancelled, RunTerms
@@ -23,6 +22,7 @@ from ramet.landing.prepare import candidate_of, target_of
 from ramet.landing.terms import Terms, decide_terms
 from ramet.landing.trial import try_landing
 from ramet.project import Project
+from ramet.worktrees.in_use import require_no_operation
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.status import working_commit
 
@@ -112,8 +112,7 @@ def _check(
         reuse=not request.again,
     ) as gate:  # fmt: skip
         try:
-            if operation := unfinished_operation(worktree.git_dir):
-                raise RametError(f"A {operation} is under way in {name}.", "Finish or abort it.")
+            require_no_operation(worktree, RametError)
             work = working_commit(project, worktree)
             candidate = candidate_of(project, worktree, work, terms, target)
             start, merged, refusal = try_landing(project, candidate, target_ref, gate)

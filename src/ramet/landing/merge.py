@@ -35,7 +35,7 @@ from ramet.project import Project
 from ramet.text import some
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.conversations import stop_agent
-from ramet.worktrees.in_use import lease, process_in, require_turn_over, who_else_is_working
+from ramet.worktrees.in_use import lease, require_turn_over, stranger_in, who_else_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import refreshed
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
@@ -362,6 +362,6 @@ def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
         return "It is locked."
     # An agent may land its own worktree, but a shell that stands in it must not lose its folder.
     others = who_else_is_working(project, worktree)
-    if occupant := others or process_in(worktree.path, ignore_tag=worktree.process_tag):
+    if occupant := others or stranger_in(worktree):
         return f"It is in use by {occupant.name}."
     return None

@@ -16,7 +16,6 @@ from ramet.errors import (
     WorktreeForbidden,
 )
 from ramet.git.commit import commit_all
-from ramet.git.status import unfinished_operation
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.target import Target
 from ramet.landing.terms import Terms
@@ -27,7 +26,7 @@ from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.conversations import agent_of
 from ramet.worktrees.environment import worktree_environment
-from ramet.worktrees.in_use import who_else_is_working
+from ramet.worktrees.in_use import require_no_operation, who_else_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.own_work import origin_of
 from ramet.worktrees.registry import require_present, verify_identity
@@ -129,8 +128,7 @@ def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
     repo, name = project.repo, worktree.name
     require_present(worktree)
     verify_identity(worktree)
-    if operation := unfinished_operation(worktree.git_dir):
-        raise WorktreeDirty(f"A {operation} is under way in {name}.", "Finish or abort it first.")
+    require_no_operation(worktree, WorktreeDirty)
     head = repo.head_of(worktree.git_dir)
     if not head:
         raise RametError(f"{name} is on a branch without commits.", "Switch it back first.")

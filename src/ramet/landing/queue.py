@@ -243,7 +243,7 @@ class _Queue:
             return conflict
         ours, theirs = self._builder.sides_to_resolve(tip, entry.candidate)
         if has_answer(self._project, ours.commit, theirs.commit):
-            advice = "`--on-conflict auto` has an answer, which a gate must prove."
+            advice = "`--on-conflict auto` can resolve it, if the result passes the gate."
             return conflict._replace(message=f"{conflict.message} {advice}")
         return conflict
 

@@ -38,7 +38,7 @@ from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.text import count, some
 from ramet.worktrees.conversations import agent_of
-from ramet.worktrees.in_use import lease
+from ramet.worktrees.in_use import lease, require_no_operation
 from ramet.worktrees.merged import upstream_ahead
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.own_work import Unrelated, Work, mark, origin_of, upstream_ref
@@ -207,8 +207,7 @@ class _Sync:
             raise WorktreeConflict("Its run has not finished.", f"See: ramet resume {worktree.run}")
         require_present(worktree)
         verify_identity(worktree)
-        if operation := unfinished_operation(worktree.git_dir):
-            raise WorktreeConflict(f"A {operation} is under way in {name}.", "Finish or abort it.")
+        require_no_operation(worktree)
         if not worktree.branch or not worktree.head:
             raise InvalidInput(f"{name} is not on a branch.", "Give it one with `git switch -c`.")
         if not (worktree.git_dir / "index").exists():
@@ -244,7 +243,7 @@ class _Sync:
                 "conflict",
                 f"The uncommitted work of {name} conflicts with {source.label} in "
                 f"{some(obstacle.paths)}.",
-                f"Move those files aside, or commit them and resolve it: {self._retry(name)}",
+                f"To commit that work and resolve the conflict: {self._retry(name)}",
                 files=tuple(obstacle.paths),
             )
         history.set_state(project, [move], "done")

@@ -19,7 +19,6 @@ from typing import Any, Literal, NamedTuple
 from ramet.errors import NotFound, RametError, WorktreeConflict
 from ramet.events import WorktreeChanged
 from ramet.git.merging import apply_change
-from ramet.git.status import unfinished_operation
 from ramet.landing import history
 from ramet.landing.gate import Gate
 from ramet.landing.history import Move
@@ -30,7 +29,7 @@ from ramet.landing.strategies import Replay, Tip, read_listed_commits, replay
 from ramet.landing.terms import decide_terms
 from ramet.project import Project
 from ramet.text import count, format_duration, nearest, printable, some
-from ramet.worktrees.in_use import lease, require_turn_over
+from ramet.worktrees.in_use import lease, require_no_operation, require_turn_over
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.own_work import Origin, mark
 from ramet.worktrees.refresh import refresh
@@ -236,8 +235,7 @@ def _undo_sync(project: Project, move: Move, cancel: threading.Event) -> Undone:
         require_present(worktree)
         require_turn_over(project, worktree)
         _require_objects(project, move)
-        if operation := unfinished_operation(worktree.git_dir):
-            raise WorktreeConflict(f"A {operation} is under way in {name}.", "Finish or abort it.")
+        require_no_operation(worktree)
         if worktree.branch != branch or not (head := worktree.head):
             raise WorktreeConflict(f"{name} has left {branch}.", "Switch it back first.")
         try:

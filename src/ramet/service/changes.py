@@ -78,6 +78,11 @@ def files_of(project: Project, span: Span) -> list[ChangedFile]:
     return changed_files(project.repo.git, *span)
 
 
+def patch_of(project: Project, span: Span, *, colour: bool) -> bytes:
+    form = "--color" if colour else "--no-color"
+    return project.repo.git.run("diff-tree", "-r", "-M", "--patch", form, *span).stdout
+
+
 def lines_of(project: Project, span: Span, file: ChangedFile) -> list[Line]:
     return [] if file.binary else changed_lines(project.repo.git, *span, file, MOST_LINES)
 

@@ -559,7 +559,7 @@ def _mention_changes_left_behind(project: Project, kind: Kind) -> None:
     checkout = project.repo.checkout
     if checkout is None:
         return
-    advice = " Pass --carry to copy them." if kind == "user" else ""
+    advice = " Pass --carry to copy such changes." if kind == "user" else ""
     index = files.lstat((admin_of(checkout) or checkout / ".git") / "index")
     if index and index.st_size > LARGE_INDEX_BYTES:
         # Looking would take as long as all the rest of `new`.

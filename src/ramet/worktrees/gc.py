@@ -106,8 +106,8 @@ def _reasons_to_keep(
         yield f"{worktree.prunable_reason}, but its entry has not expired"
     if not (merged or older_than is not None or abandoned):
         yield "it is live; --merged and --older-than remove worktrees"
-    if who_is_working(project, worktree):
-        yield "it is in use"
+    if occupant := who_is_working(project, worktree):
+        yield f"it is in use by {occupant.name}"
     status = worktree_status(project, worktree)
     idle = max(0, time.time() - status.active_at)
     if older_than is not None and not abandoned and idle < older_than:

@@ -22,7 +22,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ramet import platform
-from ramet.errors import WorktreeConflict
+from ramet.errors import RametError, WorktreeConflict
+from ramet.git.runner import is_ramets_git
+from ramet.git.status import unfinished_operation
 from ramet.process.tracking import occupants, tagged
 from ramet.project import Project
 from ramet.store.locks import FileLock
@@ -55,7 +57,7 @@ def who_is_working(
     lock = lease_lock(project, worktree)
     if lock.is_held() and not lock.is_mine():
         return _lease_holder(worktree)
-    return process_in(worktree.path, ignore_tag=worktree.process_tag, ignore=ignore)
+    return stranger_in(worktree, ignore)
 
 
 def who_else_is_working(
@@ -90,20 +92,30 @@ def require_turn_over(project: Project, worktree: Worktree) -> None:
         )
 
 
-def process_in(
-    tree: Path,
-    *,
-    open_files: bool = False,
-    ignore_tag: str | None = None,
-    ignore: Collection[int] = (),
-) -> Occupant | None:
+def require_no_operation(worktree: Worktree, error: type[RametError] = WorktreeConflict) -> None:
+    """Such as a merge or a rebase that has stopped at a conflict."""
+    if operation := unfinished_operation(worktree.git_dir):
+        raise error(
+            f"A {operation} is under way in {worktree.name}.",
+            f"Finish or abort it. To see how: ramet in {shell_word(worktree.name)} -- git status",
+        )
+
+
+def stranger_in(worktree: Worktree, ignore: Collection[int] = ()) -> Occupant | None:
+    """A process in the worktree that Ramet did not start for it."""
+    # Without the lease, another Ramet's git only looks, as that of `ls --watch` does all day.
+    pids = {pid for pid in occupants(worktree.path) if not (pid in ignore or is_ramets_git(pid))}
+    if pids and worktree.process_tag:
+        pids -= tagged(worktree.process_tag)
+    return _named("process", min(pids)) if pids else None
+
+
+def process_in(tree: Path, *, open_files: bool = False) -> Occupant | None:
     """The whole rule for a tree without an owner or a lease, such as a spare.
 
     With `open_files`, a process that holds a file in the tree open counts too.
     """
-    pids = set(occupants(tree, open_files=open_files)).difference(ignore)
-    if pids and ignore_tag:
-        pids -= tagged(ignore_tag)
+    pids = occupants(tree, open_files=open_files)
     return _named("process", min(pids)) if pids else None
 
 

@@ -285,6 +285,8 @@ class Session:
             self._see_busy()
         elif self._ending:
             self._end_turn(*self._ending)
+        elif look == "dialog" and steady < 0.5 and self._expects_question():
+            return  # The hook says what is asked, and may come just after the screen.
         elif look == "dialog" or (look == "unknown" and self._question and steady > 0.5):
             # A menu that the user opens between turns needs nobody's attention.
             if reporter.state not in ("done", "failed") or self._next_prompt():
@@ -305,6 +307,10 @@ class Session:
                 self._type(prompt, screen)
             else:
                 reporter.report(*self._resting, quietly=True)
+
+    def _expects_question(self) -> bool:
+        asks_by_hook = "PermissionRequest" in self.program.hook_events
+        return asks_by_hook and self.reporter.in_turn and not self._question
 
     def _see_busy(self) -> None:
         reporter = self.reporter

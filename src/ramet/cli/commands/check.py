@@ -47,5 +47,5 @@ def check(
     if not checks:
         say("There are no worktrees to check.")
     call.result([it.to_dict() for it in checks], "\n".join(it.message for it in checks if it.ok))
-    explain(failed := [it for it in checks if not it.ok])
+    explain(call, failed := [it for it in checks if not it.ok])
     return 1 if failed else 0

@@ -60,6 +60,19 @@ def ls(call: Invocation, everything: bool, detailed: bool, live: bool) -> None:
         say("\nTo answer the agent that has waited longest: ramet attach")
     elif call.interactive and "stopped" in states:
         say("\nA stopped agent goes on with `ramet attach NAME` or `ramet send NAME TEXT`.")
+    if call.interactive:
+        _mention_halted_runs(call, [it.run for it in listing.worktrees if it.run])
+
+
+def _mention_halted_runs(call: Invocation, ids: list[str]) -> None:
+    """After a reboot, such a run's worktree looks like any other."""
+    if not ids:
+        return
+    from ramet.service.runs import list_runs
+
+    for run in list_runs(call.project):
+        if run.id in ids and run.status in ("interrupted", "paused"):
+            say(f"The run '{printable(run.name)}' is {run.status}. To go on: ramet resume {run.id}")
 
 
 def _listing(call: Invocation, everything: bool, detailed: bool) -> Listing:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ramet.cli.arguments import complete_worktree, name_argument
+from ramet.cli.arguments import WorktreeBeforePath, complete_worktree, name_argument
 from ramet.cli.invocation import Invocation, command, say
 
 
@@ -21,10 +21,13 @@ def adopt(call: Invocation, folder: str, name: str | None) -> None:
 
 
 @command("mv", "ramet mv fix-login ~/src/fix-login")
-@click.argument("name", shell_complete=complete_worktree)
+@click.argument("name", cls=WorktreeBeforePath, shell_complete=complete_worktree)
 @click.argument("destination", metavar="PATH", type=click.Path())
 def mv(call: Invocation, name: str, destination: str) -> None:
-    """Move a worktree, and repair what pointed at its old place."""
+    """Move a worktree, and repair what pointed at its old place.
+
+    Without NAME, a terminal offers a choice.
+    """
     from ramet.service.manage import move_worktree
     from ramet.service.project import find_worktree
 

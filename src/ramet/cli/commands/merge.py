@@ -1,5 +1,6 @@
 """`ramet merge` and `ramet conflicts`."""
 
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -100,7 +101,7 @@ def merge(
     done = [outcome.message for outcome in outcomes if outcome.ok]
     call.result([outcome.to_dict() for outcome in outcomes], "\n".join(done))
     failed = [outcome for outcome in outcomes if not outcome.ok]
-    explain(failed)
+    explain(call, failed)
     return 1 if failed else 0
 
 
@@ -114,7 +115,7 @@ def _offer_fast_forward(call: Invocation, targets: list[str]) -> None:
             fast_forward(call.project, branch)
 
 
-def explain(failed: "Sequence[Outcome | Checked]") -> None:
+def explain(call: Invocation, failed: "Sequence[Outcome | Checked]") -> None:
     from ramet.service.merge import excerpt
 
     for outcome, following in zip(failed, [*failed[1:], None], strict=False):
@@ -128,6 +129,17 @@ def explain(failed: "Sequence[Outcome | Checked]") -> None:
             say("\n".join([*lines, f"  Output: {outcome.log}"]))
         if outcome.hint:
             say(f"  Hint: {outcome.hint}")
+        if outcome.status == "rejected" and outcome.log and _has_agent(call, outcome.name):
+            name, log = shlex.quote(outcome.name), shlex.quote(str(outcome.log))
+            say(f"  To send it back: ramet sync {name} && tail -n 100 {log} | ramet send {name} -")
+
+
+def _has_agent(call: Invocation, name: str) -> bool:
+    from ramet.service.project import recorded
+    from ramet.service.status import all_agents
+
+    agents = all_agents(call.project)
+    return any(it.name == name and it.uid in agents for it in recorded(call.project))
 
 
 @command("conflicts", "ramet conflicts")
@@ -152,7 +164,7 @@ def _describe(result: "Forecast") -> str:
         return f"No conflicts among {count(len(result.names), 'worktree')}.\n{order}"
     details = [
         f"{printable(it.a)} and {printable(it.b)}: {some(it.files, 10) or 'a renamed directory'}"
-        + " (auto has an answer)" * ((it.a, it.b) in result.answered)
+        + " (rules can resolve this)" * ((it.a, it.b) in result.answered)
         for it in result.collisions
     ]
     later = " ".join(map(printable, result.order[len(result.clean) :]))
@@ -160,7 +172,7 @@ def _describe(result: "Forecast") -> str:
     if not result.clean:
         advice = [f"Suggested order, resolving conflicts: {later}"]
     if result.answered:
-        advice.append("To have the gate prove them: ramet merge --on-conflict auto NAME...")
+        advice.append("To use the rules: ramet merge --on-conflict auto NAME...")
     return "\n".join([_matrix(result), "", *details, "", *advice])
 
 

@@ -16,21 +16,26 @@ _Prompt = Annotated[str, Field(min_length=1, max_length=agents.LONGEST_PROMPT)]
 
 
 class Agent(BaseModel):
-    name: str = Field(description="The worktree's.")
-    worktree_path: str
-    agent: str
+    name: str = Field(description="Such as claude.")
     state: str = Field(description="starting, working, waiting, done, failed or stopped.")
+    since: str
     message: str | None = Field(description="Its question, its last answer, or the error.")
     conversation: str | None
     queued: int
 
 
-class OfAgent(Result, Agent):
+class WithAgent(BaseModel):
+    name: str = Field(description="The worktree's.")
+    worktree_path: str
+    agent: Agent
+
+
+class OfAgent(Result, WithAgent):
     pass
 
 
 class Waited(Result):
-    agents: list[Agent]
+    agents: list[WithAgent]
     timed_out: bool
 
 
@@ -68,7 +73,7 @@ def agent_wait(
         agents.wait(project, worktrees, first=any, timeout=timeout, cancel=call.cancel)
     except agents.WaitTimedOut:
         timed_out = True
-    found = [Agent(**_fields(it, agents.require_agent(project, it))) for it in worktrees]
+    found = [WithAgent(**_fields(it, agents.require_agent(project, it))) for it in worktrees]
     return Waited(agents=found, timed_out=timed_out)
 
 
@@ -89,5 +94,4 @@ def _allowed(call: Call) -> Project:
 
 
 def _fields(worktree: Worktree, status: agents.AgentStatus) -> dict[str, Any]:
-    place = {"name": worktree.name, "worktree_path": str(worktree.path), "agent": status.name}
-    return status.to_dict() | place
+    return {"name": worktree.name, "worktree_path": str(worktree.path), "agent": status.to_dict()}

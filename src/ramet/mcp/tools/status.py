@@ -61,10 +61,12 @@ def worktree_diff(
     call: Call,
     worktree_path: WorktreePath,
     stat: Annotated[bool, Field(description="Only list the files and their line counts.")] = False,
+    turn: Annotated[bool, Field(description="Only what its agent's last turn changed.")] = False,
 ) -> results.Diff:
     """Show all that a worktree changed, uncommitted and untracked files included."""
     worktree = status.comparable(call.project, call.worktree(worktree_path, foreign=True))
-    diff = status.worktree_diff(call.project, worktree, stat).decode(errors="replace")
+    differ = status.turn_diff if turn else status.worktree_diff
+    diff = differ(call.project, worktree, stat).decode(errors="replace")
     return results.Diff(
         worktree_path=str(worktree.path),
         diff=diff[:LONGEST_DIFF],

@@ -22,6 +22,7 @@ def worktree_sync(
     resolve: Annotated[
         bool, Field(description="Start a conflicting merge in the worktree, for you to finish.")
     ] = False,
+    commit: Annotated[bool, Field(description="Commit uncommitted changes first.")] = False,
 ) -> results.SyncResults:
     """Bring a worktree up to date with its target branch. Uncommitted work stays. After a conflict
     the worktree is as it was, unless `resolve` is set.
@@ -30,7 +31,9 @@ def worktree_sync(
     chosen = (
         list_worktrees(call.project) if worktree_path is None else [call.worktree(worktree_path)]
     )
-    request = SyncRequest(chosen, rebase, fetch, resolve=resolve, skip_unready=everything)
+    request = SyncRequest(
+        chosen, rebase, fetch, resolve=resolve, skip_unready=everything, commit=commit
+    )
     done = sync_worktrees(call.project, request, cancel=call.cancel)
     synced = [results.Synced(**it.to_dict()) for it in done]
     return results.SyncResults(worktrees=synced, **_verdict("sync", done))
