@@ -47,7 +47,7 @@ WORKTRUNK = """\ufeff
 [[pre-start]]
 copy = "wt step copy-ignored"
 [[pre-start]]
-note = '''echo {{ branch }} "on {{ branch | hash_port }}" 'in {{repo_path}}' > note'''
+note = '''echo {{ branch }} {{ branch | sanitize }} "on {{ branch | hash_port }}" 'in {{repo_path}}' > note'''
 db = "createdb {{ branch | sanitize_db }}"
 [post-start]
 server = "serve"
@@ -67,7 +67,7 @@ def test_imported_commands_run_only_once_trusted_and_mean_the_same(repo, project
 
     assert "bash -c" in trust(Project(repo.path))["gate"]
     note = (create_worktree(Project(repo.path), NewRequest("b")).path / "note").read_text().split()
-    assert note == ["wt/b/work", "on", str(int(note[2])), "in", str(repo.path)]
+    assert note == ["wt/b/work", "wt-b-work", "on", str(int(note[3])), "in", str(repo.path)]
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,19 @@ def test_a_called_script_gets_the_variables_that_it_knows(repo, project, file, s
     assert (tree / "note").read_text() == f"{repo.path} {repo.path}\n"
 
 
+def test_cursors_commands_share_one_shell(repo, project):
+    commands = ["cd app", "source vars", 'NOTE="$WORD up"', 'echo "$NOTE" > note']
+    repo.commit({".cursor/worktrees.json": json.dumps({"setup-worktree": commands})})
+    repo.commit({"app/vars": "WORD=set\n"})
+    init(project)
+    trust(Project(repo.path))
+    tree = create_worktree(Project(repo.path), NewRequest("a")).path
+    assert (tree / "app/note").read_text() == "set up\n"
+
+
 WORKMUX = """
 agent: codex
+merge_strategy: rebase
 worktree_dir: ../trees/{project}
 panes: [{command: top}]
 post_create: ["<global>", 'ls "$WM_PROJECT_ROOT"', "git log $WM_TARGET_BRANCH"]
@@ -104,6 +115,7 @@ def test_workmux_maps_and_wins_over_a_later_file(repo):
     settings, _, unmapped = read_other_tools(repo.path)
     assert settings == {
         "agent": "codex",
+        "strategy": "rebase",
         "root": "../trees/{repo}",
         "post_create": ['ls "$RAMET_REPO"'],
         "gate": ["make check"],

@@ -32,6 +32,7 @@ _VARIABLES = {
 _VARIABLE = re.compile(r"(?:(?<=\$)|(?<=\$\{))((?:CONDUCTOR|WM)_\w+|ROOT_WORKTREE_PATH\b)")
 _TEMPLATES = {
     "branch": "RAMET_BRANCH",
+    "branch|sanitize": "branch_slug",
     "branch|hash_port": "RAMET_PORT",
     "worktree": "RAMET_WORKTREE",
     "worktree_path": "RAMET_WORKTREE",
@@ -41,6 +42,7 @@ _TEMPLATES = {
     "repo_path": "RAMET_REPO",
     "repo_root": "RAMET_REPO",
 }
+_SET_BRANCH_SLUG = 'branch_slug=$(echo "$RAMET_BRANCH" | tr / -); '
 _WORKTRUNK_HOOKS = {
     "pre-start": "post_create",
     "post-create": "post_create",
@@ -49,6 +51,7 @@ _WORKTRUNK_HOOKS = {
 }
 # Ramet's hooks run in `sh`, and those of the other tools mostly in bash or zsh.
 _NEEDS_BASH = re.compile(r"\[\[|<<<|<\(|&>|\bpipefail\b|(?:^|[\s;&(])(?:source|function|pushd) ")
+_CHANGES_ITS_SHELL = re.compile(r"\s*(?:(?:cd|source|export|nvm|\.) |\w+=)[^&;\n]*$")
 _AGENTS = ("claude", "codex", "gemini", "opencode", "aider")
 _DEPENDENCIES = frozenset({"node_modules", ".venv", "venv", "vendor", "target", "deps", "_build"})
 
@@ -194,7 +197,8 @@ def _without_templates(command: str) -> str:
             raise _Unfit(f"{found[0]} may be in a here-document")
         return {"": '"${}"', '"': "${{{}}}", "'": "'\"${}\"'"}[quote].format(variable)
 
-    return re.sub(r"""\{\{([^{}]*)\}\}|\\.|['"]""", replace, command)
+    command = re.sub(r"""\{\{([^{}]*)\}\}|\\.|['"]""", replace, command)
+    return _SET_BRANCH_SLUG * ("branch_slug" in command) + command
 
 
 def _read_workmux(reading: _Reading, key: str, value: object) -> None:
@@ -213,6 +217,8 @@ def _read_workmux(reading: _Reading, key: str, value: object) -> None:
             reading.set(key, "agent", value)
         else:
             reading.skip(key, "declare its command under [agents]")
+    elif key == "merge_strategy" and value in ("merge", "squash", "rebase"):
+        reading.set(key, "strategy", str(value))
     elif key == "worktree_dir" and isinstance(value, str) and _is_plain_path(value):
         reading.set(key, "root", value.replace("{project}", "{repo}"))
     else:
@@ -254,6 +260,9 @@ def _read_cursor(reading: _Reading, key: str, value: object) -> None:
         script = os.path.normpath(f".cursor/{value}")
         runner = "./" if os.access(reading.checkout / script, os.X_OK) else "bash "
         reading.add(key, "post_create", runner + shlex.quote(script), reading.command)
+    elif isinstance(value, list) and any(_CHANGES_ITS_SHELL.match(str(it)) for it in value):
+        # Each command of a list has a shell of its own in Ramet, where a `cd` would be lost.
+        reading.add(key, "post_create", "\n".join(["set -e", *map(str, value)]), reading.command)
     else:
         reading.add(key, "post_create", value, reading.command)
 
