@@ -51,17 +51,21 @@ def test_the_unfit_drop_out_and_the_smaller_diff_wins(runner, repo):
 
 def test_agents_take_turns_and_the_judge_sees_only_the_best_scored(runner, repo, agents):
     agents(
-        ash='seq "$RAMET_ATTEMPT" > a.txt; echo 7 > score',
+        ash='seq "$RAMET_ATTEMPT" > a.txt; echo 7,000 > score',
         elm="echo lowest > a.txt; echo -3.5 > score",
         wise="cat > $MARKS/asked; touch stray; echo It counts to three.\n"
         'grep -E "^=== |^[+]3" $MARKS/asked | grep -B1 "^[+]3" | head -1 | sed "s/===/Winner:/"',
     )
     run = runner.run(
         [{"agent": "Count"}], agent="ash,elm", attempts=3, judge="wise",
-        score="echo 1 of 1; cat score; echo 99 >&2",
+        score=r"printf '1 of 1\n\033[1m%s\033[0m' $(cat score); echo 99 >&2",
     )  # fmt: skip
 
-    assert [(it.agent, it.score) for it in run.attempts] == [("ash", 7), ("elm", -3.5), ("ash", 7)]
+    assert [(it.agent, it.score) for it in run.attempts] == [
+        ("ash", 7e3),
+        ("elm", -3.5),
+        ("ash", 7e3),
+    ]
     assert run.attempts[2].reason == "The judge chose it. It counts to three."
     assert (repo.read("a.txt"), runner.files) == ("1\n2\n3\n", {"a.txt", "score"})
     asked = (runner.marks / "asked").read_text()

@@ -14,7 +14,7 @@ from typing import Any
 
 from ramet.events import Conversing, Event
 from ramet.jobs.model import Job, Rival, job_id
-from ramet.text import printable
+from ramet.text import printable, without_colour
 from ramet.workflow.engine.asking import ask
 from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.sequence import Bookmark, run_sequence
@@ -27,7 +27,7 @@ from ramet.worktrees.workers import Worker
 MOST_ATTEMPTS = len(ascii_uppercase)
 _DIFF_CHARACTERS = 100_000
 """For all diffs together."""
-_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+(?:,\d{3}(?!\d))*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _WINNER = re.compile(r"(?i:winner)\W*(?i:(?:is|candidate|diff)\W*)*([A-Z])\b|\A\W*([A-Z])\W*\Z")
 _JUDGE = """\
 Several candidates for one task follow, as diffs against the files in this directory. Choose the \
@@ -53,7 +53,7 @@ class RunReferee:
             return None
         step = {"argv": ["sh", "-c", command], "name": f"Score attempt {rival.rival}"}
         output, error = self._run(job, merged, f"score-{rival.rival}", step)
-        numbers = [float(it) for it in _NUMBER.findall(output[-1000:])]
+        numbers = [float(it.replace(",", "")) for it in _NUMBER.findall(output[-1000:])]
         if not error and numbers and math.isfinite(numbers[-1]):
             return numbers[-1]
         cause = error or "The command printed no number."
@@ -77,7 +77,7 @@ class RunReferee:
         answer, error = self._run(job, str(job.base), "judge", step, question=prompt)
         named = [first or second for first, second in _WINNER.findall(answer)]
         if not error and named and named[-1] in letters:
-            reason = " ".join(re.sub(r"(?im)^\W*winner\b.*$|\A\W*\w\W*\Z", "", answer).split())
+            reason = " ".join(re.sub(r"(?im)(?:^\W*winner\b|winner\W*:).*$|\A\W*\w\W*\Z", "", answer).split())
             return letters.index(named[-1]), printable(self._workspace.context.mask(reason)[-300:])
         cause = error or "It named no winner."
         self._ctx.say(f"Warning: the judge did not decide on {job.label}. {cause}")
@@ -117,4 +117,4 @@ class RunReferee:
             verdict = run_sequence([step], context, Bookmark(), name)
         if verdict.status == "stopped":
             raise ctx.stopped()
-        return str(context.variables.get("answer", "")), verdict.error
+        return without_colour(str(context.variables.get("answer", ""))), verdict.error
