@@ -35,12 +35,47 @@ def test_a_repository_turned_bare(repo):
     assert repo.git("status", "--porcelain") == ""
 
 
-@pytest.mark.parametrize("name", ["packed-refs.lock", "refs/heads/main.lock"])
+@pytest.mark.parametrize("name", ["packed-refs.lock", "refs/heads/main.lock", "index.lock"])
 def test_a_lock_that_a_power_cut_left(repo, name):
     (lock := repo.path / ".git" / name).touch()
     assert problems(repo) == []
     os.utime(lock, (0, 0))
     mend(repo, name)
+
+
+def test_the_index_lock_of_a_running_git_is_fine(repo):
+    (lock := repo.path / ".git/index.lock").touch()
+    os.utime(lock, (0, 0))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    with subprocess.Popen(["git", "cat-file", "--batch"], cwd=repo.path, **pipes):
+        assert problems(repo) == []
+
+
+@pytest.mark.parametrize("content", [None, "", "1" * 40 + "\n"])
+def test_a_branch_that_is_gone_or_leads_nowhere(repo, new, content):
+    worktree, tree = new()
+    work, ref = tree.commit({"work": "committed"}), repo.path / ".git/refs/heads" / worktree.branch
+    ref.unlink()
+    if content is not None:
+        ref.write_text(content)
+    problem = problems(repo)[0]
+    assert worktree.branch in problem.message
+    subprocess.run(["sh", "-c", problem.command], cwd=repo.path, check=True)
+    assert problems(repo) == [] and tree.git("rev-parse", "HEAD") == work
+
+
+def test_a_damaged_index(repo, new):
+    worktree, tree = new()
+    tree.write({"README.md": "edited"})
+    (worktree.git_dir / "index").write_text("junk")
+    mend(repo, "index")
+    assert tree.git("status", "--porcelain").strip() == "M README.md"
+
+
+def test_a_fault_in_the_settings_is_reported_once(repo):
+    for text, words in (('agent = "codexx"', "Did you mean 'codex'"), ("gate =", "not valid")):
+        repo.write({".ramet.toml": text})
+        assert [words in it.message for it in problems(repo)] == [True]
 
 
 def test_a_repository_made_bare_on_purpose_is_fine(repo):

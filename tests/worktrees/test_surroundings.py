@@ -87,6 +87,7 @@ def test_the_dot_in_the_root_is_named_once(repo, new, messages):
 def test_litter_is_neither_work_nor_committed(project, new):
     worktree, tree = new()
     tree.write({".DS_Store": "x", "a/Thumbs.db": "x", "._README.md": b"\0\5\x16\7", "._mine": "x"})
+    tree.write({"README.md:Zone.Identifier": "x", ".nfs000000000a1b2c3d": "x"})
     assert worktree_status(project, worktree).untracked == ["._mine"]
     commit_all(tree_git := worktree.git, "Work")
     assert tree_git.tracked_files() == ["._mine", "README.md"]

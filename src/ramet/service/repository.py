@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ramet.agents.catalogue import find_agent
 from ramet.config.loading import REPOSITORY_FILE, read_settings_file
 from ramet.config.starter import WORKFLOW_FILE, as_toml, write_starter_files
 from ramet.config.trust import commands_in, grant
@@ -15,14 +16,25 @@ from ramet.worktrees.doctor import Finding
 
 __all__ = ["WORKFLOW_FILE"]
 
+
+def _check_agent(project: Project) -> Iterator[Finding]:
+    """It need not be installed, since Ramet is of use without one."""
+    if "agents" not in project.settings.untrusted:
+        agent = find_agent(project.settings, project.settings.agent)
+        yield Finding("ok", f"The default agent is {agent.name}.")
+
+
 CHECKS: tuple[Callable[[Project], Iterator[Finding]], ...] = (
     doctor.check_git,
     doctor.check_not_turned_bare,
     doctor.check_shared_state,
     doctor.check_settings,
+    _check_agent,
     doctor.check_file_system,
     doctor.check_database,
     doctor.check_git_locks,
+    doctor.check_indexes,
+    doctor.check_branches,
     doctor.check_refs,
     doctor.check_spares,
     doctor.check_worktrees,
@@ -31,11 +43,14 @@ CHECKS: tuple[Callable[[Project], Iterator[Finding]], ...] = (
 
 def examine(project: Project) -> Iterator[Finding]:
     """Run every check. One that fails is itself a problem, and does not stop the rest."""
+    failures = set()
     for check in CHECKS:
         try:
             yield from check(project)
         except RametError as error:
-            yield Finding("problem", error.message, error.hint)
+            if error.message not in failures:
+                yield Finding("problem", error.message, error.hint)
+            failures.add(error.message)
 
 
 class Initialised(NamedTuple):

@@ -1,5 +1,6 @@
 """One SQLite database per repository, shared by every Ramet process."""
 
+import shlex
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -96,7 +97,11 @@ class Store:
             except sqlite3.DatabaseError as error:
                 if type(error) is not sqlite3.DatabaseError:
                     raise
-                raise RametError(
-                    f"{self._path} is damaged: {error}.",
-                    "Move it aside, then run `ramet repair` to find worktrees and snapshots again.",
-                ) from error
+                hint = f"To find the worktrees and snapshots again, run: {self.rebuild_command}"
+                raise RametError(f"{self._path} is damaged: {error}.", hint) from error
+
+    @property
+    def rebuild_command(self) -> str:
+        """For a damaged database, which it moves aside."""
+        file = shlex.quote(str(self._path))
+        return f"mv {file} {file}.damaged && ramet repair"

@@ -9,15 +9,17 @@ import shlex
 import shutil
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ramet import files, platform
 from ramet.errors import RametError
 from ramet.git.links import admin_of
-from ramet.git.runner import ANY_EXIT
+from ramet.git.runner import ANY_EXIT, Git
+from ramet.process.tracking import occupants
 from ramet.project import Project
 from ramet.setup.shared.watch import find_damage
-from ramet.text import count, format_size, some
+from ramet.text import count, format_size, printable, some
 from ramet.worktrees import registry
 from ramet.worktrees.in_use import lease_lock
 from ramet.worktrees.install import ecosystems_of
@@ -111,20 +113,68 @@ def check_file_system(project: Project) -> Iterator[Finding]:
 
 def check_database(project: Project) -> Iterator[Finding]:
     if (verdict := project.store.query("PRAGMA quick_check")[0][0]) != "ok":
-        file = shell_word(project.state_dir / "ramet.db")
-        command = f"mv {file} {file}.damaged && ramet repair"
-        yield fault("problem", f"The database is damaged: {verdict}", command)
+        yield fault("problem", f"The database is damaged: {verdict}", project.store.rebuild_command)
 
 
 def check_git_locks(project: Project) -> Iterator[Finding]:
-    """A power cut leaves them. Git holds these only for a moment, unlike the index's."""
+    """A power cut leaves them. Git holds most only for a moment."""
     common = project.repo.common_dir
     refs = (it for kind in ("heads", "ramet") for it in (common / "refs" / kind).rglob("*.lock"))
-    for lock in (common / "packed-refs.lock", common / "config.lock", *refs):
+    locks = [common / "packed-refs.lock", common / "config.lock", *refs]
+    for tree, git_dir in _checkouts(project):
+        locks.append(git_dir / "HEAD.lock")
+        # `git commit` holds the index's lock for as long as its editor is open.
+        if (git_dir / "index.lock").exists() and not _has_running_git(tree):
+            locks.append(git_dir / "index.lock")
+    for lock in locks:
         found = files.lstat(lock)
         if found and time.time() - found.st_mtime > _STALE_LOCK_SECONDS:
             message = f"A git that was killed seems to have left {lock}, which blocks other gits."
             yield fault("problem", message, f"rm {shlex.quote(str(lock))}")
+
+
+def _checkouts(project: Project) -> list[tuple[Path, Path]]:
+    """The main checkout and each worktree, with its git directory."""
+    repo, worktrees = project.repo, registry.list_worktrees(project)
+    main = [(repo.main_checkout, repo.common_dir)] if repo.main_checkout else []
+    return main + [(it.path, it.git_dir) for it in worktrees if admin_of(it.path) == it.git_dir]
+
+
+def _has_running_git(tree: Path) -> bool:
+    return any(platform.program_name(pid) == "git" for pid in occupants(tree))
+
+
+def check_indexes(project: Project) -> Iterator[Finding]:
+    for tree, git_dir in _checkouts(project):
+        if "index file" in Git.at_root(tree).run("ls-files", "--unmerged", ok=ANY_EXIT).stderr:
+            message = f"Git's index of {tree} is damaged. A new one keeps all files, unstaged."
+            command = f"rm {shell_word(git_dir / 'index')} && git -C {shell_word(tree)} reset -q"
+            yield fault("problem", message, command)
+
+
+def check_branches(project: Project) -> Iterator[Finding]:
+    """Refs outside Ramet's own that lead nowhere, as a power cut or a full disk leaves them."""
+    repo = project.repo
+    layout = "--format=%(refname) %(objectname)"
+    listed = repo.git.run("for-each-ref", layout, "refs/heads", "refs/remotes", "refs/tags")
+    refs = dict(line.split(" ") for line in listed.lines)
+    found = repo.git.object_ids(f"{it}^{{object}}" for it in refs.values())
+    dangling = [ref for ref, oid in zip(refs, found, strict=True) if not oid]
+    unreadable = re.findall(r"ignoring broken ref (\S+)", listed.stderr)
+    for ref in (*dangling, *unreadable):
+        last = _last_logged(project, repo.common_dir / "logs" / ref)
+        command = shlex.join(["git", "update-ref", *([ref, last] if last else ["-d", ref])])
+        if ref in unreadable:
+            command = f"rm {shell_word(repo.common_dir / ref)} && {command}"
+        message = f"{printable(ref)} leads to no commit, which breaks git gc and git pull."
+        yield fault("problem", message, command)
+
+
+def _last_logged(project: Project, reflog: Path) -> str | None:
+    """The newest commit in it that still exists. Git itself reads no log of a broken ref."""
+    logged = re.findall(r"(?m)^\w+ (\w+) ", files.contents(reflog, 1 << 24).decode("latin-1"))
+    found = project.repo.git.object_ids(f"{it}^{{commit}}" for it in reversed(logged))
+    return next(filter(None, found), None)
 
 
 def check_refs(project: Project) -> Iterator[Finding]:
@@ -188,6 +238,10 @@ def _check_worktree(project: Project, worktree: Worktree) -> Iterator[Finding]:
     verify_identity(worktree)
     if admin_of(worktree.path) != worktree.git_dir:
         yield fault("problem", f"'{name}' has lost its link to git.", "ramet repair")
+    if worktree.owns_branch and not project.repo.branch_tip(str(worktree.branch)):
+        last = _last_logged(project, worktree.git_dir / "logs/HEAD") or worktree.base_sha
+        command = shlex.join(["git", "update-ref", f"refs/heads/{worktree.branch}", last])
+        yield fault("problem", f"The branch of '{name}', {worktree.branch}, is gone.", command)
     if worktree.target and not project.repo.branch_tip(worktree.target):
         message = f"The target of '{name}', {worktree.target}, is gone."
         command = shlex.join(["git", "branch", worktree.target, worktree.base_sha])
