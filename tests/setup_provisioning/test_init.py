@@ -47,7 +47,8 @@ WORKTRUNK = """\ufeff
 [[pre-start]]
 copy = "wt step copy-ignored"
 [[pre-start]]
-note = '''echo {{ branch }} {{ branch | sanitize }} "on {{ branch | hash_port }}" 'in {{repo_path}}' > note'''
+note = '''echo {{ branch }} "on {{ branch | hash_port }}" 'in {{repo_path}}' > note'''
+slug = "echo {{ branch | sanitize }} >> note"
 db = "createdb {{ branch | sanitize_db }}"
 [post-start]
 server = "serve"
@@ -67,7 +68,7 @@ def test_imported_commands_run_only_once_trusted_and_mean_the_same(repo, project
 
     assert "bash -c" in trust(Project(repo.path))["gate"]
     note = (create_worktree(Project(repo.path), NewRequest("b")).path / "note").read_text().split()
-    assert note == ["wt/b/work", "wt-b-work", "on", str(int(note[3])), "in", str(repo.path)]
+    assert note == ["wt/b/work", "on", str(int(note[2])), "in", str(repo.path), "wt-b-work"]
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ _DIFF_CHARACTERS = 100_000
 """For all diffs together."""
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+(?:,\d{3}(?!\d))*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _WINNER = re.compile(r"(?i:winner)\W*(?i:(?:is|candidate|diff)\W*)*([A-Z])\b|\A\W*([A-Z])\W*\Z")
+_VERDICT = re.compile(r"(?im)(?:^\W*winner\b|winner\W*:).*$|\A\W*\w\W*\Z")
 _JUDGE = """\
 Several candidates for one task follow, as diffs against the files in this directory. Choose the \
 one that does the task most correctly and completely, and among equals the simplest. Their order \
@@ -77,7 +78,7 @@ class RunReferee:
         answer, error = self._run(job, str(job.base), "judge", step, question=prompt)
         named = [first or second for first, second in _WINNER.findall(answer)]
         if not error and named and named[-1] in letters:
-            reason = " ".join(re.sub(r"(?im)(?:^\W*winner\b|winner\W*:).*$|\A\W*\w\W*\Z", "", answer).split())
+            reason = " ".join(_VERDICT.sub("", answer).split())
             return letters.index(named[-1]), printable(self._workspace.context.mask(reason)[-300:])
         cause = error or "It named no winner."
         self._ctx.say(f"Warning: the judge did not decide on {job.label}. {cause}")
