@@ -3,9 +3,10 @@
 import pytest
 
 from ramet import WorktreeManager
+from ramet.landing.queue import land
 from ramet.service.repository import examine
 from ramet.setup.shared.watch import SharedWatch, undoing_changes
-from support.landing import adding, gated, script, statuses, worktree
+from support.landing import MAIN, adding, branch, gated, script, statuses, worktree
 
 HOOK = '"$(git rev-parse --git-path hooks)/pre-commit"'
 
@@ -99,3 +100,23 @@ def test_doctor_and_resume_know_what_a_killed_run_took(repo, project):
     assert any("'On main: mine' went" in it.message for it in examine(project))
     SharedWatch(project, name="run 12345678").check("the run")
     assert repo.git("stash", "list", "--format=%H %gs") == entries
+
+
+def test_a_resolution_with_the_users_stash_in_it_does_not_land(repo, project, tmp_path):
+    rivals = [branch(repo, name, {"file": f"{name}\n"}) for name in "ab"]
+    entries = stash(repo)
+    agent = script(tmp_path / "agent", "echo both > file; git add file; git stash pop")
+    project = project.variant(agent="mine", agents={"mine": (str(agent),)})
+    assert statuses(land(project, rivals, MAIN, on_conflict="agent")) == ["landed", "conflict"]
+    assert repo.git("stash", "list", "--format=%H %gs") == entries
+
+
+def test_what_a_started_agent_takes_is_put_back_after_its_turn(repo):
+    repo.commit({".ramet.toml": "agents.mine = ['sh']"})
+    repo.ramet("trust")
+    entries = stash(repo)
+    repo.ramet("start", "a", f"git stash pop; echo $PWD > {HOOK}", "--agent", "mine", "--headless")
+    repo.ramet("wait", "a")
+    assert "stash entry 'On main: mine'" in repo.ramet_json("status", "a")["agent"]["message"]
+    assert repo.git("stash", "list", "--format=%H %gs") == entries
+    assert not (repo.path / ".git/hooks/pre-commit").exists()

@@ -28,6 +28,7 @@ from ramet.landing.model import Cancelled, Candidate
 from ramet.landing.strategies import Tip, merge_message
 from ramet.landing.target import Target
 from ramet.project import Project
+from ramet.setup.shared.watch import SharedWatch
 from ramet.text import some
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.workers import Worker
@@ -109,6 +110,7 @@ class Resolver:
         """Run the agent, and describe its failure, if any."""
         settings, worktree, own = self.project.settings, worker.worktree, candidate.conversation
         prompt = _PROMPT.format(name=candidate.name, files=_listed(conflicts))
+        watch = SharedWatch(self.project)
         try:
             result = run_agent(
                 self.project,
@@ -131,9 +133,12 @@ class Resolver:
             return Attempt(None, f"{error.message} {error.hint or ''}".strip(), may_retry=False)
         finally:
             stop_processes(worktree)
+            harm = [it for it in watch.check("the agent's resolution") if not it.harmless]
         self._spend(result.usage)
         if result.cancelled:
             raise Cancelled
+        if harm:  # A stash entry that it took may be in its result.
+            return Attempt(None, f"while it worked, {harm[0].text}", log, may_retry=False)
         return None if result.ok else Attempt(None, result.error, log, not result.timed_out)
 
     def _unfinished(

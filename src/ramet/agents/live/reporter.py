@@ -9,6 +9,7 @@ from ramet.events import AgentChanged
 from ramet.process.command import run_command
 from ramet.process.environment import inherited_environment
 from ramet.project import Project
+from ramet.setup.shared.watch import SharedWatch
 from ramet.worktrees import conversations, turns
 from ramet.worktrees.conversations import NEEDS_USER, Prompt, State
 from ramet.worktrees.model import Worktree
@@ -29,6 +30,7 @@ class Reporter:
         self.in_turn = False
         self._after_turn = after_turn
         self._before: str | None = None
+        self._shared: SharedWatch | None = None
 
     def report(self, state: State, message: str | None = None, *, quietly: bool = False) -> None:
         message = message and conversations.storable(message[:_LONGEST_MESSAGE])
@@ -52,6 +54,7 @@ class Reporter:
         """`queued` leaves the queue, now that the agent has it."""
         if not self.in_turn and self._before is None:
             self.prepare_turn()
+        self._shared = self._shared or SharedWatch(self.project, self.worktree.path)
         self.report("working")
         with self.project.store.transaction():
             if queued:
@@ -65,12 +68,21 @@ class Reporter:
         had_turn, self.in_turn = self.in_turn, False
         if had_turn:
             turns.end(self.project, self.worktree, state, message and message[:_LONGEST_MESSAGE])
-        self.report(state, message)
+        warnings = self._check_shared_state()
+        self.report(state, "\n".join(filter(None, [*warnings, message])) or message)
         if had_turn:
             try:
                 self._after_turn(self.project, self.worktree, state)
             except RametError as error:
                 self.project.notify(error.message)
+
+    def _check_shared_state(self) -> list[str]:
+        """Mend what the turn did to git's config, hooks and stash, and say so."""
+        watch, self._shared = self._shared, None
+        try:
+            return [change.line for change in watch.check("this turn")] if watch else []
+        except (RametError, OSError) as error:
+            return [f"Warning: git's config, hooks and stash could not be checked: {error}"]
 
     def _notify(self, state: State, summary: str) -> None:
         """The agent's words reach the command only as a variable."""

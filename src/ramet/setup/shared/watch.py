@@ -1,9 +1,9 @@
-"""Noticing what an install, step, hook or gate does to the shared git state, and mending it.
+"""Noticing and mending what an install, step, hook, gate or agent does to the shared git state.
 
 Git does not record who made a change, and the user works meanwhile. So how much is put back
 depends on how sure Ramet can be:
 
-| Change | After Ramet's own install | After a step, hook or gate |
+| Change | After Ramet's own install | After anything else |
 |---|---|---|
 | A hook or key that leads into a tree which Ramet will remove | Put back | Put back |
 | `core.bare` or `core.worktree`, which break the user's checkout | Put back | Put back |
