@@ -190,3 +190,28 @@ def test_a_submodule_follows(repo, tmp_path):
     repo.git("commit", "-qam", "Move the library")
     sync(project)
     assert (a.read("library/new"), a.git("status", "--porcelain")) == ("n\n", "")
+
+
+@pytest.mark.parametrize("rebase", [False, True])
+@pytest.mark.parametrize("resolution", ["both", "main"])
+def test_an_agent_resolves_a_conflict_and_uncommitted_work_stays(
+    repo, project, tmp_path, rebase, resolution
+):
+    _, a = worktree(project, "a", {"README.md": "a\n"})
+    a.write({"loose": "l\n"})
+    tip = repo.commit({"README.md": "main\n"})
+    agent = script(tmp_path / "agent", f"echo {resolution} > README.md")
+    project = project.variant(agent="mine", agents={"mine": (str(agent),)})
+    assert statuses(sync(project, rebase=rebase, on_conflict="agent")) == ["synced"]
+    assert (a.read("README.md"), a.git("status", "-s")) == (f"{resolution}\n", "?? loose")
+    assert (a.git("merge-base", "HEAD", "main"), repo.head) == (tip, tip)
+
+
+def test_a_resolution_that_fails_the_gate_leaves_the_worktree(repo, project, tmp_path):
+    _, a = worktree(project, "a", {"README.md": "a\n"})
+    repo.commit({"README.md": "main\n"})
+    agent, before = script(tmp_path / "agent", "echo bad > README.md"), state(a.path)
+    project = project.variant(agent="mine", agents={"mine": (str(agent),)}, gate="! grep bad *.md")
+    [result] = sync(project, on_conflict="agent")
+    assert (result.status, state(a.path)) == ("conflict", before)
+    assert "fails the gate" in result.message

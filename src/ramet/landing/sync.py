@@ -27,8 +27,8 @@ from ramet.git.remotes import remote_names
 from ramet.git.runner import ANY_EXIT
 from ramet.git.status import unfinished_operation
 from ramet.landing import history
-from ramet.landing.model import Cancelled, Candidate, Outcome, RunTerms
-from ramet.landing.prepare import commit_work
+from ramet.landing.model import Cancelled, Outcome, RunTerms
+from ramet.landing.prepare import candidate_of, commit_work
 from ramet.landing.shift import InTheWay, shift
 from ramet.landing.strategies import Replay, Tip, read_listed_commits, replay
 from ramet.landing.target import PRIVATE_LABEL
@@ -213,10 +213,11 @@ class _Sync:
         if not (worktree.git_dir / "index").exists():
             raise InvalidInput(f"{name} was never checked out.", "Run `git checkout` in it.")
         if not source:
-            missing = (
-                f"its target {worktree.target} is gone" if worktree.target else "it has no target"
-            )
-            raise InvalidInput(f"{name} cannot be synced: {missing}.", "Use `git merge` in it.")
+            why, hint = "it has no target", "Use `git merge` in it."
+            if worktree.target:
+                why = f"its target {worktree.target} is gone"
+                hint = f"Bring it back, or land with: ramet merge {shell_word(name)} --into BRANCH"
+            raise InvalidInput(f"{name} cannot be synced: {why}.", hint)
         require_unprotected(self._project, worktree.branch, "synced", "Switch to another branch.")
         return worktree.head, source
 
@@ -230,9 +231,10 @@ class _Sync:
         new, resolved = self._build(worktree, work, source), None
         if isinstance(new, TreeMerge):
             paths, resolved = new.conflicts, self._resolve_in_queue(worktree, work)
-            if not resolved or not resolved.commit:
+            if not resolved or not resolved.ok:
                 return self._conflict(worktree, work, source, paths, resolved)
-            new = self._with_resolution(worktree, work, source, resolved.commit)
+            # There is no commit if the resolution is just what the target has.
+            new = self._with_resolution(worktree, work, source, resolved.commit or work.tip)
         span, branch = (head, new), str(worktree.branch)
         move = history.plan_move(project, "sync", (worktree.uid, name), branch, span, self._batch)
         try:
@@ -316,7 +318,12 @@ class _Sync:
 
         project, ref = self._project, f"refs/ramet/sync/{worktree.uid}"
         terms = decide_terms(project, self._terms_of(project, worktree))
-        candidate = Candidate(worktree.name, work.head, worktree.branch, origin=work.origin)
+        # Nothing lands yet, so protected files and a run's message play no part.
+        candidate = candidate_of(
+            project, worktree, work.head, terms._replace(protect=(), message=None)
+        )
+        if (agent := agent_of(project, worktree)) and agent.mid_turn:
+            candidate = candidate._replace(conversation=None)  # That is who is asking.
         with self._one_at_a_time, ExitStack() as stack:
             gate = None
             if terms.gate:
@@ -332,10 +339,11 @@ class _Sync:
     def _with_resolution(
         self, worktree: Worktree, work: Work, source: _Source, squashed: str
     ) -> str:
+        own = {squashed} - {work.tip}
         if not self._replays(work):
-            tree = self._repo.git.tree_of(squashed)
-            return self._merge_commit(worktree, work, source, tree, self._settled_in(squashed))
-        mark(self._project, worktree.uid, "own", [squashed])
+            tree, settled = self._repo.git.tree_of(squashed), self._settled_in(squashed)
+            return self._merge_commit(worktree, work, source, tree, settled if own else None)
+        mark(self._project, worktree.uid, "own", own)
         return squashed
 
     def _conflict(
