@@ -6,6 +6,7 @@ import pytest
 
 from ramet import RunOptions, WorktreeManager, events
 from ramet.cli.gate_display import GateRows
+from ramet.errors import WorktreeForbidden
 from ramet.landing.protect import deleted_tests_warning
 from ramet.mcp.hooks import on_remove
 from ramet.project import Project
@@ -57,12 +58,23 @@ def test_work_that_deletes_the_gate_does_not_switch_it_off(repo):
     assert merge(repo.path, "second").status == "landed"
 
 
+def test_the_targets_terms_hold_while_the_user_is_on_an_older_branch(repo):
+    repo.git("branch", "older")
+    repo.commit({".ramet.toml": NO_BAD + 'protect = ["README.md"]\n'})
+    worktree(Project(repo.path), "a", {"README.md": "weaker\n"})
+    repo.git("switch", "-q", "older")
+    with pytest.raises(WorktreeForbidden, match="have not trusted"):
+        merge(repo.path, "a")
+    assert merge(repo.path, "a", gate="true").files == ("README.md",)
+    assert merge(repo.path, "a", gate="true", allow_protected=True).status == "landed"
+
+
 def test_a_workflows_gate_adds_to_the_configured_one_and_stays(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("RAMET_GATE", "! test -e worse")
     run_file(repo, tmp_path, 'gate: "true"\n' + step("touch worse"), "-y", code=1)
     text = 'gate: "echo why; ! test -e bad"\n' + step("touch bad")
     run = run_file(repo, tmp_path, text, "-y", "--name", "tidy", code=1)
-    assert "Merge main" not in run["hint"]
+    assert run["hint"].startswith("Fix what fails")
     assert "  | why" in repo.ramet("runs", "show", "tidy").stdout
     assert "\nwhy\n" in repo.ramet("runs", "logs", "tidy").stdout
     name = run["worktree_name"]

@@ -108,3 +108,28 @@ def test_on_a_terminal_it_shows_the_plan_and_asks(repo, project):
     os.close(ours)
     assert b"reverts the landing of a" in shown
     assert (done.returncode, files_of(repo)) == (1, {"README.md", "a"})
+
+
+def _run_with_merge_steps(repo, tmp_path, landing):
+    work = "touch a && git add a && git commit -qm Work"
+    steps = f"commands:\n  - shell: {work}\nmerge:\n  - shell: cd {repo.path} && {landing}\n"
+    (tmp_path / "flow.yml").write_text(steps)
+    repo.ramet("run", tmp_path / "flow.yml", "-y")
+
+
+@pytest.mark.parametrize("how", ["", "--squash && git commit -qm Squashed"])
+def test_a_landing_by_merge_steps_is_reverted(repo, project, tmp_path, how):
+    _run_with_merge_steps(repo, tmp_path, f"git merge $RAMET_BRANCH {how}")
+    assert (statuses(undo(project)), files_of(repo)) == (["undone"], {"README.md"})
+    merge_all(project)
+    assert "a" in files_of(repo)
+
+
+def test_merge_steps_that_did_more_are_refused_and_not_skipped(repo, project, tmp_path):
+    worktree(project, "earlier", {"earlier": "e\n"})
+    merge_all(project)
+    more = "touch b && git add b && git commit -qm More"
+    _run_with_merge_steps(repo, tmp_path, f"git merge $RAMET_BRANCH && {more}")
+    tip, [refused] = repo.head, undo(project)
+    assert (refused.status, repo.head) == ("blocked", tip)
+    assert "merge steps" in refused.message

@@ -177,6 +177,23 @@ def gated_squash(repo):
     yield from _merging(repo, ["a", "b"], "--squash", "--gate", "test -f README.md")
 
 
+def merge_by_rule(repo):
+    """One file is settled by rule, and another is made again."""
+    config = 'generated = {count = "wc -l < list | xargs > count"}\n'
+    repo.commit({".ramet.toml": config, "list": "old\n", "count": "1\n"})
+    repo.ramet("trust")
+    _with_commit(repo, "a", {"list": "old\na\nb\n", "count": "3\n"})
+    before = repo.commit({"list": "old\nmain\n", "count": "2\n"})
+    _with_users_edits(repo)
+    yield (command := ("merge", "a", "--on-conflict", "auto", "--gate", "grep -q 4 count"))
+    if _names(repo):
+        repo.ramet(*command)
+    assert (repo.read("list"), repo.read("count")) == ("old\nmain\na\nb\n", "4\n")
+    assert repo.git("rev-parse", "HEAD~2") == before
+    _assert_users_edits(repo)
+    _assert_nothing_left(repo)
+
+
 def merge_with_kept_output(repo):
     """The gate's output moves into its tree, and out again for the next gate."""
     repo.write({".git/info/exclude": "out/\n.ramet.toml\n", ".ramet.toml": 'gate_caches = ["out"]'})
@@ -391,6 +408,7 @@ SCENARIOS = {
         sync_into_edits,
         undo_sync,
         undo_landing,
+        merge_by_rule,
         merge_with_kept_output,
         map_run,
         plan_run,

@@ -78,7 +78,8 @@ def check_worktrees(
     cancel = cancel or threading.Event()
     planned = []
     for worktree in {it.path: it for it in request.worktrees}.values():
-        terms = decide_terms(project, terms_of(project, worktree), gate=request.gate)
+        run, target = terms_of(project, worktree), request.into or worktree.target
+        terms = decide_terms(project, run, target=target, gate=request.gate)
         if not (terms.gate or "").strip():
             raise InvalidInput(
                 f"There is no gate to check {worktree.name} with.",

@@ -11,6 +11,7 @@
 
 import codecs
 import os
+import shlex
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +28,7 @@ from ramet.files import contents, new_log_file
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.landing import passes
 from ramet.landing.gate_tree import GateTree, bring_output, shelve_output
-from ramet.landing.model import Cancelled, Outcome
+from ramet.landing.model import Cancelled, Candidate, Outcome
 from ramet.landing.slots import INSIDE_GATE, gate_slot
 from ramet.masking import Masker
 from ramet.process.command import OutputHandler, run_command
@@ -58,12 +59,14 @@ class Verdict(NamedTuple):
     def passed(self) -> bool:
         return self.reason is None
 
-    def rejecting(self, name: str, target: str, behind: bool) -> Outcome:
+    def rejecting(self, candidate: Candidate, target: str, behind: bool) -> Outcome:
         """`behind` says that the target has commits which the work lacks."""
+        name = candidate.name
         message, hint = f"{name} fails the gate", "Fix what fails, and land it again."
         if behind:
             message += f" once merged with {target}"
-            hint = f"Merge {target} into it, fix what fails, and land it again."
+            sync = candidate.syncs_with(target) and f"Run `ramet sync {shlex.quote(name)}`"
+            hint = f"{sync or f'Merge {target} into it'}, fix what fails, and land it again."
         return Outcome(name, "rejected", f"{message}: {self.reason}.", hint, log=self.log)
 
     def blocking(self, name: str, target: str) -> Outcome:

@@ -19,6 +19,7 @@ class Move(NamedTuple):
     name: str
     branch: str
     old: str
+    """Empty for a landing that cannot be told apart from other changes to the branch."""
     new: str
     at: float
     state: str

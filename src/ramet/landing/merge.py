@@ -40,6 +40,7 @@ from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import refreshed
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.stacks import (
+    ancestors_of,
     follow_landed_parents,
     generations,
     hand_over_children,
@@ -141,7 +142,8 @@ class _Merge:
             elif run.merge_steps and not (request.skip_merge_steps or request.pull_request):
                 with_steps.append((worktree, run))
             else:
-                terms = self._terms(run)
+                bottom = [worktree, *ancestors_of(worktree, everyone)][-1]
+                terms = self._terms(run, request.into or bottom.target)
                 if not request.pull_request:
                     policy = request.on_conflict or project.settings.on_conflict
                     require_proof(policy, terms.gate is not None)
@@ -164,10 +166,10 @@ class _Merge:
             self._decide(worktree, self._by_steps(worktree, run))
         return [self._outcomes[uid] for uid in unique if uid in self._outcomes]
 
-    def _terms(self, run: RunTerms) -> Terms:
+    def _terms(self, run: RunTerms, target: str | None) -> Terms:
         request = self._request
         return decide_terms(
-            self._project.relayed(self._tell_once), run, gate=request.gate,
+            self._project.relayed(self._tell_once), run, target=target, gate=request.gate,
             extra_gate=request.extra_gate, allow_protected=request.allow_protected,
             strategy=request.strategy, message=request.message,
         )  # fmt: skip

@@ -32,6 +32,10 @@ class Candidate(NamedTuple):
     sandboxed: bool = False
     """Whether that agent was confined, and so must be again."""
 
+    def syncs_with(self, branch: str | None) -> bool:
+        """Whether `ramet sync` catches up with that branch. Unlike git, it keeps reverted work."""
+        return self.origin is not None and self.origin.branches == (branch,)
+
 
 class Outcome(NamedTuple):
     """What became of one candidate.

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ramet import telemetry
 from ramet.config.settings import OnConflict
 from ramet.errors import InvalidInput, RametError
+from ramet.git.changes import SUBMODULE
 from ramet.landing import history
 from ramet.landing.advance import advance
 from ramet.landing.gate import Gate, require_proof
@@ -215,6 +216,7 @@ class _Queue:
             names = some([step.entry.candidate.name for step in fresh])
             advance(project, target, start.commit, fresh[-1].result.commit, f"land {names}")
             history.set_state(project, moves, "done")
+            self._mention_submodules(start, fresh[-1].result)
         elif self._gate:
             self._require_unmoved(start)
         conflicts = []
@@ -235,6 +237,17 @@ class _Queue:
         # One at a time, and after the clean work: each resolution builds on all that came before.
         if conflicts and len(conflicts) == len(self._waiting):
             self._resolve(steps[-1].result, *conflicts[0])
+
+    def _mention_submodules(self, old: Tip, new: Tip) -> None:
+        """Git leaves them at their old commits, which the user's next `commit -a` would record."""
+        project, branch = self._project, self._target.branch
+        if branch and (project.home / ".gitmodules").exists():
+            changes = project.repo.changes(old.commit, new.commit)
+            if moved := [change.path for change in changes if change.mode == SUBMODULE]:
+                project.notify(
+                    f"The landing moves the submodule {some(moved)}. Where {branch} is checked "
+                    "out, run: git submodule update --init"
+                )
 
     def _with_advice(self, tip: Tip, entry: Entry, conflict: Outcome) -> Outcome:
         from ramet.landing.auto.settle import has_answer
@@ -281,13 +294,13 @@ class _Queue:
 
     def _reject(self, step: _Step) -> None:
         assert self._gate
-        name, verdict = step.entry.candidate.name, self._gate.check(step.result.commit)
+        candidate, verdict = step.entry.candidate, self._gate.check(step.result.commit)
         if settler := self._settler_of(step.entry):  # A wrong guess is still only a conflict.
             settler.note_failure(verdict)
             self._waiting[step.entry.position] = step.entry._replace(resolution=None)
             return
-        behind = not self._project.repo.is_ancestor(self._target.ref, step.entry.candidate.commit)
-        outcome = verdict.rejecting(name, self._target.label, behind)
+        behind = not self._project.repo.is_ancestor(self._target.ref, candidate.commit)
+        outcome = verdict.rejecting(candidate, self._target.label, behind)
         if step.entry.resolution:
             outcome = outcome._replace(message=f"{outcome.message} An agent had resolved it.")
         self._decide(step.entry, outcome)

@@ -257,7 +257,7 @@ class Builder:
         return never_forward or "--no-ff" in config.get(f"branch.{branch}.mergeoptions", "").split()
 
     def _how_to_resolve(self, candidate: Candidate) -> str:
-        if candidate.origin and candidate.origin.branches == (self._branch,):
+        if candidate.syncs_with(self._branch):
             return f"Run `ramet sync {shlex.quote(candidate.name)} --resolve`, and land it again."
         return f"Merge {self._label} into it, resolve the conflicts, and land it again."
 

@@ -1,16 +1,21 @@
 """The terms of a landing: what the work must pass, and how it lands.
 
 The command line, Python, HTTP, MCP, a check and the end of a run all ask `decide_terms`. Its
-sources are ones that the work cannot edit: the settings of the user's own checkout, the stored
-record of the work's run, and what the caller asks. A caller that acts for an agent can only add.
+sources are ones that the work cannot edit: the settings of the user's own checkout and of the
+target, the stored record of the work's run, and what the caller asks. A caller that acts for an
+agent can only add.
 """
 
 import shlex
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ramet.config.loading import REPOSITORY_FILE
+from ramet.config.loading import REPOSITORY_FILE, parse_settings
+from ramet.errors import WorktreeForbidden
+from ramet.files import read
+from ramet.git.links import admin_of
 from ramet.landing.model import RunTerms, Strategy
 from ramet.project import Project
+from ramet.text import decode
 
 
 class Terms(NamedTuple):
@@ -25,6 +30,7 @@ def decide_terms(
     project: Project,
     run: RunTerms,
     *,
+    target: str | None = None,
     gate: str | None = None,
     extra_gate: str | None = None,
     allow_protected: bool = False,
@@ -43,6 +49,11 @@ def decide_terms(
         commands = [run.gate]
     else:
         commands = list(filter(None, (settings.command("gate"), run.gate)))
+        if not settings.gate and _settings_of(project, target).get("gate"):
+            raise WorktreeForbidden(
+                f"On {target}, {REPOSITORY_FILE} sets a gate that you have not trusted.",
+                f"Switch to {target} and run `ramet trust`, or pass --gate.",
+            )
         for name in sorted(settings.lingering):
             project.notify(
                 f"{REPOSITORY_FILE} no longer sets '{name}', but the one that you trusted still "
@@ -51,15 +62,31 @@ def decide_terms(
     return Terms(
         _all_of([*commands, extra_gate] if extra_gate else commands),
         run.sandbox or settings.sandbox,
-        () if allow_protected else protected_patterns(project, run),
+        () if allow_protected else protected_patterns(project, run, target),
         "squash" if run.squash and strategy in (None, "merge") else strategy or settings.strategy,
         (message or "").strip() or run.message,
     )
 
 
-def protected_patterns(project: Project, run: RunTerms) -> tuple[str, ...]:
+def protected_patterns(
+    project: Project, run: RunTerms, target: str | None = None
+) -> tuple[str, ...]:
     """The last pattern that matches decides, so a run's `!` cannot undo the setting."""
-    return () if run.allow_protected else (*run.protect, *project.settings.protect)
+    if run.allow_protected:
+        return ()
+    of_target = _settings_of(project, target).get("protect", ())
+    return (*run.protect, *of_target, *project.settings.protect)
+
+
+def _settings_of(project: Project, target: str | None) -> dict[str, Any]:
+    """The target's committed settings, if the user's checkout is on a branch that may lack them."""
+    repo, home = project.repo, project.home
+    ref = f"refs/heads/{str(target).removeprefix('refs/heads/')}"
+    if not target or read((admin_of(home) or repo.common_dir) / "HEAD") == f"ref: {ref}":
+        return {}
+    name = f"{ref}:{REPOSITORY_FILE}"
+    text = decode(repo.git.run("cat-file", "blob", name, ok=(0, 128)).stdout)
+    return parse_settings(text, name, notify=lambda _: None)
 
 
 def _all_of(commands: list[str]) -> str | None:

@@ -41,4 +41,4 @@ def try_landing(
     if not (alone := gate.check(start.commit, f"{target.label} alone")).passed:
         return Trial(start, merged, alone.blocking(name, target.label)._replace(log=verdict.log))
     behind = not project.repo.is_ancestor(start.commit, candidate.commit)
-    return Trial(start, merged, verdict.rejecting(name, target.label, behind))
+    return Trial(start, merged, verdict.rejecting(candidate, target.label, behind))

@@ -31,7 +31,7 @@ from ramet.project import Project
 from ramet.text import count, format_duration, nearest, printable, some
 from ramet.worktrees.in_use import lease, require_no_operation, require_turn_over
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.own_work import Origin, mark
+from ramet.worktrees.own_work import Origin, Work, mark, origin_of, record_copies
 from ramet.worktrees.refresh import refresh
 from ramet.worktrees.registry import (
     list_worktrees,
@@ -76,6 +76,21 @@ class Undone(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         return {**self._asdict(), "files": list(self.files)}
+
+
+def record_landing_by_steps(project: Project, worktree: Worktree, branch: str, old: str) -> None:
+    """Note that a workflow's `merge:` steps landed the worktree on a branch that was at `old`."""
+    repo, head = project.repo, worktree.git.head()
+    if (new := repo.branch_tip(branch)) in (None, old):
+        return
+    work = Work(project, origin_of(project, worktree), head, old)
+    is_just_the_work = repo.is_ancestor(old, new) and work.merge().tree == repo.git.tree_of(new)
+    work.remember()
+    if is_just_the_work and not repo.is_ancestor(head, new):
+        record_copies(project, branch, dict.fromkeys(work.commits, new))
+    span = (old if is_just_the_work else "", new)
+    move = history.plan_move(project, "landing", (worktree.uid, worktree.name), branch, span)
+    history.set_state(project, [move], "done")
 
 
 def find_moves(project: Project, name: str | None = None) -> list[Move]:
@@ -146,6 +161,12 @@ def undo_moves(
 
 
 def _require_objects(project: Project, move: Move) -> None:
+    if not move.old:
+        raise RametError(
+            f"{move.name} landed by its workflow's merge steps, which did more to {move.branch} "
+            "than add its work.",
+            "Take it back with `git revert`. To undo something earlier, name its worktree.",
+        )
     if not all(project.repo.git.object_ids([move.old, move.new])):
         raise RametError(
             f"Git no longer has the commits of that {move.kind} of {move.name}.",
@@ -186,8 +207,9 @@ def _undo_landing(
 def _revert(project: Project, move: Move, request: UndoRequest, cancel: threading.Event) -> Outcome:
     repo = project.repo
     terms = decide_terms(
-        project, RunTerms(), gate=request.gate, allow_protected=request.allow_protected
-    )
+        project, RunTerms(), target=move.branch, gate=request.gate,
+        allow_protected=request.allow_protected,
+    )  # fmt: skip
     revert = repo.commit_tree(f"{move.old}^{{tree}}", [move.new], _revert_message(project, move))
     origin = Origin(bases=(move.new,), own=frozenset({revert}))
     candidate = Candidate(f"the undo of {move.name}", revert, protect=terms.protect, origin=origin)

@@ -145,7 +145,12 @@ class Work:
     def left_out(self) -> set[str]:
         """The foreign commits of which the target has no copy either."""
         foreign = [commit for commit in self._ahead if commit in self.foreign]
-        return self.foreign - self._recorded_copies(foreign).keys()
+        lacking = self.foreign - self._recorded_copies(foreign).keys()
+        if not lacking:
+            return lacking
+        # `git pull --rebase` copies the target's commits, and Ramet has no record of that.
+        uncopied = self._git.commits("--cherry-pick", "--right-only", f"{self.tip}...{self.head}")
+        return lacking.intersection(uncopied)
 
     def is_held(self) -> bool:
         """Whether the target holds all of its work now."""

@@ -25,6 +25,7 @@ from ramet.landing.merge import MergeRequest, RunHooks, held_outcome, merge_work
 from ramet.landing.model import Outcome
 from ramet.landing.protect import deleted_tests_warning, protection_refusal
 from ramet.landing.terms import decide_terms, protected_patterns
+from ramet.landing.undo import record_landing_by_steps
 from ramet.setup.hooks import run_hook
 from ramet.text import count, printable, some
 from ramet.workflow.engine.asking import ask
@@ -186,7 +187,9 @@ class _Conclusion:
 
     def _protection_refusal(self) -> Outcome | None:
         project = self._project
-        if not (patterns := protected_patterns(project, self._workspace.run_terms())):
+        if not (
+            patterns := protected_patterns(project, self._workspace.run_terms(), self._run.target)
+        ):
             return None
         change = change_to_land(project, self._worktree, self._tip, self._tip)
         return protection_refusal(project, self._worktree.name, patterns, *change)
@@ -268,6 +271,7 @@ class _Conclusion:
         run_hook(self._project, "pre_merge", self._worktree.path, env)
         workspace.context.variables["merge"] = self._merge_variables(target)
         mark = f"merge-{self._run.items.successful + ctx.notes.committed}"  # A retry brings more.
+        before = self._target_tip()
         run_phase(ctx, workspace, "merge", block.steps, timeout=block.timeout, bookmark=mark)
         tip = self._worktree.git.head()
         ctx.journal.update(tip=tip)
@@ -278,6 +282,7 @@ class _Conclusion:
                 f"The workflow's merge steps ended, but its work is not in {target}.",
                 f"To let Ramet merge it: ramet merge {self._worktree.name} --skip-merge-steps",
             )
+        record_landing_by_steps(self._project, self._worktree, target, before)
         ctx.say(f"The workflow's merge steps landed it on {target}.")
         self._remove()
 
