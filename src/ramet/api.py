@@ -50,6 +50,7 @@ def run_plan(
     group: Literal["task", "story", "phase"] = "task",
     tag: str | None = None,
     merge: bool = False,
+    detach: bool = False,
     notify: Notify | None = None,
     cancel: threading.Event | None = None,
 ) -> Run:
@@ -60,6 +61,8 @@ def run_plan(
         project.notify(f"Warning: {warning}")
     workflow = plans.plan_workflow(prepared, retries=0, timeout=None)
     request = StartRequest(workflow, options or RunOptions(), accept=merge, plan=prepared)
+    if detach:
+        return workflows.detach(project, workflows.start_run, request)
     return _unless_interrupted(workflows.start_run(project, request, cancel=cancel))
 
 

@@ -119,11 +119,15 @@ def test_a_checkpoint_is_never_mistaken_for_its_removed_worktree(project, manage
     turns.begin(project, tree, "Write", turns.files_now(project, tree))
     (tree.path / "f").write_text("checkpoint")
     turns.end(project, tree, "done", None)
-    assert Checkout(manager.restore("a").path).read("f") == "discarded"
+    older = manager.restore("a")
+    assert Checkout(older.path).read("f") == "discarded"
+    manager.discard(older)
 
     manager.discard(tree)
     assert manager.agent(manager.restore("a@1")) is None
-    assert manager.agent(manager.restore("a")).conversation == "id"
+    restored = manager.restore("a")
+    assert manager.agent(restored).conversation == "id"
+    assert (restored.branch, restored.path) == (tree.branch, tree.path)
 
 
 @pytest.mark.parametrize("headless", [True, False])

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from ramet.api import run_workflow
+from ramet.api import run_plan, run_workflow
 from ramet.errors import InvalidInput, WorktreeConflict
 from ramet.project import Project
 from ramet.workflow.engine import driver
@@ -172,6 +172,15 @@ def test_a_detached_run_outlives_its_command(runner, repo):
     (runner.marks / "go").touch()
     wait_until(lambda: runner.latest.status != "running")
     assert runner.latest.merged and runner.files == {"hi.txt"}
+
+
+def test_a_plan_can_be_detached_from_python(runner, repo, claude):
+    claude(prints(BEGUN, CLAUDE_DONE, then=f"{until('go')}; echo hi > hi.txt"))
+    repo.commit({"tasks.md": "- [ ] T1 Greet\n"})
+    assert run_plan(repo.path / "tasks.md", repo.path, merge=True, detach=True).status == "running"
+    (runner.marks / "go").touch()
+    wait_until(lambda: runner.latest.status != "running")
+    assert repo.read("tasks.md") == "- [x] T1 Greet\n" and repo.read("hi.txt") == "hi\n"
 
 
 def test_a_detached_run_is_refused_cancelled_and_resumed_like_any_other(runner, repo):

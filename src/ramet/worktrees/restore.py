@@ -74,7 +74,8 @@ def _plan(project: Project, snapshot: Snapshot) -> Worktree:
     copies = (f"{snapshot.name}-{number}" for number in itertools.count(2))
     name = next(it for it in itertools.chain([snapshot.name], copies) if it not in taken)
     # A worker's folder and branch served many items, and may belong to another machine.
-    as_before = name == snapshot.name and former.kind != "worker"
+    # A checkpoint leaves them to the worktree itself, which may be restored too.
+    as_before = name == snapshot.name and former.kind != "worker" and snapshot.reason != CHECKPOINT
     commit = header["tip"] or header["head"] or former.base_sha
     branch = former.own_branch if header["tip"] else header["branch"]
     detach = branch is None and former.kind != "worker"
