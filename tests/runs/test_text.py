@@ -59,6 +59,19 @@ def test_a_secret_that_is_captured_as_a_number_is_not_stored(runner, repo, monke
     assert runner.resume(run).status == "completed" and runner.marked("got") == ["73914682"] * 2
 
 
+def test_a_secret_in_a_flag_is_neither_stored_nor_committed(runner, repo, monkeypatch):
+    monkeypatch.setenv("PIN", "73914682")
+    steps = [f"echo ${{pin}} > $MARKS/got; touch {it}; {COMMIT} {it}" for it in "ab"]
+    parameters = {"required": [{"name": "pin", "type": "number"}]}
+    workflow = {"secrets": {"PIN": "PIN"}, "parameters": parameters, "commands": steps}
+    assert runner.run(workflow, params={"pin": 73914682}, message="Use 73914682").merged
+
+    assert runner.marked("got") == ["73914682"]
+    assert repo.git("log", "-1", "--format=%s") == "Use ***"
+    stored = files_under(repo.path / ".git/ramet")
+    assert not [it for it in stored if b"73914682" in it.read_bytes()]
+
+
 @pytest.mark.parametrize(
     ("text", "shown"),
     [

@@ -9,6 +9,7 @@ from ramet.workflow import items
 from ramet.workflow.adhoc import batch_workflow
 from ramet.workflow.format.loading import parse_workflow
 from ramet.workflow.format.models import MapSpec
+from ramet.workflow.format.typos import misspelt_fields
 from ramet.workflow.language import patterns
 
 
@@ -76,6 +77,33 @@ def test_an_input_that_is_no_command_is_not_run(bench, repo, source, told):
         load(bench, source)
     assert told in f"{refusal.value.message} {refusal.value.hint}"
     assert load(bench, "bin/a.sh") == ["ran"]
+
+
+def test_a_field_that_no_item_has_gets_the_nearest_name():
+    spec = MapSpec.model_validate({
+        "input": "a.csv", "filter": "kind == files && scroe > 1", "sort_by": "file, Kind DESC",
+        "agent_template": [{"agent": "Fix ${item.fiel} ${item.score} ${item.remark}"}],
+    })  # fmt: skip
+    warnings = misspelt_fields(spec, [{"file": "a", "kind": "b"}, {"score": 1}, "plain"])
+    assert [it.split("'")[1::2] for it in warnings] == [
+        ["fiel", "file"], ["scroe", "score"], ["Kind", "kind"],
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("number", ["1,200", "2,5", "1.234,5", "1\xa0234"])
+@pytest.mark.parametrize("use", [{"filter": "score > 2"}, {"sort_by": "score"}])
+def test_a_number_with_separators_is_not_taken_for_text(bench, number, use):
+    bench.write({"a.csv": f"file;score\na;3\nb;{number}\nc;10.0.100.100\n"})
+    with pytest.raises(RametError, match=f"'{number}' has separators"):
+        load(bench, "a.csv", **use)
+
+
+def test_a_dry_run_names_inputs_that_would_fail_later(repo):
+    loops = [{"foreach": it, "do": [{"shell": "true"}]} for it in ("TODO.md", "*.py", "README.md")]
+    made = [{"shell": "ls > made"}, {"foreach": "made", "do": [{"shell": "true"}]}]
+    repo.write({"w.yml": json.dumps(loops + made), "TODO.md": "a\n", "made": "stale\n"})
+    first, second = repo.ramet("run", "w.yml", "--dry-run").stderr.splitlines()
+    assert "TODO.md is not committed" in first and "*.py is a pattern" in second
 
 
 def test_an_input_command_that_never_ends_is_stopped(bench, monkeypatch):

@@ -218,6 +218,7 @@ def test_one_word_like_an_id_makes_no_task():
         ('{"tasks": [\n{"id": 1, "dependencies": ["1.1"]}]}', 2, "unknown id"),
         ('{"tasks": [\n{"id": 1, "dependencies": [1]}]}', 2, "cycle"),
         ('{"tasks": [\n\n{"id": 1,}]}', 3, "not JSON"),
+        ('{"tasks": [\n// Soon\n]}', 2, "it has a comment"),
         ('{"a": {"tasks": [{"id": 1}]}, "b": {"tasks": [{"id": 1}]}}', 1, "several tags"),
         ('{"tasks": ' + "[" * 100_000, 1, "too deeply"),
     ],
@@ -253,6 +254,11 @@ def test_task_master_follows_the_needs_of_subtasks_unless_they_form_a_cycle(prep
     assert [job.needs for job in prepared.assignments] == [["2"], [], [], ["2"]]
     [warning] = prepared.warnings
     assert "A subtask of 2 needs task 1" in warning
+
+
+def test_text_that_no_prompt_can_hold_is_dropped():
+    [task] = parse_plan(r'[{"id": "a\u0000", "title": "Cut \ud83d"}]', "plan").tasks
+    assert (task.id, task.title) == ("a", "Cut ?")
 
 
 def test_the_current_tag_is_run_unless_another_is_named(tmp_path):

@@ -11,7 +11,8 @@ from ramet.text import parse_duration
 
 def _text(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise InvalidInput(f"{value!r} is not a non-empty string.", "Put the text in quotes.")
+        hint = "Give it a value, or remove it." if value == "" else "Put the text in quotes."
+        raise InvalidInput(f"{value!r} is not a non-empty string.", hint)
     return value
 
 

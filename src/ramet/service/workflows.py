@@ -18,6 +18,7 @@ from ramet.workflow.engine.options import RunOptions
 from ramet.workflow.format.loading import load_workflow
 from ramet.workflow.format.models import Workflow
 from ramet.workflow.format.schema import workflow_schema
+from ramet.workflow.items import input_warnings
 from ramet.workflow.questions import Choice, Proposal, Questions
 from ramet.workflow.steps.parameters import resolve_parameters
 
@@ -34,6 +35,7 @@ __all__ = [
     "check_options",
     "detach",
     "exec_workflow",
+    "input_warnings",
     "interrupt_once",
     "mapped_arguments",
     "matching_files",

@@ -4,15 +4,17 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from ramet.errors import InvalidInput
+from ramet.git.runner import ANY_EXIT, Git
 from ramet.text import decode, nearest, printable, read_text, some
-from ramet.workflow.format.models import MAX_PARALLEL, MapSpec
+from ramet.workflow.format.models import MAX_PARALLEL, MapSpec, Workflow
+from ramet.workflow.format.typos import misspelt_fields
 from ramet.workflow.graph import link
 from ramet.workflow.language import tables
 from ramet.workflow.language.expressions import holds
@@ -44,6 +46,8 @@ def load_items(
     scope = frame.scope
     json_path = substitute(spec.json_path, scope, "setting") if "${" in spec.json_path else None
     items = read_items(spec.input, frame, json_path or spec.json_path)
+    for warning in misspelt_fields(spec, items):
+        context.project.notify(context.mask(f"Warning: {warning}"))
     if spec.filter and items:
         kept = [holds(spec.filter, scope.of(item), partial(field_of, item)) for item in items]
         if filtered_out is not None:
@@ -168,6 +172,36 @@ def read_items(source: str, frame: Frame, json_path: str = "") -> list[Any]:
     return found
 
 
+def input_warnings(workflow: Workflow, directory: Path) -> Iterator[str]:
+    """Of inputs that would fail only once the steps before them have been paid for."""
+    steps = list(workflow.walk())
+    sources = [it.foreach.foreach for it in steps if it.foreach]
+    sources += [workflow.map.input] if workflow.map else []
+    names = [it for it in sources if isinstance(it, str) and _ONE_WORD.fullmatch(it)]
+    top = names and Git(directory).run("rev-parse", "--show-toplevel", ok=ANY_EXIT).text
+    makers = " ".join(str(it.model_dump(exclude={"foreach"})) for it in steps if names)
+    for name in names:
+        if re.search(r"[*?]", name):
+            refusal = _pattern_refusal(name)
+            yield f"{refusal.message} {refusal.hint}"
+        elif top and name not in makers and is_uncommitted(Path(top), name):
+            yield f"The input {printable(name)} is not committed as it is. A run sees only commits."
+
+
+def is_uncommitted(directory: Path, name: str) -> bool:
+    """Whether git shows the file as edited, untracked or ignored. False outside a repository."""
+    shown = ("--porcelain", "--ignored", "--untracked-files=all")
+    status = Git(directory).run("--no-optional-locks", "status", *shown, "--", name, ok=ANY_EXIT)
+    return bool(status.text)
+
+
+def _pattern_refusal(source: str) -> InvalidInput:
+    return InvalidInput(
+        f"The input {printable(source)} is a pattern, and the shell would run its first match.",
+        f"For an item per file, write: git ls-files -- {printable(shlex.quote(source))}",
+    )
+
+
 def _input_file(source: str, frame: Frame) -> Path | None:
     if "\n" in source:
         return None
@@ -181,10 +215,7 @@ def _input_file(source: str, frame: Frame) -> Path | None:
     only_a_value = (whole := reference_at(source, 0)) and whole.source == source
     name = os.path.relpath(path, frame.cwd)
     if _ONE_WORD.fullmatch(source) and re.search(r"[*?]", source):
-        raise InvalidInput(
-            f"The input {printable(source)} is a pattern, and the shell would run its first match.",
-            f"For an item per file, write: git ls-files -- {printable(shlex.quote(source))}",
-        )
+        raise _pattern_refusal(source)
     if os.path.isdir(path) and not _is_command(source, frame):
         raise InvalidInput(
             f"The input {printable(source)} is a folder.",

@@ -4,6 +4,7 @@ import json
 import re
 
 from ramet.landing.model import RunTerms
+from ramet.masking import Masker
 from ramet.project import Project
 from ramet.workflow.runs import WORKTREE_PREFIX
 from ramet.worktrees.conversations import agent_of
@@ -22,7 +23,7 @@ def _recorded_terms(project: Project, worktree: Worktree) -> RunTerms:
     run_id = worktree.run if worktree.kind == "run" else named and named[1]
     query = "SELECT notes, options, phase, workflow FROM runs WHERE id = ?"
     for row in project.store.query(query, (run_id,)) if run_id else ():
-        notes, options = json.loads(row["notes"]), json.loads(row["options"])
+        notes, options = json.loads(row["notes"]), Masker().unseal(json.loads(row["options"]))
         terms = RunTerms(
             gate=notes.get("gate"),
             gate_replaces=bool(options["gate"]),

@@ -54,7 +54,12 @@ def run(
     Exits with 0 when done, 1 when it failed, 2 for an invalid file, 3 when some items failed, and
     130 when interrupted.
     """
-    from ramet.service.workflows import mapped_arguments, read_workflow, resolve_parameters
+    from ramet.service.workflows import (
+        input_warnings,
+        mapped_arguments,
+        read_workflow,
+        resolve_parameters,
+    )
 
     if resumed and not flags["dry_run"]:
         del flags["dry_run"], flags["iterations"]
@@ -64,6 +69,8 @@ def run(
     if not os.path.exists(file) and os.path.exists(call.path / file):
         file = call.path / file
     workflow = read_workflow(file, say)
+    for warning in input_warnings(workflow, call.path):
+        say(f"Warning: {warning}")
     flags["args"] = (*args, *mapped_arguments(call.path, globs))
     if param or param_file or not flags["dry_run"]:
         flags["params"] = resolve_parameters(workflow, param, param_file)

@@ -229,6 +229,9 @@ class Journal:
                 return json.dumps(value)
             if isinstance(value, Author | Repair):
                 return json.dumps(self.mask.data(list(value)))
+            if name == "options":  # Of their numbers, only a parameter can be a secret.
+                sealed = {k: self.mask.seal(it, numbers=k == "params") for k, it in value.items()}
+                return json.dumps(sealed)
             if name in _JSON_COLUMNS:
                 return json.dumps(self.mask.seal(value, numbers=name == "value"))
             if name in ("name", "label", "error", "hint", "output") and value:

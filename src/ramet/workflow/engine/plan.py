@@ -17,7 +17,7 @@ from typing import Any
 from ramet import files
 from ramet.errors import InvalidInput
 from ramet.git.commit import NO_HOOKS
-from ramet.git.runner import ANY_EXIT, Git
+from ramet.git.runner import ANY_EXIT
 from ramet.jobs.model import COLLECTED
 from ramet.landing.protect import matching
 from ramet.landing.terms import protected_patterns
@@ -26,6 +26,7 @@ from ramet.project import Project
 from ramet.text import count, printable, some
 from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.journal import Journal, Notes
+from ramet.workflow.items import is_uncommitted
 from ramet.workflow.plans.assignments import Assignment, PlanSource, prompt
 from ramet.workflow.plans.file import ticked
 from ramet.workflow.runs import Item, Run, find_run, run_items
@@ -39,7 +40,7 @@ def plan_notes(project: Project, source: PlanSource) -> dict[str, Any]:
     file, path = Path(source.file), None
     if top and file.is_relative_to(Path(top).resolve()):
         path = file.relative_to(Path(top).resolve()).as_posix()
-    if path and not _is_committed(file):
+    if path and is_uncommitted(file.parent, file.name):
         project.notify(
             f"{printable(path)} is not committed as it is, so agents get only what their prompts "
             "quote. Its boxes are ticked once the work has landed."
@@ -114,9 +115,5 @@ def _is_unchanged(ctx: RunContext, path: str) -> bool:
     target = f"refs/heads/{run.target}" if run.target else run.base
     ours, theirs = ctx.project.repo.git.object_ids(f"{it}:{path}" for it in (run.base, target))
     file = Path(ctx.notes.plan["file"])
-    return bool(ours) and ours == theirs and (not file.exists() or _is_committed(file))
-
-
-def _is_committed(file: Path) -> bool:
-    git, shown = Git(file.parent), ("--porcelain", "--ignored", "--untracked-files=all")
-    return not git.run("--no-optional-locks", "status", *shown, "--", file.name, ok=ANY_EXIT).text
+    edited = file.exists() and is_uncommitted(file.parent, file.name)
+    return bool(ours) and ours == theirs and not edited

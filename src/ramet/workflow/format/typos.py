@@ -1,4 +1,4 @@
-"""Finding misspelt variables before a run starts, since an unknown name is passed on as written.
+"""Finding misspelt variables and fields before they are paid for, since they pass on as written.
 
 An unknown name may well be meant: it can be the shell's, or part of code in a prompt. So only one
 that is close to a known name gets a warning.
@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from ramet.text import printable
-from ramet.workflow.format.models import Workflow
+from ramet.workflow.format.models import MapSpec, Workflow
 from ramet.workflow.format.step import KINDS, Step
 
 _REFERENCE = re.compile(r"(?<!\\)\$(?:\{([A-Za-z_]\w*)(?:\.(\w+))?|([A-Za-z_]\w*))", re.ASCII)
@@ -53,6 +53,21 @@ def find_typos(workflow: Workflow) -> list[tuple[int, str]]:
                     warning = f"{printable(written)} is no variable. Did you mean ${{{guess}}}?"
                     warnings.append((line, warning))
     return list(dict.fromkeys(warnings))
+
+
+def misspelt_fields(spec: MapSpec, items: Iterable[Any]) -> list[str]:
+    """Warnings of the fields that the map uses and that no item has."""
+    fields = {name for item in items if isinstance(item, dict) for name in item}
+    texts = (text for top in spec.steps for step in top.walk() for text in _texts(step))
+    used = [name for text in texts for name in re.findall(r"\$\{item\.(\w+)", text)]
+    for clause in filter(None, (spec.filter, spec.sort_by, spec.distinct)):
+        # Only what stands first in a comparison or a sort order is sure to be a field.
+        used += re.findall(r"(?i)(?:^|[(,&|]|\b(?:and|or) )\s*(?:item\.)?([a-z_]\w*)", clause)
+    return [
+        f"No item has the field '{name}'. Did you mean '{printable(guess)}'?"
+        for name in dict.fromkeys(used)
+        if name not in fields and (guess := _closest(name, fields))
+    ]
 
 
 def _meant(found: re.Match[str], text: str, known: set[str], step: Step) -> str | None:

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 from ramet.errors import InvalidInput
 from ramet.text import nearest, printable
 from ramet.workflow.language.patterns import compile_pattern, matches
-from ramet.workflow.language.values import MISSING, PATH, Path, as_number, as_text, split_path
+from ramet.workflow.language.values import (
+    MISSING,
+    PATH,
+    Path,
+    as_number,
+    as_text,
+    require_plain_number,
+    split_path,
+)
 from ramet.workflow.language.variables import Scope, reference_at, substitute
 
 if TYPE_CHECKING:
@@ -62,6 +70,8 @@ def _ordered(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     def test(left: Any, right: Any) -> bool:
         if None not in (numbers := (as_number(left), as_number(right))):
             return compare(*numbers)
+        if numbers != (None, None):
+            require_plain_number(left if numbers[0] is None else right)
         return isinstance(left, str) and isinstance(right, str) and compare(left, right)
 
     return test

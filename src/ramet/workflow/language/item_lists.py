@@ -61,7 +61,8 @@ def _plain_lines(items: list[Any], typed: bool) -> list[Any]:
     return items
 
 
-def _not_json(name: str, error: ValueError, line: int) -> InvalidInput:
+def json_fault(error: ValueError) -> str:
+    """Why a text is not JSON, in plainer words than the parser's."""
     cause = str(getattr(error, "msg", error)).removesuffix(" at")
     found = getattr(error, "doc", "")[getattr(error, "pos", 0) :][:3]
     if found.startswith(("//", "/*", "#")):
@@ -70,7 +71,11 @@ def _not_json(name: str, error: ValueError, line: int) -> InvalidInput:
         cause = "it has a Markdown fence"
     elif found.startswith(("]", "}")) and cause.startswith("Expecting"):
         cause = f"a value is missing, or a comma is left over, before '{found[0]}'"
+    return cause
+
+
+def _not_json(name: str, error: ValueError, line: int) -> InvalidInput:
     return InvalidInput(
-        f"{name}, line {line}: not valid JSON: {cause}.",
+        f"{name}, line {line}: not valid JSON: {json_fault(error)}.",
         "JSON has double quotes, no comments and no comma before a closing bracket.",
     )

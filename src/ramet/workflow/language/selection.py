@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 from ramet.errors import InvalidInput
 from ramet.text import printable
 from ramet.workflow.language.patterns import matches
-from ramet.workflow.language.values import MISSING, PATH, Path, as_number, descend, split_path
+from ramet.workflow.language.values import (
+    MISSING,
+    PATH,
+    Path,
+    as_number,
+    descend,
+    require_plain_number,
+    split_path,
+)
 
 _ORDER = re.compile(
     rf"\s*({PATH})(?:\s+(ASC|DESC)(?:ENDING)?)?(?:\s+NULLS\s+(FIRST|LAST))?\s*", re.I
@@ -112,6 +120,7 @@ def _sort_key(order: Order, item: Any) -> tuple[int, Any]:
         return (0, value)
     if (number := as_number(value)) is not None:
         return (1, number)
+    require_plain_number(value)
     return (2, value) if isinstance(value, str) else (3, json.dumps(value, sort_keys=True))
 
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, Final
 
+from ramet.errors import InvalidInput
+
 MISSING: Final[Any] = object()
 MAX_JSON_DEPTH = 100
 
@@ -14,6 +16,9 @@ Path = tuple[str, ...]
 _FIELD = r"""\.([\w-]+)|\[(-?[0-9]{1,9})\]|\['([^'\n]*)'\]|\["([^"\n]*)"\]"""
 PATH = rf"[^\W\d][\w-]*(?:{_FIELD.replace('(', '(?:')})*"
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]{1,99}(\.[0-9]*)?|(\.[0-9]+))([eE][-+]?[0-9]{1,3})?\s*")
+_WITH_SEPARATORS = re.compile(
+    r"(?=.*[,\s'])[-+]?(?:[0-9]{1,3}(?:[,.\s'][0-9]{3})+(?:[.,][0-9]+)?|[0-9]+,[0-9]+)"
+)
 
 
 class Words(list[str]):
@@ -65,6 +70,15 @@ def as_number(value: Any) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return value if isinstance(value, int) or math.isfinite(value) else None
+
+
+def require_plain_number(value: Any) -> None:
+    """A spreadsheet's 1,200 is 1200 or 1.2, depending on its language."""
+    if isinstance(value, str) and _WITH_SEPARATORS.fullmatch(value[:99].strip()):
+        raise InvalidInput(
+            f"'{value[:99].strip()}' has separators, so it cannot be ordered as a number.",
+            "Write numbers like 1200.5. In a spreadsheet, change the format of that column.",
+        )
 
 
 def parse_json(text: str) -> Any:

@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from ramet.text import some
+from ramet.text import some, without_colour
 from ramet.workflow.graph import link
+from ramet.workflow.language.item_lists import json_fault
 from ramet.workflow.plans.model import Plan, Task, refusal
 
 BOX = re.compile(r'(?<!\\)(?P<key>"(?P<name>id|status)"\s*:\s*)(?:"(?:[^"\\]|\\.)*"|[\w.+-]*)')
@@ -28,7 +29,7 @@ _SHAPE = 'Task Master writes {"tasks": [...]}, or {"master": {"tasks": [...]}} w
 
 class _Object(dict[str, Any]):
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
+        super().__init__((key, _storable(value)) for key, value in pairs)
         self.pairs = pairs
         self.boxes: dict[str, int] = {}
 
@@ -43,6 +44,15 @@ class _Object(dict[str, Any]):
     @property
     def subtasks(self) -> list["_Object"]:
         return [it for it in _listed(self.get("subtasks")) if isinstance(it, _Object)]
+
+
+def _storable(value: Any) -> Any:
+    """JSON can spell a NUL or half an emoji, and no prompt or variable can hold those."""
+    if isinstance(value, list):
+        return [_storable(it) for it in value]
+    if isinstance(value, str):
+        return without_colour(value).replace("\0", "").encode(errors="replace").decode()
+    return value
 
 
 def tick(text: str, tasks: Iterable[Task]) -> str:
@@ -67,7 +77,8 @@ def read_task_master(text: str, file: str, tag: str | None, current_tag: str | N
         )
         _number_boxes(document, count())
     except json.JSONDecodeError as error:
-        raise refusal(file, error.lineno, f"This is not JSON: {error.msg}.", _SHAPE) from None
+        cause = f"This is not JSON: {json_fault(error)}." if text.strip() else "It is empty."
+        raise refusal(file, error.lineno, cause, _SHAPE) from None
     except RecursionError:
         raise refusal(file, 1, "It is nested too deeply.", _SHAPE) from None
     tag, holder = _choose_list(document, file, tag, current_tag)
