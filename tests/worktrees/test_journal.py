@@ -294,6 +294,24 @@ def test_rm_refuses_an_edit_through_an_open_map(project, new):
             remove_worktree(project, worktree)
 
 
+def test_a_process_that_was_idle_is_seen_to_map_a_file(project, new):
+    worktree, _ = new()
+    script = """if True:
+        import mmap, sys
+        for name in sys.stdin:
+            with open(name.strip(), "r+b") as file:
+                (memory := mmap.mmap(file.fileno(), 0))[0] = 33
+            print(flush=True)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=worktree.path, **pipes) as writer:
+        for edited in (["a/x"], ["a/x", "b/x"]):
+            watched(project, worktree)
+            writer.stdin.write(f"{edited[-1]}\n".encode())
+            writer.stdout.readline()
+            assert watched(project, worktree) == watched(project, worktree) == edited
+
+
 def test_the_journal_follows_a_tree_through_the_pool(repo, project, new):
     worktree, _ = new()
     watched(project, worktree)

@@ -109,8 +109,8 @@ class _Refresher:
             except (RametError, OSError) as error:
                 self._latest = error
                 return
-            # Keeps an open view to about a hundredth of a core.
-            pause = min(60.0, max(3.0, 100 * (_cpu_seconds() - started)))
+            # With the watcher's share, this keeps an open view to about a hundredth of a core.
+            pause = min(60.0, max(3.0, 150 * (_cpu_seconds() - started)))
 
 
 def _cpu_seconds() -> float:

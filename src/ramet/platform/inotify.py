@@ -76,16 +76,33 @@ def is_local(path: Path) -> bool:
     return status[0] in _LOCAL_FILE_SYSTEMS
 
 
-def shared_mappings() -> set[str]:
-    """The files that visible processes have mapped so that writes to memory could reach them."""
+class SharedMappings:
+    """The files that visible processes have mapped so that writes to memory could reach them.
+
+    Listing a browser's maps takes long. The first write through a new map is a page fault, so a
+    process is asked again only if it has had one.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, ...], set[str]] = {}
+
+    def files(self) -> set[str]:
+        former, self._known = self._known, {}
+        for pid in linux.pids():
+            faults = linux.page_faults(pid)
+            key = pid, *faults
+            self._known[key] = former[key] if faults and key in former else _mapped_by(pid)
+        return set().union(*self._known.values())
+
+
+def _mapped_by(pid: int) -> set[str]:
     found: set[bytes] = set()
-    for pid in linux.pids():
-        with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
-            listing, end = file.read(), 0
-            # The permissions end in "s" for a shared mapping, and a read-only one can be opened up.
-            while (start := listing.find(b"s ", end)) >= 0:
-                end = listing.index(b"\n", start)
-                found.add(listing[start:end].partition(b" /")[2])
+    with suppress(OSError), open(f"/proc/{pid}/maps", "rb") as file:
+        listing, end = file.read(), 0
+        # The permissions end in "s" for a shared mapping, and a read-only one can be opened up.
+        while (start := listing.find(b"s ", end)) >= 0:
+            end = listing.index(b"\n", start)
+            found.add(listing[start:end].partition(b" /")[2])
     return {"/" + os.fsdecode(it).replace("\\012", "\n") for it in found}
 
 

@@ -52,6 +52,12 @@ def process(pid: int) -> Process | None:
     return Process(pid, parent=int(fields[1]), session=int(fields[3]), start=int(fields[19]))
 
 
+def page_faults(pid: int) -> tuple[int, ...]:
+    """Its start, and the minor and major faults of all its threads. Empty if none are counted."""
+    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()
+    return tuple(int(fields[it]) for it in (19, 7, 9)) if fields and int(fields[7]) else ()
+
+
 def age(pid: int) -> float | None:
     if not (found := process(pid)):
         return None

@@ -69,6 +69,8 @@ class Index:
     def __init__(self, git: Git) -> None:
         listing = git.run("ls-files", "-z", "-v", "--stage", config=PLAIN_INDEX).stdout
         self._lines = listing.split(b"\0")[:-1]
+        if listing.startswith(_USUAL) + listing.count(b"\0" + _USUAL) == len(self._lines):
+            self._unusual = []
 
     def __contains__(self, path: str) -> bool:
         return bool(self._lines[self._span(path)])

@@ -37,7 +37,7 @@ _LOOK_AROUND_SECONDS = 5.0
 class Watcher:
     def __init__(self, listener: socket.socket, folder: Path) -> None:
         self._listener = listener
-        self._journal = Journal(folder)
+        self._journal, self._mappings = Journal(folder), inotify.SharedMappings()
         self._folder, self._folder_status = folder, folder.stat()
         self._asked_at = time.monotonic()
         self._scans: queue.SimpleQueue[Tree] = queue.SimpleQueue()
@@ -67,7 +67,7 @@ class Watcher:
             connection.sendall(b"%d" % os.getpid())
             return
         if request == "answer":
-            mapped = inotify.shared_mappings()
+            mapped = self._mappings.files()
             asked = [(Tree.from_json(tree), stamp) for tree, stamp in details["trees"]]
             answers = [journal.answer(tree, stamp, mapped) for tree, stamp in asked]
             connection.sendall(json.dumps(answers).encode())
