@@ -6,7 +6,7 @@ from importlib import import_module
 
 import click
 
-from ramet.cli.invocation import path_option, print_json, say
+from ramet.cli.invocation import examples_epilog, path_option, print_json, say
 from ramet.errors import InvalidInput, RametError, from_os_error
 from ramet.version import __version__
 
@@ -127,7 +127,8 @@ class _Commands(click.Group):
     "ramet",
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="New to this repository? Begin with: ramet init",
+    epilog="New to this repository? Begin with `ramet init`.\n\n"
+    + examples_epilog("ramet init && ramet trust", 'ramet start fix-login "Fix the login form"'),
 )
 @click.version_option(__version__, message="ramet %(version)s")
 @path_option
