@@ -1,5 +1,8 @@
 """Expected failures. Each has a stable code, a cause and the next step."""
 
+import os
+import re
+import shlex
 from typing import Any
 
 
@@ -70,6 +73,9 @@ def missing_extra(extra: str, feature: str) -> RametError:
 def from_os_error(error: OSError) -> RametError:
     """Describe a full disk or a permission problem as an expected failure."""
     where = f": {error.filename}" if error.filename else ""
-    return RametError(
-        f"{error.strerror or error}{where}", "Fix that, then run the same command again."
-    )
+    hint = "Fix that, then run the same command again."
+    state = re.match(r"(.*\.(?:git|bare))/ramet(?:/|$)", str(error.filename))
+    if state and isinstance(error, PermissionError):
+        command = shlex.join(["sudo", "chown", "-hR", str(os.geteuid()), state[1]])
+        hint = f"If Ramet was once run with sudo, take its files back: {command}"
+    return RametError(f"{error.strerror or error}{where}", hint)

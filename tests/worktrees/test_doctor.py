@@ -64,6 +64,19 @@ def test_a_branch_that_is_gone_or_leads_nowhere(repo, new, content):
     assert problems(repo) == [] and tree.git("rev-parse", "HEAD") == work
 
 
+@pytest.mark.parametrize("folder", ["objects", "ramet"])
+def test_a_folder_that_sudo_left_in_the_git_directory(repo, new, folder):
+    require("setpriv")
+    if os.geteuid():
+        pytest.skip("only root can give a folder away")
+    new()
+    subprocess.run(["chown", "-R", "65534", repo.path / ".git" / folder], check=True)
+    command = ["setpriv", "--bounding-set", "-all", "--inh-caps", "-all", *RAMET, "doctor"]
+    done = subprocess.run(command, cwd=repo.path, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert f"sudo chown -hR 0 {repo.path}/.git" in done.stdout + done.stderr
+
+
 def test_a_damaged_index(repo, new):
     worktree, tree = new()
     tree.write({"README.md": "edited"})

@@ -43,6 +43,13 @@ def test_the_git_of_a_ramet_that_only_looks_is_nobody(project):
             assert who_is_working(project, worktree).pid == users.pid
 
 
+def test_rm_names_a_program_in_the_tree_and_leaves_it_running(repo, project):
+    worktree = create_worktree(project, NewRequest("one"))
+    with subprocess.Popen(["cat"], cwd=worktree.path, stdin=subprocess.PIPE) as cat:
+        assert f"cat (pid {cat.pid}) was still working" in repo.ramet("rm", "one").stderr
+        assert cat.poll() is None
+
+
 def test_a_lease_counts_for_all_but_its_holder(project):
     worktree = create_worktree(project, NewRequest("one"))._replace(run="12ab")
     with lease(project, worktree), ThreadPoolExecutor() as other:

@@ -31,6 +31,7 @@ CHECKS: tuple[Callable[[Project], Iterator[Finding]], ...] = (
     doctor.check_settings,
     _check_agent,
     doctor.check_file_system,
+    doctor.check_ownership,
     doctor.check_database,
     doctor.check_git_locks,
     doctor.check_indexes,

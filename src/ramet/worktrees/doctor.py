@@ -111,6 +111,19 @@ def check_file_system(project: Project) -> Iterator[Finding]:
         yield Finding("problem", message, hint, command)
 
 
+def check_ownership(project: Project) -> Iterator[Finding]:
+    """`sudo git` and `sudo ramet` leave folders that the user cannot write to."""
+    common = project.repo.common_dir
+    places = [common / it for it in ("objects", "refs", "logs", "worktrees", "ramet")]
+    inner = (Path(folder) for place in places for folder, _, _ in os.walk(place))
+    for folder in (*places, *inner, *(spare.slot for spare in spares.all_spares(project))):
+        found = files.lstat(folder)
+        if found and found.st_uid != os.geteuid() and not os.access(folder, os.W_OK):
+            command = take_back_command(common if folder.is_relative_to(common) else folder.parent)
+            yield fault("problem", f"{folder} belongs to another user.", command)
+            return
+
+
 def check_database(project: Project) -> Iterator[Finding]:
     if (verdict := project.store.query("PRAGMA quick_check")[0][0]) != "ok":
         yield fault("problem", f"The database is damaged: {verdict}", project.store.rebuild_command)
