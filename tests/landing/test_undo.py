@@ -121,6 +121,7 @@ def _run_with_merge_steps(repo, tmp_path, landing):
 def test_a_landing_by_merge_steps_is_reverted(repo, project, tmp_path, how):
     _run_with_merge_steps(repo, tmp_path, f"git merge $RAMET_BRANCH {how}")
     assert (statuses(undo(project)), files_of(repo)) == (["undone"], {"README.md"})
+    assert [it["ending"] for it in repo.ramet_json("runs", "ls")] == ["kept"]
     merge_all(project)
     assert "a" in files_of(repo)
 

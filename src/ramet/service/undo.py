@@ -2,10 +2,27 @@
 
 import threading
 
-from ramet.landing.undo import Undone, UndoRequest, describe, find_moves, undo_moves
+from ramet.landing import undo as landing
+from ramet.landing.history import Move
+from ramet.landing.undo import Undone, UndoRequest, describe, find_moves
 from ramet.project import Project
+from ramet.workflow.terms import record_undone
 
 __all__ = ["UndoRequest", "Undone", "describe", "find_moves", "undo_moves"]
+
+
+def undo_moves(
+    project: Project,
+    moves: list[Move],
+    request: UndoRequest,
+    *,
+    cancel: threading.Event | None = None,
+) -> list[Undone]:
+    results = landing.undo_moves(project, moves, request, cancel=cancel)
+    for result in results:
+        if result.ok and result.kind == "landing":
+            record_undone(project, result.name)
+    return results
 
 
 def undo(

@@ -48,3 +48,11 @@ def _recorded_terms(project: Project, worktree: Worktree) -> RunTerms:
 
 def record_merged(project: Project, run_id: str, tip: str) -> None:
     project.store.execute("UPDATE runs SET ending = 'merged', tip = ? WHERE id = ?", (tip, run_id))
+
+
+def record_undone(project: Project, worktree_name: str) -> None:
+    """If that worktree was a run's, the run no longer counts as merged."""
+    project.store.execute(
+        "UPDATE runs SET ending = 'kept' WHERE ? || id = ? AND ending = 'merged'",
+        (WORKTREE_PREFIX, worktree_name),
+    )
