@@ -215,3 +215,33 @@ def test_a_resolution_that_fails_the_gate_leaves_the_worktree(repo, project, tmp
     [result] = sync(project, on_conflict="agent")
     assert (result.status, state(a.path)) == ("conflict", before)
     assert "fails the gate" in result.message
+
+
+def test_a_sparse_worktree_loses_nothing_outside_its_patterns(repo, project):
+    repo.commit({"in/text": LINES, "out/text": LINES})
+    _, a = worktree(project, "a")
+    a.git("sparse-checkout", "set", "in")
+    a.write({"in/text": edited(1), "out/notes": "mine\n"})
+    repo.commit({"in/text": edited(18), "out/text": edited(18), "out/new": "n\n"})
+    assert statuses(sync(project)) == ["synced"]
+    assert a.git("status", "--porcelain") == " M in/text\n?? out/notes"
+    assert (a.read("in/text"), os.listdir(a.path / "out")) == (edited(1, 18), ["notes"])
+
+
+@pytest.mark.parametrize("flag", ["--skip-worktree", "--assume-unchanged"])
+def test_edits_that_are_hidden_from_git_survive_and_stay_hidden(repo, project, flag):
+    repo.commit({"config": LINES})
+    _, a = worktree(project, "a")
+    a.git("update-index", flag, "config")
+    a.write({"config": edited(1)})
+    repo.commit({"config": edited(18)})
+    assert statuses(sync(project)) == ["synced"]
+    assert (a.read("config"), a.git("status", "--porcelain")) == (edited(1, 18), "")
+
+
+def test_a_rebase_keeps_a_commit_that_was_made_empty(repo, project):
+    _, a = worktree(project, "a", {"a": "a\n"})
+    a.git("commit", "-q", "--allow-empty", "-m", "A note")
+    repo.commit({"new": "n\n"}, "New")
+    sync(project, rebase=True)
+    assert subjects(a) == ["A note", "Work of a", "New", "Start"]

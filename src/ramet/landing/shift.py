@@ -17,7 +17,7 @@ from ramet import files
 from ramet.errors import GitError, WorktreeConflict
 from ramet.git.changes import SUBMODULE, Change, changes_between
 from ramet.git.merging import apply_change, stand_in
-from ramet.git.runner import ANY_EXIT, Git
+from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.landing.recovery import Advance, Carried, queue_lock, recover_target
 from ramet.project import Project
 from ramet.worktrees.changes.index import PLAIN_INDEX
@@ -25,7 +25,6 @@ from ramet.worktrees.model import Worktree
 from ramet.worktrees.status import working_state
 
 _LOCK_PATIENCE_SECONDS = 5.0
-_NO_RECURSION = "--no-recurse-submodules"
 
 
 class InTheWay(Exception):
@@ -95,19 +94,14 @@ def _write(record: Advance, worktree: Worktree, why: str) -> bool:
             record.forget()
             raise _moved(worktree)
         if carried:
-            with git.temporary_index() as (copy, index):
-                files.share(worktree.git_dir / "index", index)
-                copy.run("read-tree", "--reset", carried.files, config=PLAIN_INDEX)
-                copy.run("update-index", "-q", "--refresh", ok=(0, 1), config=PLAIN_INDEX)
-                written = _update_files(copy, carried.files, carried.new_files)
+            written = _update_edited_files(worktree, carried)
         else:
             written = _update_files(git, record.old, record.new)
         if not written:
             record.forget()
             return False
         if carried:
-            git.run("read-tree", "-i", "-m", carried.staged, carried.new_staged, finish=True)
-            git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
+            _update_index(git, carried)
         record.project.repo.git.run(
             "update-ref", "--create-reflog", "-m", f"ramet: {why}", record.ref, record.new,
             record.old, finish=True,
@@ -116,11 +110,40 @@ def _write(record: Advance, worktree: Worktree, why: str) -> bool:
         record.settle()
         raise
     record.forget()
+    if carried and (worktree.git_dir / "info/sparse-checkout").exists():
+        _update_files(git, carried.new_staged, carried.new_staged)  # Applies the sparse patterns.
     return True
 
 
-def _update_files(git: Git, old: str, new: str) -> bool:
-    done = git.run("read-tree", "-m", "-u", _NO_RECURSION, old, new, ok=ANY_EXIT, finish=True)
+def _update_edited_files(worktree: Worktree, carried: Carried) -> bool:
+    """Git updates only clean files, so it gets an index in which all edits are staged."""
+    # A sparse checkout would take that at its word, and delete edits outside its patterns.
+    config = {**PLAIN_INDEX, "core.sparseCheckout": "false"}
+    edited = worktree.git.changed_paths(carried.staged, carried.files, "--diff-filter=a")
+    with worktree.git.temporary_index() as (git, index):
+        files.share(worktree.git_dir / "index", index)
+        for unhide in ("--no-skip-worktree", "--no-assume-unchanged"):
+            git.run(
+                "update-index", unhide, "-z", "--stdin", stdin=nul_joined(edited), config=config
+            )
+        git.run("read-tree", "--reset", carried.files, config=config)
+        git.run("update-index", "-q", "--refresh", ok=(0, 1), config=config)
+        return _update_files(git, carried.files, carried.new_files, config)
+
+
+def _update_index(git: Git, carried: Carried) -> None:
+    assumed = [it[2:] for it in git.run("ls-files", "-v", "-z").fields if it[0].islower()]
+    git.run("read-tree", "-i", "-m", carried.staged, carried.new_staged, finish=True)
+    # Git drops this flag from an entry that changes, and the hidden edit would then be committed.
+    if assumed := [path for path in assumed if os.path.lexists(git.cwd / path)]:
+        flag = ("--assume-unchanged", "-z", "--stdin")
+        git.run("update-index", *flag, stdin=nul_joined(assumed), ok=ANY_EXIT)
+    git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
+
+
+def _update_files(git: Git, old: str, new: str, config: dict[str, str] | None = None) -> bool:
+    merge = ("read-tree", "-m", "-u", "--no-recurse-submodules", old, new)
+    done = git.run(*merge, config=config, ok=ANY_EXIT, finish=True)
     refusals = ("would be overwritten", "would be removed", "not uptodate", "would lose")
     if done.ok or any(words in done.stderr for words in refusals):
         return done.ok

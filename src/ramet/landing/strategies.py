@@ -291,7 +291,8 @@ def replay(
         picked = apply_change(repo, top.tree, commit.parents[0], commit.id)
         if not picked.clean:
             return picked
-        if picked.tree != top.tree:
+        # As with `git rebase`, a commit that was empty from the start stays.
+        if picked.tree != top.tree or not repo.git.changed_paths(commit.parents[0], commit.id):
             top = _commit(repo, top, picked.tree, commit.message, commit.authorship)
         copies[commit.id] = top.commit
     if top.tree != tree:  # A replay drops what was edited in merge commits.
