@@ -142,6 +142,8 @@ def test_usage_adds_up_without_inventing_a_cost():
         ("You've hit your channel's monthly spend limit. (status 429)", "used_up"),
         ("Your workspace is out of credits. Add credits to continue.", "used_up"),
         ("You hit your spend cap set in your workspace.", "used_up"),
+        ("5-hour limit reached ∙ resets 3pm", "used_up"),
+        ("Context limit reached", "other"),
         ("Your access token could not be refreshed. Please log out.", "unavailable"),
         ("Selected model is at capacity. Please try a different model.", "rate_limited"),
         ("You have reached your rate limit", "rate_limited"),

@@ -256,6 +256,12 @@ def test_task_master_follows_the_needs_of_subtasks_unless_they_form_a_cycle(prep
     assert "A subtask of 2 needs task 1" in warning
 
 
+def test_a_task_does_not_wait_for_a_finished_subtask():
+    first = {"id": 1, "dependencies": [2], "subtasks": [{"id": 1, "status": "done"}, {"id": 2}]}
+    tasks = [first, {"id": 2, "dependencies": ["1.1"]}, {"id": 3, "dependencies": ["1.2"]}]
+    assert needs(json.dumps(tasks)) == {"1": "2", "2": "", "3": "1"}
+
+
 def test_text_that_no_prompt_can_hold_is_dropped():
     [task] = parse_plan(r'[{"id": "a\u0000", "title": "Cut \ud83d"}]', "plan").tasks
     assert (task.id, task.title) == ("a", "Cut ?")

@@ -62,12 +62,16 @@ def test_a_bare_layout_works_where_bare_repositories_must_be_explicit(repo, tmp_
     [
         ("package.json", '{"dependencies": {"lib": "file:../lib"}}'),
         ("go.mod", "replace lib => ../lib"),
+        ("link", "../lib"),
         ("api/Cargo.toml", 'lib = { path = "../../lib" }'),
     ],
 )
 def test_a_neighbour_that_is_out_of_reach_is_named(repo, new, messages, tmp_path, manifest, text):
     (tmp_path / "lib").mkdir()
-    repo.commit({manifest: text})
+    if manifest == "link":
+        (repo.path / manifest).symlink_to(text)
+        repo.git("add", manifest)
+    repo.commit({manifest: text} if manifest != "link" else {"other": ""})
     new("a")
     assert "../lib" in messages[0]
     assert 'root = ".."' in messages.pop()

@@ -15,7 +15,8 @@ Failure = Literal["used_up", "unavailable", "rate_limited", "unknown_conversatio
 _STATUS = r"""(?:error|status|code|http)["':= (]{1,4}"""
 _USED_UP = re.compile(
     r"usage.limit.reached|(?:hit|reached) your (?!rate )(?:[\w'-]+ ){0,3}limit"
-    r"|out of (?:extra usage|usage|credits)|monthly spend limit|spend cap"
+    r"|out of (?:extra usage|usage|credits)|monthly spend limit|spend(?:ing)? cap"
+    r"|(?:\d-hour|session|weekly) limit reached"
     r"|exhausted your daily quota",
     re.IGNORECASE,
 )

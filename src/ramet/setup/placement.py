@@ -55,6 +55,10 @@ def _lost_neighbours(home: Path, tree: Path, manifests: dict[Path, str]) -> Iter
             outside = not meant.is_relative_to(home) and meant.exists()
             if outside and not (tree / manifest.parent / path).exists():
                 yield f"{path} (in {manifest})"
+    for link in (it for it in entries(tree) if it.is_symlink()):
+        path = os.readlink(link)
+        if path.startswith("../") and (home / path).exists() and not os.path.exists(link):
+            yield f"{path} (the link {link.name})"
 
 
 def _dot_warning(home: Path, tree: Path, manifests: dict[Path, str]) -> str | None:

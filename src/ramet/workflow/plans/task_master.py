@@ -93,7 +93,13 @@ def read_task_master(text: str, file: str, tag: str | None, current_tag: str | N
     owners = {f"{it.name}.{sub.name}": it.name for it in entries for sub in it.subtasks}
     owners |= {sub.name: it.name for it in entries for sub in it.subtasks if "." in sub.name}
     owners |= {it.name: it.name for it in entries}
-    tasks = [_task(entry, lines[entry.boxes["id"]], owners) for entry in entries]
+    # A finished subtask is not waited for, even though the rest of its parent is open.
+    met = {
+        name for it in entries for sub in it.subtasks
+        if sub.status in _DONE and it.status not in _DONE
+        for name in (f"{it.name}.{sub.name}", sub.name) if "." in name
+    } - {it.name for it in entries}  # fmt: skip
+    tasks = [_task(entry, lines[entry.boxes["id"]], owners, met) for entry in entries]
     link(
         [task.id for task in tasks],
         [task.needs if task.is_open else () for task in tasks],
@@ -184,8 +190,8 @@ def _choose_list(
     return tag, tags[tag]
 
 
-def _task(entry: _Object, line: int, owners: dict[str, str]) -> Task:
-    names = _dependencies(entry)
+def _task(entry: _Object, line: int, owners: dict[str, str], met: set[str]) -> Task:
+    names = [it for it in _dependencies(entry) if it not in met]
     # To need a subtask is to need its parent, unless that is this task.
     needs = [owners.get(it, it) for it in names if it == entry.name or owners.get(it) != entry.name]
     subtasks = [f"Subtask {sub.name}{_remark(sub)}: {_describe(sub)}" for sub in entry.subtasks]
