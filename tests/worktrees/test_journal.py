@@ -27,6 +27,7 @@ from ramet.worktrees.snapshots.catalogue import list_snapshots
 from ramet.worktrees.status import statuses, worktree_status
 from ramet.worktrees.workers import Worker
 from support.repos import Checkout, require, wait_until
+from support.watchers import wait_for_journal
 
 pytestmark = pytest.mark.usefixtures("with_journal")
 
@@ -253,6 +254,19 @@ def test_a_worker_is_scanned_only_once(repo, project, monkeypatch):
             worker.switch(first)
             assert worker.save("next", keep_commits=False) is None
     assert not touched._journals
+
+
+def test_a_worker_from_a_watched_spare_is_never_scanned(repo, project, monkeypatch):
+    first, second = repo.head, repo.commit({"fresh/folder/x": "x\n"})
+    spares.create(project, first)
+    wait_for_journal(repo)
+    with Worker(project, "w", first) as worker, monkeypatch.context() as patch:
+        patch.delattr("ramet.worktrees.changes.journal.Journal.follow")
+        patch.delattr(Changes, "find")
+        for commit, path in ((second, "fresh/folder/x"), (first, "a/x")):
+            worker.switch(commit)
+            (worker.worktree.path / path).write_text("edited\n")
+            assert worker.save("job", keep_commits=False).files == [path]
 
 
 @pytest.mark.parametrize("later", ["replaced", "removed"])

@@ -3,7 +3,7 @@
 | Source | Used for |
 |---|---|
 | A journal in this process | A run's workers, unless they are so small that a scan costs nothing |
-| The journal of the repository's watcher process | Large spares and live worktrees |
+| The journal of the repository's watcher process | Large spares, and the trees made from them or by `new` |
 | A scan | All else, macOS, and whenever a journal has no certain answer |
 
 A journal can miss a write (see `journal.py`). So whoever acts on its answer looks at each file
@@ -161,11 +161,15 @@ class WorkerChanges(Changes):
         self._written = paths
         if self._journal is not None and self._followed:
             self._journal.rewrote(self._followed, fresh.stamp, paths)
+        else:
+            super().rewrote(fresh, paths)
 
     def advance(self, fresh: Baseline, top: list[str]) -> None:
         self._written_by |= dict.fromkeys(self._written, fresh.stamp)
         if self._journal is not None and self._followed:
             self._journal.advance(self._followed, fresh.stamp, top)
+        else:
+            super().advance(fresh, top)
 
     def forget(self) -> None:
         if self._journal is not None and self._followed:
@@ -183,6 +187,9 @@ class WorkerChanges(Changes):
         return os.getpid(), self._project.state_dir
 
     def _ask(self, fresh: Baseline, index: Index) -> list[str] | None:
+        # A spare that the watcher has followed needs no second journal, nor the scan to begin one.
+        if not self._followed and (noted := self.noted()) is not None:
+            return noted
         from ramet.worktrees.changes.journal import Journal
 
         with _starting:
