@@ -8,8 +8,12 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
+
+from ramet.project import Project
+from ramet.worktrees.pool.spares import all_spares
 
 KERNEL_SOURCE = Path("/usr/src/linux-source-6.1.tar.xz")
 _GIT_CONFIG = "[user]\nname = Benchmark\nemail = bench@example.invalid\n[gc]\nauto = 0\n"
@@ -32,6 +36,17 @@ def faster(work: str, ramet: float, baseline: float, name: str, times: float) ->
     """A result that should beat the baseline `times` over."""
     target = f"{times:g}× faster" if times > 1 else "no slower"
     return Result(work, ramet, baseline, name, target, baseline / ramet >= times)
+
+
+def wait_for_spares(repo: Path) -> int:
+    """Their cleaning in the background must not slow the next measurement. Returns how many."""
+    project, deadline = Project(repo), time.monotonic() + 300
+    with closing(project.store):
+        while any(spare.state != "ready" for spare in all_spares(project)):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"The spares of {repo} do not become ready.")
+            time.sleep(0.02)
+        return len(all_spares(project))
 
 
 def empty_trash(folder: Path) -> None:

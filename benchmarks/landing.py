@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import Bench, Result
+from benchmarks.harness import Bench, Result, wait_for_spares
 
 MOST_SECONDS = 1.0
 # Django's wheel has no tests, so the gate compiles all of its code.
@@ -27,6 +27,7 @@ def measure(bench: Bench) -> Iterator[Result]:
             bench.run(["git", "commit", "-qam", "Work"], checkout)
         if checked:
             bench.run([*bench.ramet, "check", name, "--gate", _GATE], repository)
+        wait_for_spares(repository)
         bench.settle(repository, tree)
         return bench.time([*bench.ramet, "merge", name, "--gate", _GATE], repository)
 

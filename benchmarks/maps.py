@@ -12,7 +12,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.harness import Bench, Result, faster
+from benchmarks.harness import Bench, Result, faster, wait_for_spares
 
 _WORK = 'echo "$n" > "item-$n.txt" && git add -f "item-$n.txt" && git commit -qm "Item $n"'
 _SCRIPT = f"""\
@@ -69,6 +69,8 @@ def _warm(bench: Bench, size: str, items: int, rounds: int, most: float) -> Resu
         loops.append(bench.time(["sh", "-ec", f"for n in $(seq {items}); do {_WORK}; done"], repo))
         _require_landed(repo, items)
         _start_again(bench, repo)
+        if wait_for_spares(repo) <= _PARALLEL:
+            raise RuntimeError(f"{repo} has lost a spare, so the map would not be warm.")
         maps.append(_ramet(bench, repo, items)[0])
     warm, loop = median(maps), median(loops)
     work, target = f"Map, {items} items, 4 at a time, {size}, warm", f"at most {most}× as long"
@@ -79,16 +81,6 @@ def _start_again(bench: Bench, repo: Path) -> None:
     bench.run(["git", "reset", "-q", "--hard", "origin/main"], repo)
     bench.run(["du", "-s", repo.parent], repo)  # Some machines evict idle inodes within a minute.
     bench.settle(repo)
-
-
-def _wait_for_spares(bench: Bench, repo: Path) -> None:
-    """Their cleaning in the background must not slow the next measurement."""
-    for _ in range(300):
-        spares = json.loads(bench.run([*bench.ramet, "pool", "status", "--json"], repo).stdout)
-        if all(spare["state"] == "ready" for spare in spares):
-            return
-        time.sleep(1)
-    raise RuntimeError(f"The spares of {repo} do not become ready.")
 
 
 def _git_processes(bench: Bench, items: int) -> Result:
@@ -120,7 +112,7 @@ def _beside_ralphy(bench: Bench, ralphy: str, agents: int, rounds: int) -> Resul
         bench.run(["sh", "-c", "git add -A && git commit -qm Tasks"], repo)
         took = bench.time([*offline, *argv, "--max-parallel", str(_PARALLEL)], repo)
         _require_landed(repo, agents)
-        _wait_for_spares(bench, repo)
+        wait_for_spares(repo)
         return took
 
     ours = (*bench.ramet, "batch", "*.task", "--command", "claude: Do", "--setup", "none", "-y")
@@ -178,7 +170,7 @@ def _run(
     if run.returncode:
         raise RuntimeError(f"The run in {repo} failed: {log.read_text()[-2000:]}")
     seconds = time.perf_counter() - started
-    _wait_for_spares(bench, repo)
+    wait_for_spares(repo)
     return seconds, peak / 1e6
 
 

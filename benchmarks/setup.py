@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import Bench, Result, faster
+from benchmarks.harness import Bench, Result, faster, wait_for_spares
 from ramet.setup.detect.scan import detect
 
 # An ordinary web application. Its lockfile is resolved when the benchmark runs.
@@ -70,6 +70,7 @@ def _task(bench: Bench, repository: Path, name: str) -> float:
     tree = Path(bench.run([*bench.ramet, "path", name], repository).stdout.strip())
     bench.run(["node", "-e", "require('express'); require('react')"], tree)
     bench.run([*bench.ramet, "rm", name], repository)
+    wait_for_spares(repository)
     return seconds
 
 

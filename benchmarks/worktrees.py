@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.harness import Bench, Result, faster
+from benchmarks.harness import Bench, Result, faster, wait_for_spares
 from benchmarks.idle import idle_views
 from ramet.project import Project
 from ramet.worktrees.changes.touched import stop_watcher
-from ramet.worktrees.pool.spares import all_spares
 
 Samples = dict[str, list[float]]
 
@@ -89,12 +88,8 @@ def _add_nearby_branch(bench: Bench, repo: Path) -> None:
 
 
 def _until_quiet(repo: Path) -> float:
-    started, project = time.perf_counter(), Project(repo)
-    while any(spare.state != "ready" for spare in all_spares(project)):
-        if time.perf_counter() - started > 300:
-            raise RuntimeError(f"The spares of {repo} do not become ready.")
-        time.sleep(0.02)
-    project.store.close()
+    started = time.perf_counter()
+    wait_for_spares(repo)
     os.sync()
     return time.perf_counter() - started
 
