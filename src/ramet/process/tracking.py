@@ -25,6 +25,7 @@ from ramet.process import records
 from ramet.process.environment import TAGS_VARIABLE
 
 _GRACE_SECONDS = 3.0
+_PASSING_SECONDS = 0.1
 
 
 def tagged(tag: str) -> set[int]:
@@ -62,13 +63,25 @@ def wait_for_tagged(tag: str, seconds: float = 30) -> None:
 
 
 def occupants(directory: Path, *, open_files: bool = False) -> list[int]:
-    """Processes that sit in the directory or, with `open_files`, hold something in it open."""
+    """Processes that sit in the directory or, with `open_files`, hold something in it open.
+
+    A folder that is open only for a moment, as while `ramet pool status` lists it, does not count.
+    """
     prefix = os.path.join(os.path.realpath(directory), "")
-    return [
-        pid
-        for pid in platform.pids()
-        if any(f"{it}/".startswith(prefix) for it in platform.places(pid, open_files=open_files))
-    ]
+
+    def inside(pid: int, open_files: bool) -> set[str]:
+        places = platform.places(pid, open_files=open_files)
+        return {it for it in places if f"{it}/".startswith(prefix)}
+
+    def stays(pid: int) -> bool:
+        if not (held := inside(pid, open_files)):
+            return False
+        if not open_files or inside(pid, False) or not all(map(os.path.isdir, held)):
+            return True
+        time.sleep(_PASSING_SECONDS)
+        return bool(held & inside(pid, True))
+
+    return list(filter(stays, platform.pids()))
 
 
 def _family(tag: str, known: Collection[str] = ()) -> list[platform.Process]:
