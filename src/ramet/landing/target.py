@@ -23,6 +23,8 @@ from ramet.text import some
 from ramet.worktrees.registry import checkouts
 
 PRIVATE_LABEL = "the work collected so far"
+# Past this, git is quicker to look at every file than to compare each with the names.
+_MOST_NAMED_PATHS = 50
 
 
 class TargetMoved(RametError):
@@ -102,10 +104,6 @@ class Obstacles:
 
     def __init__(self, project: Project, checkout: Path | None, start: Tip) -> None:
         self._project, self._checkout, self._start = project, checkout, start
-        self._edited: set[str] = set()
-        if checkout:
-            status = read_status(Git.at_root(checkout), untracked="no", ignore_submodules="all")
-            self._edited = {file.path for file in status.files}
 
     def against(self, name: str, result: Tip) -> Outcome | None:
         changes = self._project.repo.changes(self._start.commit, result.commit)
@@ -138,12 +136,17 @@ class Obstacles:
         )
 
     def _overwritten(self, changes: list[Change]) -> list[str]:
-        if not (top := self._checkout):
+        if not (top := self._checkout) or not changes:
             return []
+        paths = [change.path for change in changes]
+        status = read_status(
+            Git.at_root(top), untracked="no", ignore_submodules="all",
+            paths=paths if len(paths) <= _MOST_NAMED_PATHS else (),
+        )  # fmt: skip
         # Case is ignored, since a rename that changes only case finds its old file on macOS.
         leaving = {change.path.casefold() for change in changes if change.status == "D"}
         leaving |= {parent for path in leaving for parent in parents(path)}
-        found = {change.path for change in changes} & self._edited
+        found = {file.path for file in status.files}.intersection(paths)
         for change in changes:
             if change.status != "A":
                 continue

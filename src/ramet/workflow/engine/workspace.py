@@ -35,6 +35,7 @@ from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
 from ramet.workflow.terms import run_terms
 from ramet.worktrees.changes.inventory import take_inventory
+from ramet.worktrees.changes.touched import Changes
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.in_use import lease
@@ -219,7 +220,7 @@ def _remove_stale_locks(ctx: RunContext, worktree: Worktree) -> None:
 def find_provisions(ctx: RunContext, worktree: Worktree) -> list[str]:
     """Ignored files count too, unless they are dependencies, build output or local files."""
     project = ctx.project
-    found = take_inventory(worktree, project.settings.caches)
+    found = take_inventory(worktree, project.settings.caches, Changes.of(project, worktree).noted())
     return sorted({*found.untracked, *found.precious} - {*find_local_files(project)})
 
 

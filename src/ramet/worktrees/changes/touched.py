@@ -2,8 +2,8 @@
 
 | Source | Used for |
 |---|---|
-| A journal in this process | A run's workers, unless they are so small that a scan costs nothing |
-| The journal of the repository's watcher process | Large spares, and the trees made from them or by `new` |
+| The journal of the repository's watcher process | Large spares and worktrees, workers too |
+| A journal in this process | A run's other workers, unless a scan of them costs nothing |
 | A scan | All else, macOS, and whenever a journal has no certain answer |
 
 A journal can miss a write (see `journal.py`). So whoever acts on its answer looks at each file
