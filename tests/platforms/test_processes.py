@@ -162,7 +162,8 @@ def test_a_step_that_outlives_a_killed_ramet_is_stopped_before_it_runs_again(run
 def test_a_folder_counts_only_while_it_stays_open(tmp_path, monkeypatch):
     if not platform.has_inotify():
         pytest.skip("macOS lists no open folders")
-    folder = os.open(tmp_path, os.O_RDONLY)
-    assert occupants(tmp_path, open_files=True) == [os.getpid()]
+    (tree := tmp_path / "tree").mkdir()
+    folder = os.open(tree, os.O_RDONLY)
+    assert occupants(tree, open_files=True) == [os.getpid()]
     monkeypatch.setattr("ramet.process.tracking.time.sleep", lambda _: os.close(folder))
-    assert occupants(tmp_path, open_files=True) == []
+    assert occupants(tree, open_files=True) == []
