@@ -1,9 +1,10 @@
 """Which paths differ between two commits."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from ramet.git.runner import Git
+from ramet.git.runner import ANY_EXIT, Git
 
 LINK, DIRECTORY, SUBMODULE = "120000", "040000", "160000"
 
@@ -32,3 +33,10 @@ def parse_changes(fields: Sequence[str]) -> list[Change]:
 
 def changes_between(git: Git, old: str, new: str) -> list[Change]:
     return parse_changes(git.without_index().run("diff-tree", *RAW, old, new, "--").fields)
+
+
+def is_uncommitted(directory: Path, name: str) -> bool:
+    """Whether git shows the file as edited, untracked or ignored. False outside a repository."""
+    shown = ("--porcelain", "--ignored", "--untracked-files=all")
+    status = Git(directory).run("--no-optional-locks", "status", *shown, "--", name, ok=ANY_EXIT)
+    return bool(status.text)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ramet.errors import InvalidInput
+from ramet.git.changes import is_uncommitted
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.text import decode, nearest, printable, read_text, some
 from ramet.workflow.format.models import MAX_PARALLEL, MapSpec, Workflow
@@ -186,13 +187,6 @@ def input_warnings(workflow: Workflow, directory: Path) -> Iterator[str]:
             yield f"{refusal.message} {refusal.hint}"
         elif top and name not in makers and is_uncommitted(Path(top), name):
             yield f"The input {printable(name)} is not committed as it is. A run sees only commits."
-
-
-def is_uncommitted(directory: Path, name: str) -> bool:
-    """Whether git shows the file as edited, untracked or ignored. False outside a repository."""
-    shown = ("--porcelain", "--ignored", "--untracked-files=all")
-    status = Git(directory).run("--no-optional-locks", "status", *shown, "--", name, ok=ANY_EXIT)
-    return bool(status.text)
 
 
 def _pattern_refusal(source: str) -> InvalidInput:

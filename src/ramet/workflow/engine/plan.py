@@ -16,6 +16,7 @@ from typing import Any
 
 from ramet import files
 from ramet.errors import InvalidInput
+from ramet.git.changes import is_uncommitted
 from ramet.git.commit import NO_HOOKS
 from ramet.git.runner import ANY_EXIT
 from ramet.jobs.model import COLLECTED
@@ -26,7 +27,6 @@ from ramet.project import Project
 from ramet.text import count, printable, some
 from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.journal import Journal, Notes
-from ramet.workflow.items import is_uncommitted
 from ramet.workflow.plans.assignments import Assignment, PlanSource, prompt
 from ramet.workflow.plans.file import ticked
 from ramet.workflow.runs import Item, Run, find_run, run_items

@@ -72,7 +72,7 @@ def _with_ids(entries: list[Entry]) -> list[Entry]:
 
 
 def _without_id(words: str, name: str, match: re.Match[str]) -> str:
-    """Cut from the original, which keeps the underscores of names like `__init__.py`."""
+    """Cuts `words`, not the matched text, which has lost the underscores of `__init__.py`."""
     _, found, rest = words.partition(name)
     return re.sub(r"^[\]*_`.):]*\s*(?:[-\u2013—]\s)?", "", rest) if found else match.string
 
@@ -153,12 +153,12 @@ def _in_turn(tasks: list[Task], entries: list[Entry], order: list[int]) -> list[
     before: list[int] = []
     group: list[int] = []
     writers = defaultdict[str, dict[str, str]](dict)
-    """By a file's last name: each spelling of it, with the group's last task that used it."""
+    """By base name: each path that the group's tasks name, with the last task to name it."""
     for at in order:
         task, entry = tasks[at], entries[at]
         joins = group and entry.headings == entries[group[0]].headings
         if not (joins and all(_PARALLEL.search(entries[it].words) for it in (at, group[0]))):
-            # A finished task waits for nothing, so the open ones before it must still count.
+            # If the whole group is finished, the next one waits for the open tasks before it.
             passed_on = not any(tasks[it].is_open for it in group)
             before, group = [it for it in before if passed_on and tasks[it].is_open] + group, []
             writers.clear()
