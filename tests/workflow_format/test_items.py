@@ -5,7 +5,7 @@ import pytest
 
 from ramet.errors import RametError
 from ramet.workflow.format.models import MapSpec
-from ramet.workflow.items import load_items, max_parallel
+from ramet.workflow.items import item_label, load_items, max_parallel
 
 # From 3.13 on, Python's parser itself names a trailing comma, at the comma's own line.
 COMMA_LINE, COMMA_CAUSE = (
@@ -108,3 +108,8 @@ def test_max_parallel_from_a_variable(bench, monkeypatch):
     monkeypatch.setenv("JOBS", "many")
     with pytest.raises(RametError, match="'many', not a whole number"):
         max_parallel(chosen, bench.context)
+
+
+def test_long_paths_get_different_labels():
+    first, second = (item_label(f"{'folder/' * 12}{name}") for name in ("a.py", "b.py"))
+    assert (len(first), first[-5:], second[-5:]) == (60, "/a.py", "/b.py")

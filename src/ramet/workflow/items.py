@@ -133,11 +133,11 @@ def item_variables(item: Any, index: int) -> dict[str, Any]:
 
 
 def item_label(item: Any) -> str:
-    """A short name for progress lines."""
+    """A short name for progress lines. It keeps its end, where long paths differ."""
     if isinstance(item, dict):
         item = next((item[field] for field in _LABEL_FIELDS if item.get(field) is not None), item)
     text = as_text(item)
-    return printable(text if len(text) <= 60 else f"{text[:57]}...")
+    return printable(text if len(text) <= 60 else f"{text[:27]}...{text[-30:]}")
 
 
 def read_items(source: str, frame: Frame, json_path: str = "") -> list[Any]:
