@@ -55,7 +55,7 @@ ROUTES = {
     "POST /operations/{id}/sync": "worktrees:write",
     "GET /runs/{id}/screen/{name}": "runs:read",
     "POST /agents": "agents:write",
-    "POST /agents/{id}/messages": "agents:write",
+    "POST /agents/{id}/send": "agents:write",
     "POST /agents/{id}/stop": "agents:write",
     "POST /worktrees/{id}/comments": "agents:write",
     "PATCH /worktrees/{id}/comments/{number}": "agents:write",

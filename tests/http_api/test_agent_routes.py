@@ -47,6 +47,7 @@ def test_an_agent_is_a_name_and_never_a_program(owner):
     for agent in ("/bin/true", "true", "./agent"):
         answer = owner.post("/agents", json=START | {"agent": agent})
         assert (answer.status_code, "no agent named" in answer.text) == (400, True)
+    assert "'nowhere'" in owner.post("/agents", json=START | {"base": "nowhere"}).text
     assert refusal(owner.post("/agents", json=START | {"command": "x"})) == (400, "invalid_payload")
     assert owner.names() == []
 

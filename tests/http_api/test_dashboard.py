@@ -33,7 +33,7 @@ def test_a_run_from_the_command_line_is_watched_live_and_merged(page, api, repo,
     assert KEY not in page.url
 
     with running(repo, "run", "map.yml") as process:
-        page.get_by_role("navigation").get_by_role("link", name="letters").click()
+        visit(page, "running")
         expect(page.locator(".bar.busy")).to_have_count(2)
         page.get_by_role("button", name="b: running").click()
         expect(page.locator(".log").get_by_text("first b", exact=True)).to_be_visible()
@@ -55,12 +55,12 @@ def test_a_run_from_the_command_line_is_watched_live_and_merged(page, api, repo,
 
 def test_markup_stays_text_and_a_run_can_be_cancelled(page, api, repo, tmp_path):
     tree = Checkout(api.create(MARKUP, lock_reason=MARKUP)["path"])
-    tree.write({f"{MARKUP} é": f"{MARKUP}\n-- b\n"})
+    tree.write({f"{MARKUP} é": f"{MARKUP}\n-- \u202eb\n"})
     sign_in(page, api)
     page.get_by_role("navigation").get_by_role("link", name=MARKUP).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
     expect(page.locator(".file summary code")).to_have_text(f"{MARKUP} é")
-    expect(page.locator(".diff .added .code")).to_have_text([MARKUP, "-- b"])
+    expect(page.locator(".diff .added .code")).to_have_text([MARKUP, "-- U+202Eb"])
     expect(page.locator("main img, nav img")).to_have_count(0)
 
     step = f"shell: printf '\\033[31m%s\\n' '{MARKUP}'; {wait_for_file(tmp_path / 'never')}"
@@ -132,8 +132,12 @@ def test_the_review_loop(page, owner, repo, tmp_path):
     )
     sign_in(page, owner)
     press(page, "Start agent")
-    page.get_by_label("Name").fill("calc")
-    page.get_by_label("Prompt").fill("Write a calculator")
+    page.get_by_label("Prompt").press_sequentially("Write a calculator")
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    press(page, "Start agent")
+    expect(page.get_by_label("Prompt")).to_have_value("Write a calculator")
+    page.keyboard.type("calc")
     page.get_by_label("Headless").check()
     press(page, "Start")
     expect(card(page, "Agent")).to_contain_text("All done")
@@ -143,11 +147,11 @@ def test_the_review_loop(page, owner, repo, tmp_path):
     expect(page.locator(".file-list li")).to_have_text(["Acalc.py", "Anotes.md"])
     expect(page.locator(".code .keyword")).to_have_text(["def", "return"])
 
-    press(page, "Comment on calc.py:2")
+    page.get_by_label("Comment on calc.py:1").press("ArrowDown")
+    page.keyboard.press("Enter")
     page.get_by_label("Comment on line 2").fill("This subtracts")
-    press(page, "Save draft")
-    expect(page.locator(".thread .comment")).to_contain_text("This subtracts")
     press(page, "Comment on notes.md:1")
+    expect(page.locator(".thread .comment")).to_contain_text("This subtracts")
     page.get_by_label("Comment on line 1").fill("Spell it right")
     tree = Checkout(owner.read("/worktrees/calc")["path"])
     tree.write({"calc.py": "# Moved down\n" + tree.read("calc.py"), "notes.md": "rewritten\n"})
@@ -156,7 +160,6 @@ def test_the_review_loop(page, owner, repo, tmp_path):
     expect(moved.locator(".line > .number").last).to_have_text("3")
     expect(moved).to_contain_text("This subtracts")
     expect(card(page, "Review").get_by_label("Comment on line 1")).to_have_value("Spell it right")
-    press(page, "Save draft")
     press(page, "Send 2 comments")
 
     expect(page.locator(".file-list li")).to_have_count(3)
@@ -166,6 +169,19 @@ def test_the_review_loop(page, owner, repo, tmp_path):
     expect(card(page, "Review")).to_have_count(0)
     press(page, "Last turn")
     expect(page.locator(".file-list li")).to_have_text(["Atest_calc.py"])
+
+    press(page, "Comment on test_calc.py:1")
+    page.get_by_label("Comment on line 1").fill("Assert something")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".thread .comment")).to_contain_text("Assert something")
+    expect(page.get_by_label("Comment on test_calc.py:1", exact=True)).to_be_focused()
+
+    repo.commit({"notes.md": "theirs\n"})
+    confirm(page, "Merge calc", "Merge")
+    press(page, "Send to the agent")
+    expect(card(page, "Agent")).to_contain_text(
+        re.compile(r"notes\.md.*Merge main.*All done", re.S)
+    )
 
     page.get_by_label("Reply to the agent").fill("Now linger")
     press(page, "Send")
@@ -228,6 +244,7 @@ def test_a_plan_is_a_graph_with_its_progress(page, api, repo, tmp_path):
         visit(page, "running")
         states = page.locator(".task .state")
         expect(states).to_contain_text(["collected", "running", "running", "pending"])
+        expect(page.locator(".task .title").first).to_have_text("T1 Model")
         model, reader, writer, command = (it.bounding_box()["x"] for it in states.all())
         assert model < reader == writer < command
         expect(page.locator(".graph path")).to_have_count(4)

@@ -20,6 +20,7 @@ from support.dashboard import (
     scripted_agent,
     sign_in,
     visit,
+    visit_run,
 )
 from support.model_server import INPUT_TOKENS, OUTPUT_TOKENS, agent_program, run_offline
 from support.repos import RAMET, Checkout, require, wait_until
@@ -159,14 +160,22 @@ def test_a_running_or_killed_map_shows_what_it_has_collected(page, api, repo, tm
     write_map(repo, ["a", "b"], [{"shell": step, "auto_commit": True}])
     sign_in(page, api)
     with running(repo, "run", "map.yml") as process:
-        visit(page, "many")
+        visit_run(page, "many")
         expect(page.locator(".file-list li")).to_have_text(["Aa.txt"])
         process.kill()
     [run] = api.read("/runs")
     expect(page.get_by_role("alert")).to_contain_text("Its process died. The work of 1 item")
     expect(page.get_by_role("alert")).to_contain_text(f"ramet resume {run['id']}")
+    visit(page, "Overview")
+    expect(card(page, "Needs you")).to_contain_text("interrupted")
+    expect(card(page, "Worktrees")).to_contain_text("1 collected")
+    card(page, "Worktrees").get_by_role("link", name="many").click()
     page.reload()
     expect(page.locator(".file-list li")).to_have_text(["Aa.txt"])
+    expect(page.locator(".heading button")).to_have_text(["Discard"])
+    assert api.post(f"/worktrees/{run['worktree_name']}/discard").status_code == 200
+    assert [it["path"] for it in api.read(f"/runs/{run['id']}/changes")["files"]] == ["a.txt"]
+    assert api.post(f"/worktrees/{run['worktree_name']}/restore").status_code == 201
 
     killed = api.read(f"/runs/{run['id']}")
     (tmp_path / "go").touch()
@@ -181,7 +190,7 @@ def test_every_item_and_step_has_its_tokens_and_cost(page, api, repo, tmp_path):
     write_map(repo, list(range(17)), [{"agent": "Do ${item}"}], reduce=[{"agent": "Sum up"}])
     repo.ramet("run", "map.yml")
     sign_in(page, api)
-    visit(page, "many")
+    visit_run(page, "many")
     rows = card(page, "Items").locator("tbody tr")
     expect(rows).to_have_text([re.compile(r"1,200\$0\.0125$")] * 18)
     expect(rows.last).to_contain_text("reduce")
@@ -201,7 +210,7 @@ def test_real_claude_codes_cost_reaches_the_page(page, api, repo, tmp_path):
     assert reported > 0
     tokens = len(done.requests) * (INPUT_TOKENS + OUTPUT_TOKENS)
     sign_in(page, api)
-    visit(page, "hello")
+    visit_run(page, "hello")
     total = card(page, "Steps").locator("tfoot td")
     expect(total.nth(3)).to_have_text(str(tokens))
     assert float(total.last.inner_text()[1:]) == pytest.approx(reported, abs=0.000051)
@@ -213,7 +222,7 @@ def test_a_rejected_item_shows_the_gates_output(page, api, repo):
     edit = "shell: echo x >${item}; git commit -qam Edit"
     repo.ramet("batch", "*.txt", "--command", edit, "--gate", check, "--name", "gated", code=3)
     sign_in(page, api)
-    visit(page, "gated")
+    visit_run(page, "gated")
     card(page, "Items").get_by_role("button", name="bad.txt").click()
     expect(page.locator(".log")).to_have_text("bad is broken")
     expect(card(page, "Items")).not_to_contain_text("Output:")
@@ -232,7 +241,7 @@ def test_300_items_with_long_paths_on_a_phone(page, api, project, repo):
     page.set_viewport_size({"width": 390, "height": 800})
     sign_in(page, api)
     press(page, "Menu")
-    visit(page, "many")
+    visit_run(page, "many")
     items = card(page, "Items")
     expect(items.locator("tbody button")).to_have_count(300)
     assert len(set(items.locator("tbody button").all_inner_texts())) == 300
@@ -264,7 +273,7 @@ def test_a_live_log_stays_put_and_reads_as_in_a_terminal(page, api, repo, tmp_pa
     )
     sign_in(page, api)
     with running(repo, "exec", step, "--name", "noisy"):
-        visit(page, "noisy")
+        visit_run(page, "noisy")
         lines = page.locator(".log div")
         expect(lines.last).to_have_text("100%")
         expect(lines.nth(-2)).to_have_text("bold")

@@ -25,6 +25,11 @@ def visit(page, name):
     page.get_by_role("navigation").get_by_role("link", name=name).first.click()
 
 
+def visit_run(page, name):
+    """Its worktree has the same name in the sidebar."""
+    page.locator("nav a[href^='#/runs/']", has_text=name).click()
+
+
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 

@@ -45,10 +45,13 @@ def of_run(project: Project, run: Run) -> Span:
     if landing := landing_of(project, run):
         return _kept(project, landing.old, landing.new)
     worktree = next((it for it in list_worktrees(project) if it.name == run.worktree_name), None)
-    if not worktree or worktree.prunable:
-        return _kept(project, run.base, run.tip or run.base)
     # Until its map ends, the items are on a private ref that the worktree has not caught up with.
-    if collected := project.repo.resolve(f"{run_refs(run.id)}landed"):
+    collected = project.repo.resolve(f"{run_refs(run.id)}landed")
+    if not worktree or worktree.prunable:
+        if run.ending == "discarded" and not (collected or run.tip):
+            raise NotFound("Its worktree was removed, and what it held is in a snapshot.")
+        return _kept(project, run.base, collected or run.tip or run.base)
+    if collected:
         return Span(*change_to_land(project, worktree, collected, collected))
     return of_worktree(project, worktree)
 

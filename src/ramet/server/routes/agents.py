@@ -29,6 +29,8 @@ class StartRequest(Body):
     prompt: Prompt | None = None
     agent: Name | None = Field(default=None, description="A built-in or configured agent's name.")
     headless: bool = False
+    sandbox: bool = Field(default=False, description="Confine it, whatever the setting says.")
+    base: Name | None = Field(default=None, description="Where a new worktree starts.")
 
 
 class MessageRequest(Body):
@@ -83,7 +85,8 @@ def start_agent(
     body: StartRequest, project: ProjectToChange, server: CurrentServer
 ) -> WorktreeDetails:
     """Answers once the worktree is set up and its agent is starting."""
-    request = agents.StartRequest(NewRequest(body.name), body.prompt, body.agent, body.headless)
+    worktree = NewRequest(body.name, base=body.base)
+    request = agents.StartRequest(worktree, body.prompt, body.agent, body.headless, body.sandbox)
     return details(project, [agents.start(project, request, cancel=server.stopping).worktree])[0]
 
 
@@ -99,7 +102,7 @@ def get_conversation(id: Handle, project: ProjectToRead) -> Conversation:
     )
 
 
-@router.post("/agents/{id}/messages", status_code=202, openapi_extra=_WRITE)
+@router.post("/agents/{id}/send", status_code=202, openapi_extra=_WRITE)
 def send_message(id: Handle, body: MessageRequest, project: ProjectToChange) -> AgentResponse:
     """Queue its next turn. An agent that is not running is resumed."""
     return AgentResponse.of(agents.send(project, find_worktree(project, id), body.text))

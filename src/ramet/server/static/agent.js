@@ -91,6 +91,6 @@ function reply({ id, agent }) {
     label: "Reply to the agent",
     verb: "Send",
     note: [queued, midTurn(agent) && "It gets your reply once this turn is over."],
-    send: (text) => post(path`/agents/${id}/messages`, { text }).then(() => {}),
+    send: (text) => post(path`/agents/${id}/send`, { text }).then(() => {}),
   });
 }

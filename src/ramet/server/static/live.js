@@ -83,7 +83,8 @@ const inTitle = (url) => url === "/overview" || url.startsWith("/runs?");
 
 async function refresh(resource) {
   const began = performance.now();
-  Object.assign(resource, { loading: true, stale: false });
+  const wasStale = resource.stale;
+  Object.assign(resource, { loading: true, stale: false, catchingUp: wasStale });
   try {
     const text = await get(resource.url);
     if (text === resource.text) resource.same += 1;
@@ -94,12 +95,14 @@ async function refresh(resource) {
     if (error.code) resource.data = resource.text = undefined;
   }
   const ended = performance.now();
-  Object.assign(resource, { loading: false, ended, took: ended - began });
+  Object.assign(resource, { loading: false, catchingUp: false, ended, took: ended - began });
   schedule(resource);
-  if (!resource.same || resource.error || resource.failed) redraw();
+  if (wasStale || !resource.same || resource.error || resource.failed) redraw();
   resource.failed = Boolean(resource.error);
 }
 
+/** Whether something has happened that its data may not show yet. */
+export const isBehind = (resource) => resource.stale || resource.catchingUp;
 export const midTurn = (agent) => ["starting", "working", "waiting"].includes(agent?.state);
 export const isBusy = (operation) => Boolean(operation) && !operation.outcome;
 

@@ -49,19 +49,19 @@ function handBackButton({ id, agent, target }, { kind, outcome, output, finished
       : `Find the cause and fix it. The gate tests your work merged with ${target}.`;
   const end = lines.length > 0 && `The end of the gate's output:\n\n${lines.join("\n")}`;
   const text = [outcome.message, task, end].filter(Boolean).join("\n\n");
-  const send = () => post(path`/agents/${id}/messages`, { text }).then(() => `Sent to ${agent.name}.`);
+  const send = () => post(path`/agents/${id}/send`, { text }).then(() => `Sent to ${agent.name}.`);
   return button("Send to the agent", "", "agents:write", send);
 }
 
-function result({ ok, status, message, hint, files, commit, target }, action) {
-  const where = ok && commit && target && [`${target} is at `, h("code", commit.slice(0, 10)), "."];
+function result({ ok, status, message, hint, files, commit }, action) {
+  const where = status === "landed" && commit && ["Its commit is ", h("code", commit.slice(0, 10)), "."];
   return h(
     "div.callout.result",
     { class: ok ? "good" : tone(status), role: ok ? "note" : "alert" },
     h(
       "div",
       h("p", message),
-      fileList(files),
+      !files.every((it) => message.includes(it)) && fileList(files),
       where && h("p.muted", where),
       hint && h("p.muted", inPageWords(hint)),
     ),

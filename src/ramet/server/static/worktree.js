@@ -5,7 +5,7 @@ import { agentCard } from "./agent.js";
 import { path } from "./api.js";
 import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
-import { comparisons, isBusy, isMapping, overview, redraw, trees, versionOf } from "./live.js";
+import { comparisons, isBehind, isBusy, isMapping, overview, redraw, trees, versionOf } from "./live.js";
 import { operationCard } from "./operation.js";
 import { card, count, empty, lineCounts, loaded, runLink, segments } from "./parts.js";
 import { nameOf, problem, table, worktreeBadges, worktreeLink } from "./parts.js";
@@ -16,13 +16,16 @@ const showingLastTurn = new Set();
 
 export function worktreePage(id) {
   return loaded(overview(), ({ worktrees, landed }) => {
-    const tree = worktrees.find((it) => it.id === id) ?? worktrees.find((it) => it.name === id);
-    if (!tree) return gone(id, landed.find((it) => it.worktree === id));
+    const last = landed.find((it) => it.worktree === id);
+    // An undo brings the worktree back by its name, and perhaps with another id.
+    const name = last?.kind === "undo" ? last.name : id;
+    const tree = worktrees.find((it) => it.id === id) ?? worktrees.find((it) => it.name === name);
+    if (!tree) return last ? gone(last) : unknown(id);
     if (isMapping(tree)) return runPage(tree.run);
     const review = reviewOf(tree);
     return [
       heading(tree),
-      operationCard(tree.operation, tree),
+      operationCard(tree.operation ?? last, tree),
       failedCheck(tree),
       agentCard(tree),
       conflictsCard(tree),
@@ -32,13 +35,15 @@ export function worktreePage(id) {
   });
 }
 
-function gone(id, operation) {
-  const overviewLink = h("a", { href: "#/" }, "overview");
-  return [
-    h("header.heading", h("h1", operation?.name ?? id), h("span.pill.idle", "removed")),
-    operationCard(operation) ??
-      card("No such worktree", null, empty("Removed work is under Snapshots, on the ", overviewLink, ".")),
-  ];
+function gone(operation) {
+  const heading = h("header.heading", h("h1", operation.name), h("span.pill.idle", "removed"));
+  return [heading, operationCard(operation)];
+}
+
+function unknown(id) {
+  if (isBehind(overview())) return empty("Loading…"); // It may only just have been made.
+  const where = ["Removed work is under Snapshots, on the ", h("a", { href: "#/" }, "overview"), "."];
+  return [h("header.heading", h("h1", id)), card("No such worktree", null, empty(where))];
 }
 
 function heading(tree) {
