@@ -18,8 +18,8 @@ from ramet.service import events
 from ramet.service.events import PAGE, POLL_SECONDS, Store
 
 _RECHECK_SECONDS = 1.0
-# Looking less often while nothing happens keeps an open dashboard nearly free.
-_QUIET_AFTER_SECONDS, _QUIET_POLL_SECONDS = 3.0, 0.3
+# The longer nothing happens, the less often it looks, which keeps an open dashboard nearly free.
+_SLOWEST_POLL_SECONDS = 1.0
 _HEARTBEAT = b": heartbeat\n\n"
 
 Frame = tuple[int, bytes]
@@ -105,8 +105,8 @@ class Feed:
                 self._news.set()
                 self._news = asyncio.Event()
             if len(frames) < PAGE:
-                quiet = time.monotonic() - last_news > _QUIET_AFTER_SECONDS
-                await asyncio.sleep(_QUIET_POLL_SECONDS if quiet else POLL_SECONDS)
+                quiet = time.monotonic() - last_news
+                await asyncio.sleep(min(max(POLL_SECONDS, quiet / 20), _SLOWEST_POLL_SECONDS))
 
     def _replay(self, position: int) -> list[Frame]:
         found = events.events_after(self._store, self._topic, position)

@@ -29,7 +29,7 @@ export function itemsCard(run, items, view) {
   const most = view.most ?? ROWS_AT_ONCE;
   const shown = found.slice(0, most);
   const itemRows = shown.flatMap((item) => [
-    itemRow(item, view),
+    itemRow(item, view, run.attempts.filter((it) => it.item === item.id)),
     ...(item.id === view.item ? stepsOf(item.id).map((it, n) => stepRow(it, `step ${n}`)) : []),
   ]);
   const ownRows = (phases) => own.flatMap((it, n) => (phases(it.phase) ? [stepRow(it, n)] : []));
@@ -71,14 +71,17 @@ function filters(items, view) {
   ];
 }
 
-function itemRow(item, view) {
+function itemRow(item, view, attempts) {
   const chosen = item.id === view.item;
   const leftovers = item.status === "uncommitted" && `Left uncommitted: ${item.leftovers.slice(0, 5).join(", ")}`;
   const reason = item.reason ?? leftovers;
   const props = { onclick: () => view.select(chosen ? null : item), "aria-pressed": String(chosen) };
   const name = h("button.link", { ...props, title: "Show its steps and its log" }, pathLabel(titleOf(item)));
   const status = pill(item.status, statusOf(item));
-  return [item.id, [name, reason && h("p.reason", reason)], status, ...figures(item)];
+  const [time, ...spent] = figures(item);
+  // Its own time would include the wait for a person to pick.
+  const longest = attempts.length > 0 && duration(Math.max(...attempts.map((it) => it.seconds)) * 1000);
+  return [item.id, [name, reason && h("p.reason", reason)], status, time && (longest || time), ...spent];
 }
 
 function stepRow(step, key) {

@@ -7,6 +7,8 @@
 import { get } from "./api.js";
 
 const SLOWEST_SECONDS = 60;
+/** An idle overview waits this many times as long as it took: 1% of a core, for 8 scans at once. */
+const IDLE_OVERVIEW_FACTOR = 800;
 const resources = new Map();
 let draw = () => {};
 let drawing = 0;
@@ -73,9 +75,10 @@ function schedule(resource) {
   if (document.hidden && ended > 0 && !inTitle(url)) return;
   const wait = steady && !document.hidden ? seconds : Math.min(seconds * 2 ** same, SLOWEST_SECONDS);
   // What is slow to answer is asked less often, so that watching never starves the agents.
+  const idleFactor = url === "/overview" ? IDLE_OVERVIEW_FACTOR : 100;
   const pause = stale
     ? Math.max(150, took * 2)
-    : Math.max(wait * 1000, took * (steady || !same ? 5 : 100));
+    : Math.max(wait * 1000, took * (steady || !same ? 5 : idleFactor));
   resource.timer = setTimeout(refresh, ended + pause - performance.now(), resource);
 }
 
