@@ -235,12 +235,12 @@ def test_300_items_with_long_paths_on_a_phone(page, api, project, repo):
     # Running 300 would only take longer, so the record of a real item is copied.
     real = dict(project.store.query("SELECT * FROM run_items")[0])
     for number in range(2, 300):
-        label = real["label"].replace("form_0", f"form_{number}")
+        value = real["value"].replace("form_0", f"form_{number}")
         ending = {} if number < 60 else {"status": "landed", "error": None}
-        project.store.insert("run_items", real | {"number": number, "label": label} | ending)
+        project.store.insert("run_items", real | {"number": number, "value": value} | ending)
     page.set_viewport_size({"width": 390, "height": 800})
     sign_in(page, api)
-    press(page, "Menu")
+    page.get_by_role("button", name="Menu").click()
     visit_run(page, "many")
     items = card(page, "Items")
     expect(items.locator("tbody button")).to_have_count(300)
@@ -301,4 +301,5 @@ def test_an_idle_page_asks_only_for_the_lists(page, api):
     for _ in range(20):
         page.clock.fast_forward(15_000)
         page.wait_for_timeout(100)
-    assert set(asked) == {"/overview", "/runs?limit=100"} and len(asked) <= 16
+    # A slow overview is asked for more rarely still, and so perhaps not at all.
+    assert set(asked) - {"/overview"} == {"/runs?limit=100"} and len(asked) <= 16

@@ -11,9 +11,17 @@ const ROWS_AT_ONCE = 500;
 /** An item is collected on its run's branch. Only work on the user's branch has landed. */
 export const statusOf = (item) =>
   ({ landed: "collected", landing: "collecting" })[item.status] ?? item.status;
-/** A plan's task is labelled by its id alone. */
-export const titleOf = ({ task, label, value }) =>
-  task && typeof value?.title === "string" ? `${label} ${value.title}` : label;
+
+/** The stored label is made for a terminal: a task has only its id, and a long text is cut. */
+export function titleOf({ task, label, value }) {
+  if (task && typeof value?.title === "string") return `${label} ${value.title}`;
+  const [start, cut] = label.split("...");
+  const texts = value && typeof value === "object" ? Object.values(value) : [value];
+  const whole = cut !== undefined && texts.find((it) => typeof it === "string" && it.startsWith(start));
+  if (!whole) return label;
+  return whole.length > 240 ? `${whole.slice(0, 120)}…${whole.slice(-120)}` : whole;
+}
+
 const isTroubled = (item) => ["bad", "warn"].includes(tone(item.status));
 
 export function itemsCard(run, items, view) {

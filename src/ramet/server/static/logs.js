@@ -2,6 +2,7 @@
 
 import { path } from "./api.js";
 import { h } from "./dom.js";
+import { titleOf } from "./items.js";
 import { redraw, watch } from "./live.js";
 import { card, empty, loaded, spans } from "./parts.js";
 
@@ -70,7 +71,7 @@ export function logCard(run, item, choice, choose) {
     { "aria-label": "Which log", onchange: (event) => choose(event.target.value) },
     names.map((it) => h("option", { key: it, value: it, selected: it === log.name }, title(it))),
   );
-  return card("Log", [h("code.subject", item?.label), picker], logView(run, log));
+  return card("Log", [h("code.subject", item && titleOf(item)), picker], logView(run, log));
 }
 
 function logView(run, { name, size }) {

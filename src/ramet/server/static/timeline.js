@@ -1,7 +1,7 @@
 // A map's items as bars on a time axis.
 
 import { h } from "./dom.js";
-import { statusOf } from "./items.js";
+import { statusOf, titleOf } from "./items.js";
 import { now } from "./live.js";
 import { count, duration, empty, tone } from "./parts.js";
 
@@ -21,7 +21,7 @@ export function timeline(run, items, selectedId, select) {
 
   function bar(it) {
     const { item, start, end } = it;
-    const label = `${item.label}: ${statusOf(item)}, ${duration(end - start)}`;
+    const label = `${titleOf(item)}: ${statusOf(item)}, ${duration(end - start)}`;
     return h("button.bar", {
       key: item.id,
       class: tone(item.status),
@@ -39,7 +39,7 @@ export function timeline(run, items, selectedId, select) {
     return h(
       "div.lane",
       { key: item.id },
-      h("span.label", { title: item.label }, h("bdi", item.label)),
+      h("span.label", { title: titleOf(item) }, h("bdi", titleOf(item))),
       h("div.track", bar(it)),
     );
   }
