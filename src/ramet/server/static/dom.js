@@ -28,21 +28,27 @@ export function patch(parent, children) {
     const key = child?.props?.key;
     const reusable = key === undefined ? next : keyed.get(key);
     const node = child?.isElement ? element(reusable, child) : text(reusable, child);
-    const replaced = key === undefined && next && drawn.get(next)?.props.key === undefined;
+    // A node that is moved loses its focus and scroll position, so what is in its way goes.
+    while (node.parentNode === parent && node !== next && isUnkeyed(next)) next = drop(next);
     if (node === next) {
       next = next.nextSibling;
-    } else if (replaced) {
+    } else if (key === undefined && isUnkeyed(next)) {
       next.replaceWith(node);
       next = node.nextSibling;
     } else {
       parent.insertBefore(node, next);
     }
   }
-  while (next) {
-    const surplus = next;
-    next = next.nextSibling;
-    surplus.remove();
-  }
+  while (next) next = drop(next);
+}
+
+const isUnkeyed = (node) => Boolean(node) && drawn.get(node)?.props.key === undefined;
+
+/** Remove a node, and return the one after it. */
+function drop(node) {
+  const after = node.nextSibling;
+  node.remove();
+  return after;
 }
 
 function text(node, value) {

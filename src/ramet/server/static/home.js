@@ -29,6 +29,7 @@ export function homePage(activity) {
     landedCard(),
     h(
       "div.columns",
+      { key: "columns" },
       card("Conflicts", "uncommitted work included", loaded(comparisons(), matrix)),
       card("Activity", "since this page opened", activityList(activity)),
     ),
