@@ -36,7 +36,7 @@ def chart(results: list[Result]) -> str:
         parts.append(f'<text x="10" y="{top}" font-weight="bold">{escape(title)}</text>')
         bars = ((baseline, it.baseline_name, "#adb5bd"), (it.ramet, "Ramet", "#2b8a3e"))
         for row, (value, name, colour) in enumerate(bars):
-            y, width = top + 6 + 16 * row, 400 * value / max(baseline, it.ramet)
+            y, width = top + 6 + 16 * row, 340 * value / max(baseline, it.ramet)
             label = escape(f"{_amount(value, it.unit)}, {name.replace('`', '')}")
             parts.append(f'<rect x="10" y="{y}" width="{width:.1f}" height="13" fill="{colour}"/>')
             parts.append(f'<text x="{width + 16:.1f}" y="{y + 11}">{label}</text>')
