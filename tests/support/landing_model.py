@@ -206,8 +206,11 @@ class Sequence:
                 commits = [*merge, after]
             else:
                 commits = user.git("rev-list", "--no-merges", f"{before}..{after}").split()
-            self.say("main reverts", *commits)
-            user.git("revert", "--no-edit", *commits, check=False)
+            how = "--no-commit" if len(self.log) % 2 else "--no-edit"
+            self.say("main reverts", how, *commits)
+            user.git("revert", how, *commits, check=False)
+            if how == "--no-commit" and not user.git("ls-files", "--unmerged"):
+                user.git("commit", "-qm", "Back out, with no word of git's", check=False)
             user.git("revert", "--abort", check=False)
 
     def remote_moves(self):
