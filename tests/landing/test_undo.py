@@ -52,6 +52,16 @@ def test_a_kept_worktree_keeps_its_undone_work_through_syncs(repo, project):
     assert repo.read("a") == "a\n"
 
 
+def test_it_finds_its_worktree_when_the_name_has_been_used_again(repo, project):
+    _, a = worktree(project, "a", {"one": "1\n"})
+    merge_all(project, keep=True)
+    a.commit({"two": "2\n"})
+    merge_all(project)
+    other, _ = worktree(project, "a")
+    [second], [first] = undo(project), undo(project)
+    assert first.path == second.path != str(other.path)
+
+
 def test_a_revert_that_conflicts_or_fails_the_gate_changes_nothing(repo, project):
     worktree(project, "a", {"a": "a\n"})
     merge_all(project)

@@ -100,7 +100,7 @@ def _fast_forward(record: Advance, why: str) -> GitResult | None:
 
 
 def _came_from(git: Git, ref: str, commit: str) -> bool:
-    """ORIG_HEAD may be of a later command of the user's. The reflog, if there is one, is sure."""
+    """Asks the reflog, if any, since a later command of the user's may have set ORIG_HEAD."""
     return git.run("rev-parse", "-q", "--verify", f"{ref}@{{1}}", ok=ANY_EXIT).text in ("", commit)
 
 
@@ -117,7 +117,7 @@ def _swap(project: Project, record: Advance, why: str) -> GitResult | None:
     ref, old, new, git = record.ref, record.old, record.new, project.repo.git
 
     def decide(answers: IO[bytes]) -> bytes:
-        """Git is already running, so it takes no time to go from this last look to the move."""
+        """Look once more while git already waits, so that almost no time passes before the move."""
         if answers.readline() != b"start: ok\n" or _is_checked_out(project, ref):
             return b"abort\n"
         return line_joined([f"update {ref} {new} {old}", "commit"])
@@ -164,7 +164,7 @@ def _follow(project: Project, record: Advance) -> None:
 
 
 def _is_still_at_old(git: Git, record: Advance) -> bool:
-    """Whether its index takes the whole landing back, unlike after a switch that came later."""
+    """Whether the index lacks the whole landing, as it does if the switch checked out `old`."""
     staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
     return bool(staged) and set(changes_between(git, record.new, record.old)) <= set(staged)
 

@@ -41,7 +41,7 @@ class Entry(NamedTuple):
     candidate: Candidate
     original: Tip
     resolution: Tip | None = None
-    """An agent's merge of the target (its first parent) and the candidate."""
+    """A merge of the target (its first parent) and the candidate, by the rules or an agent."""
     attempts: int = 0
     resolved_on: str = ""
     """The tip for which the resolution was made."""
@@ -120,7 +120,7 @@ class Builder:
         if not (uid := work.origin.uid) or not self._branch:
             return []
         work.remember()
-        # A worktree that is kept may take the copies in, and they are its work too.
+        # A kept worktree gets these copies with its next sync, and they still count as its work.
         mark(project, uid, "own", set(copies.values()) - {work.tip})
         mark(project, uid, "landed", [work.head, result.commit])
         who, span = (uid, entry.candidate.name), (work.tip, result.commit)
@@ -151,7 +151,7 @@ class Builder:
         return Tip(ours, tip.tree), candidate._replace(commit=theirs)
 
     def _is_collecting(self, candidate: Candidate) -> bool:
-        """A run's private ref only ever gains merges, so git's own merge base is right there."""
+        """Whether the target is a run's private ref. Nobody rewrites that, so plain merges do."""
         return not self._branch and not candidate.origin and self._strategy == "merge"
 
     def _work(self, tip: Tip, candidate: Candidate) -> Work:

@@ -12,6 +12,7 @@ A sync is taken back by moving the worktree to its earlier head, with the commit
 uncommitted work that it has gained since.
 """
 
+import re
 import threading
 import time
 from typing import Any, Literal, NamedTuple
@@ -86,6 +87,7 @@ def record_landing_by_steps(project: Project, worktree: Worktree, branch: str, o
     work = Work(project, origin_of(project, worktree), head, old)
     is_just_the_work = repo.is_ancestor(old, new) and work.merge().tree == repo.git.tree_of(new)
     work.remember()
+    mark(project, worktree.uid, "landed", [head, new])
     if is_just_the_work and not repo.is_ancestor(head, new):
         record_copies(project, branch, dict.fromkeys(work.commits, new))
     span = (old if is_just_the_work else "", new)
@@ -124,14 +126,14 @@ def describe(project: Project, move: Move) -> str:
     name, age = printable(move.name), format_duration(time.time() - move.at)
     if move.kind == "sync":
         return f"Take back the sync of {name}, {age} ago. Its later and uncommitted work stays."
-    _require_objects(project, move)
+    _require_undoable(project, move)
     stat = project.repo.git.run(
         "diff-tree", "-r", "-M", "--stat=88", f"--stat-count={_FILES_SHOWN}", move.new, move.old,
         "--", config={"core.quotePath": "false"},
     )  # fmt: skip
     lines = [f"Add a commit to {move.branch} that reverts the landing of {name}, {age} ago:"]
     lines += map(printable, stat.lines)
-    if all(it.uid != move.uid for it in recorded(project)):
+    if not _live_worktree(project, move):
         lines.append(f"Then bring the worktree {name} back.")
     return "\n".join(lines)
 
@@ -160,7 +162,7 @@ def undo_moves(
     return results
 
 
-def _require_objects(project: Project, move: Move) -> None:
+def _require_undoable(project: Project, move: Move) -> None:
     if not move.old:
         raise RametError(
             f"{move.name} landed by its workflow's merge steps, which did more to {move.branch} "
@@ -177,7 +179,7 @@ def _require_objects(project: Project, move: Move) -> None:
 def _undo_landing(
     project: Project, move: Move, request: UndoRequest, cancel: threading.Event
 ) -> Undone:
-    _require_objects(project, move)
+    _require_undoable(project, move)
     outcome = _revert(project, move, request, cancel)
     name, word = move.name, shell_word(move.name)
     if outcome.status in ("conflict", "rejected", "blocked"):
@@ -232,13 +234,21 @@ def _revert_message(project: Project, move: Move) -> str:
     return f"{title}\n\n" + "".join(f"This reverts commit {commit}.\n" for commit in reverted)
 
 
+def _live_worktree(project: Project, move: Move) -> Worktree | None:
+    """A restored worktree has a new uid and perhaps a number after its name, but knows its landings."""
+    for worktree in list_worktrees(project):
+        is_alike = re.fullmatch(rf"{re.escape(move.name)}(-\d+)?", worktree.name)
+        if worktree.uid == move.uid or (
+            is_alike and move.new in origin_of(project, worktree).landed
+        ):
+            return worktree
+    return None
+
+
 def _bring_back(project: Project, move: Move) -> tuple[Worktree | None, str]:
-    live = list_worktrees(project)
+    if worktree := _live_worktree(project, move):
+        return worktree, f"Its worktree is at {worktree.path}."
     snapshot = last_snapshot_of(project, move.uid)
-    was_restored = snapshot is not None and snapshot.restored
-    for worktree in live:
-        if worktree.uid == move.uid or (was_restored and worktree.name == move.name):
-            return worktree, f"Its worktree is at {worktree.path}."
     if snapshot is None:
         return None, "Its worktree's snapshot has expired. To get the work back, revert the revert."
     try:
@@ -256,7 +266,7 @@ def _undo_sync(project: Project, move: Move, cancel: threading.Event) -> Undone:
         worktree = refreshed(project, worktree)
         require_present(worktree)
         require_turn_over(project, worktree)
-        _require_objects(project, move)
+        _require_undoable(project, move)
         require_no_operation(worktree)
         if worktree.branch != branch or not (head := worktree.head):
             raise WorktreeConflict(f"{name} has left {branch}.", "Switch it back first.")
