@@ -235,7 +235,7 @@ def _revert_message(project: Project, move: Move) -> str:
 
 
 def _live_worktree(project: Project, move: Move) -> Worktree | None:
-    """A restored worktree has a new uid and perhaps a number after its name, but knows its landings."""
+    """A restored one has a new uid, and perhaps a number added to its name."""
     for worktree in list_worktrees(project):
         is_alike = re.fullmatch(rf"{re.escape(move.name)}(-\d+)?", worktree.name)
         if worktree.uid == move.uid or (
