@@ -165,8 +165,9 @@ def _routes(repository: Path) -> Iterator[str]:
 async def _tools(repository: Path) -> list[str]:
     from mcp import Client, StdioServerParameters
 
+    with_all_tools = {**os.environ, "RAMET_MCP_AGENTS": "1"}
     server = StdioServerParameters(
-        command=sys.executable, args=["-m", "ramet", "mcp"], cwd=repository, env=dict(os.environ)
+        command=sys.executable, args=["-m", "ramet", "mcp"], cwd=repository, env=with_all_tools
     )
     async with Client(server) as client:
         tools = (await client.list_tools()).tools
