@@ -34,7 +34,16 @@ def test_every_tool(repo, tmp_path, installers):
         assert "+from a" in call("diff", worktree_path=path)["diff"]
         rival = Checkout(call("start", feature_name="b")["worktree_path"])
         rival.write({"README.md": "from b\n"})
-        assert call("conflicts")["conflicts"] == [{"a": "a", "b": "b", "files": ["README.md"]}]
+        collision = {"a": "a", "b": "b", "files": ["README.md"], "auto": False}
+        assert call("conflicts")["conflicts"] == [collision]
+
+        repo.commit({".ramet.toml": 'gate = "test -e go.mod"\n'})
+        repo.ramet("trust")
+        assert call("sync", worktree_path=path)["worktrees"][0]["commit"] == tree.head
+        assert (tree.path / ".ramet.toml").exists()
+        assert call("undo", name="a")["undone"][0]["kind"] == "sync"
+        assert not (tree.path / ".ramet.toml").exists()
+        assert call("check", worktree_path=path)["passed"]
 
         assert call("lock", worktree_path=path, reason="busy")["locked"]
         listed = call("list", include_status=True)["worktrees"]
@@ -87,7 +96,7 @@ def test_schemas_annotations_and_bad_arguments_on_the_older_protocol(tmp_path):
     # The manual's table is the contract.
     manual = (SOURCE_ROOT / "docs/mcp.md").read_text()
     rows = re.findall(r"^\| `(worktree_\w+)` \|(.*)\|(.*)\|(.*)\|$", manual, re.M)
-    assert {row[0] for row in rows} == set(tools) and len(tools) == 17
+    assert {row[0] for row in rows} == set(tools) and len(tools) == 20
     for name, arguments, fields, kind in rows:
         tool = tools[name]
         assert re.findall(r"`(\w+)`", arguments) == list(tool.input_schema["properties"])
