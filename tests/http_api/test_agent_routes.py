@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from ramet.agents.live import tmux
 from ramet.git.patches import changed_files, changed_lines
 from ramet.server.colours import code_lines, terminal_lines
 from ramet.server.markdown import formatted
@@ -80,7 +81,8 @@ def test_a_weaker_token_gets_no_agent_through_a_sync_or_merge_steps(api, project
 
 
 @pytest.mark.slow
-def test_comments_are_drafts_until_they_are_sent(owner, tmp_path):
+def test_comments_are_drafts_until_they_are_sent(owner, tmp_path, monkeypatch):
+    monkeypatch.setattr(tmux, "is_installed", lambda: False)  # The stand-in has no screen.
     scripted_agent(tmp_path, "")
     Checkout(owner.create("job")["path"]).write({"a.md": "one\r\n``` two\r\n"})
     url, comment = "/worktrees/job/comments", {"path": "a.md", "line": 2, "text": "First"}
@@ -162,5 +164,5 @@ def test_an_answer_is_formatted_and_its_markup_and_links_stay_text():
 
 
 def test_colours_last_across_lines():
-    assert terminal_lines("\x1b[31ma\nb\x1b[0m c") == [[("a", "red")], [("b", "red"), (" c", "")]]
-    assert code_lines("a.py", '\n"""\nif\n"""\n', 3)[2] == [("if", "string")]
+    assert terminal_lines("\x1b[31ma\nb\x1b[0m c") == [[["a", "red"]], [["b", "red"], [" c", ""]]]
+    assert code_lines("a.py", '\n"""\nif\n"""\n', 3)[2] == [["if", "string"]]

@@ -64,7 +64,7 @@ class Checkout:
 
     def _commit(self, files, message):
         self.write(files)
-        self.git("add", "-f", "--", *files)
+        self.git("--literal-pathspecs", "add", "-f", "--", *files)
         # Otherwise each commit starts a second git, which finds nothing to do.
         self.git("-c", "maintenance.auto=false", "commit", "-q", "-m", message)
 

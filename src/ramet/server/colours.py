@@ -13,7 +13,7 @@ from rich.ansi import AnsiDecoder
 from rich.color import ColorSystem
 from rich.style import Style
 
-Spans = list[tuple[str, str]]
+Spans = list[list[str]]
 """Each is a text and its style, which is empty for plain text."""
 
 _SYNTAX = {
@@ -136,6 +136,6 @@ def _terminal_style(style: Style | str) -> str:
 
 def _append(line: Spans, text: str, style: str) -> None:
     if line and line[-1][1] == style:
-        line[-1] = (line[-1][0] + text, style)
+        line[-1][0] += text
     elif text:
-        line.append((text, style))
+        line.append([text, style])

@@ -136,7 +136,7 @@ def _coloured(project: Project, span: Span, file: ChangedFile) -> FileBody:
         spans = source[number - 1] if 0 < number <= len(source) else []
         # Colours never change what a reviewer reads.
         if "".join(text for text, _ in spans) != line.text or len(line.text) > _LONGEST_LINE:
-            spans = [(line.text[:_LONGEST_LINE], "")]
+            spans = [[line.text[:_LONGEST_LINE], ""]]
         shown.append(DiffLine(kind=line.kind, old=line.old, new=line.new, spans=spans))
     changed = sum(it.kind in ("added", "removed") for it in lines)
     too_long = any(len(it.text) > _LONGEST_LINE for it in lines)
