@@ -116,7 +116,7 @@ class Frame:
     def interruption(self) -> Outcome:
         if self.context.cancel.is_set():
             return Outcome("cancelled", cancelled=True)
-        return Outcome("the time limit was reached", timed_out=True)
+        return Outcome("timed out: the time limit was reached", timed_out=True)
 
     @property
     def process_env(self) -> dict[str, str]:
