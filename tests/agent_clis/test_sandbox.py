@@ -80,13 +80,15 @@ FORBIDDEN = [
 ]
 
 
-def test_nothing_else_can_be_written(project, repo, tree, tmp_path):
+def test_nothing_else_can_be_written(project, repo, tree, tmp_path, home):
     AgentTree(project, tmp_path / "trees/b", "wt/b/work")
     repo.git("branch", "packed")
     repo.git("pack-refs", "--all")
     project.store.close()
     assert tree.confined(COMMIT).ok
-    own = (tree.path, tree.git_dir, *(repo.path / ".git/objects").glob("??"))
+    # Ramet itself notes there which processes it has started, until they have all ended.
+    records = home / ".local/state/ramet/processes"
+    own = (tree.path, tree.git_dir, records, *(repo.path / ".git/objects").glob("??"))
     before = contents(tmp_path, *own)
     assert [script for script in FORBIDDEN if tree.confined(script).ok] == []
     own += tuple((repo.path / ".git/objects").glob("??"))

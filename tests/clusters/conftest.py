@@ -7,7 +7,7 @@ from support.clusters import DaskCluster
 from support.runs import Runner
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     with closing(DaskCluster(folder, tmp_path_factory.getbasetemp())) as cluster:

@@ -16,7 +16,7 @@ def test_merge_lands_the_work_and_removes_the_worktree(api, repo):
 def test_a_conflict_is_forecast_and_then_refused(api, repo):
     for name in "ab":
         Checkout(api.create(name)["path"]).commit({"README.md": f"{name}\n"})
-    assert api.read("/conflicts") == [{"a": "a", "b": "b", "files": ["README.md"]}]
+    assert api.read("/conflicts") == [{"a": "a", "b": "b", "files": ["README.md"], "auto": False}]
     assert not api.post("/worktrees/a/merge", json={"keep": True}).json()["removed"]
     refused = api.post("/worktrees/b/merge")
     assert refusal(refused) == (409, "merge_conflict")

@@ -11,6 +11,7 @@ Points between which nothing on disk changed are tried once, unless MOST is 0, w
 import functools
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -127,7 +128,9 @@ def sweep(name, fault, folder, most):
         wait_for_journal(repo)
         repo.ramet(*command, code=None, point=point)
         filler.unlink(missing_ok=True)
-        struck = repo.exit_code != 0
+        # `gc` goes on after a failure, and gives it as its reason to keep that worktree.
+        said = (folder / "out").read_text() + (folder / "err").read_text()
+        struck = repo.exit_code != 0 or bool(re.search("No space left|disk is full", said))
         repo.ramet("ls")
         assert_healthy(repo)
         next(scenario, None)
