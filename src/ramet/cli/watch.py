@@ -68,7 +68,8 @@ def watch(call: Invocation, list_worktrees: Callable[[], Listing]) -> None:
             agents, listing = all_agents(call.project), refresher.latest()
             states = {uid: (it.state, it.since) for uid, it in agents.items()}
             changed = [it.state for uid, it in agents.items() if states[uid] != known.get(uid)]
-            if states != known:
+            # No file has changed when a turn begins, and asking git would slow the agent down.
+            if states != known and changed != ["working"]:
                 refresher.wake.set()
             known = states
             text = "\n\n".join(filter(None, [agent_table(listing.worktrees, agents), listing.text]))
