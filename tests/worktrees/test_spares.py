@@ -223,6 +223,16 @@ def test_prefill_works_in_the_background(repo, project):
     assert wait_until(lambda: [it for it in all_spares(project) if it.state == "ready"])
 
 
+def test_git_need_not_reread_the_files_of_a_filled_spare(repo, project):
+    repo.commit({f"file-{number}": "text" for number in range(1000)})
+    repo.ramet("pool", "fill", 1)
+    (spare,) = all_spares(project)
+    newest = max(int(file.stat().st_mtime) for file in spare.tree.glob("file-*"))
+    assert int((spare.slot / "index").stat().st_mtime) > newest
+    assert Checkout(repo.ramet("new", "a").stdout.strip()).git("status", "--porcelain") == ""
+    assert all_spares(project) == []
+
+
 def test_a_large_tree_is_cleaned_in_the_background(repo, project, new, monkeypatch):
     monkeypatch.setattr(spares, "_QUICK_INDEX_BYTES", 0)
     worktree, tree = new()

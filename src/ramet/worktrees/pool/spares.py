@@ -318,7 +318,9 @@ def create(project: Project, commit: str) -> None:
     with project.store.lock(f"spare-{uid}").held():
         add(project, spare)
         spare.tree.mkdir(parents=True)
-        spare.files(project).check_out(commit)
+        tree = spare.files(project)
+        tree.check_out(commit)
+        tree.refresh_index_next_second()
         _mark_ready(project, spare, commit, [])
 
 

@@ -6,6 +6,7 @@ twice as long on a large repository as rewriting just the changed paths here.
 
 import os
 import stat
+import time
 import zlib
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -25,6 +26,8 @@ from ramet.worktrees.ownership import foreign_folder
 _PARALLEL_FROM_FILES = 2000
 # Git compares every path that it is given with every entry of the index.
 _MOST_RESTORED_FILES = 50
+# About 700 files. Git reads fewer than that in no time.
+_SLOW_TO_REREAD_INDEX_BYTES = 64 << 10
 _SHAPING_SETTINGS = (
     "core.autocrlf",
     "core.eol",
@@ -70,6 +73,14 @@ class Files:
             "read-tree", "--reset", "-u", "--no-recurse-submodules", commit,
             config=self._checkout_config(),
         )  # fmt: skip
+
+    def refresh_index_next_second(self) -> None:
+        """Until then, every `git status` rereads the files that are as new as the index."""
+        written = self.index_file.stat()
+        if written.st_size > _SLOW_TO_REREAD_INDEX_BYTES:
+            time.sleep(min(1.1, max(0, int(written.st_mtime) + 1.05 - time.time())))
+            refresh = ("update-index", "-q", "--ignore-submodules", "--refresh")
+            self.git.run(*refresh, config=PLAIN_INDEX)
 
     def mark_fresh(
         self, commit: str, caches: Iterable[str] = (), provided: Iterable[str] = ()
