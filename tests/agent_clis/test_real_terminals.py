@@ -1,6 +1,7 @@
 """The agents' real interfaces in real tmux, against the scripted model."""
 
 import sys
+import tempfile
 
 import pytest
 
@@ -13,7 +14,14 @@ BOTH = pytest.mark.parametrize("agent", ["claude", "codex"])
 
 
 @pytest.fixture
-def play(repo, tmp_path):
+def sockets():
+    """Not tmux's usual folder, which belongs to whoever first ran a test under that user id."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield folder
+
+
+@pytest.fixture
+def play(repo, tmp_path, sockets):
     def play(scenario, agent, root=True):
         require("tmux")
         agent_program(agent)
@@ -21,7 +29,7 @@ def play(repo, tmp_path):
             [sys.executable, "-I", live_agents.__file__, scenario, agent],
             cwd=repo.path, scratch=tmp_path, script=live_agents.script(agent), root=root,
             env={"AIDER_CHECK_UPDATE": "false", "AIDER_ANALYTICS": "false",
-                 "AIDER_SHOW_RELEASE_NOTES": "false"},
+                 "AIDER_SHOW_RELEASE_NOTES": "false", "TMUX_TMPDIR": sockets},
             timeout=600,
         )  # fmt: skip
         assert done.returncode == 0, done.stderr

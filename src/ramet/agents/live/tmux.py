@@ -83,7 +83,7 @@ def start_server(argv: Sequence[str], env: Mapping[str, str], label: str, *, hid
     if done.returncode:
         raise RametError(
             f"tmux could not start: {printable(done.stderr.decode(errors='replace').strip())}",
-            "Use tmux 3.2 or newer, or pass --headless.",
+            "Fix that, or pass --headless. Ramet needs tmux 3.2 or newer.",
         )
     return os.fsdecode(done.stdout).strip()
 
