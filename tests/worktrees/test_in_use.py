@@ -36,10 +36,11 @@ def test_a_process_is_named_unless_ramet_started_it_for_the_tree(project):
 
 def test_the_git_of_a_ramet_that_only_looks_is_nobody(project):
     worktree = create_worktree(project, NewRequest("one"))
-    looks = ("cat-file", "--batch")
-    with worktree.git.start(*looks, stdin=subprocess.PIPE, own_session=False):
+    looks, writes = ("cat-file", "--batch"), ("git", "hash-object", "-w", "--stdin")
+    config = {"core.fsmonitor": "false"}
+    with worktree.git.start(*looks, config=config, stdin=subprocess.PIPE, own_session=False):
         assert who_is_working(project, worktree) is None
-        with subprocess.Popen(["git", *looks], cwd=worktree.path, stdin=subprocess.PIPE) as users:
+        with subprocess.Popen(writes, cwd=worktree.path, stdin=subprocess.PIPE) as users:
             assert who_is_working(project, worktree).pid == users.pid
 
 

@@ -53,10 +53,17 @@ class GitResult(NamedTuple):
 
 
 def is_ramets_git(pid: int) -> bool:
-    """Whether some Ramet started this git. One that may run the user's scripts does not count."""
-    return platform.program_name(pid) == "git" and all(
-        platform.variable(pid, name) == value for name, value in _FIXED_VARIABLES.items()
-    )
+    """Whether some Ramet started this git. One that may run the user's scripts does not count.
+
+    macOS may hide git's environment. There, any git that only reads passes for Ramet's.
+    """
+    if platform.program_name(pid) != "git":
+        return False
+    if not platform.shows_environments():
+        words = (it for it in platform.arguments(pid)[1:] if it != "-c" and "=" not in it)
+        if next(words, "") in _ONLY_READS:
+            return True
+    return all(platform.variable(pid, name) == it for name, it in _FIXED_VARIABLES.items())
 
 
 def nul_joined(fields: Iterable[str]) -> bytes:
