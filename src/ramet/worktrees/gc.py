@@ -138,4 +138,5 @@ def expire_snapshots(
         else:
             result.snapshots_kept.append(snapshot)
     if not result.dry_run:
+        catalogue.finish_deletions(project)
         turns.expire(project, oldest)

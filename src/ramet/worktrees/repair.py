@@ -26,6 +26,7 @@ from ramet.worktrees.snapshots.catalogue import (
     REF_PREFIX,
     Snapshot,
     delete_snapshot,
+    finish_deletions,
     import_snapshot,
     is_whole,
     list_snapshots,
@@ -103,6 +104,7 @@ def broken_refs(project: Project) -> dict[str, str]:
 
 def _mend_refs(project: Project) -> Iterator[str]:
     repo = project.repo
+    finish_deletions(project)
     snapshots = {it.ref: it for it in list_snapshots(project, restored=True)}
     broken = broken_refs(project)
     pinned = repo.refs(REF_PREFIX)

@@ -19,6 +19,8 @@ FORMAT = 1
 REF_PREFIX = "refs/ramet/snapshots/"
 CHECKPOINT = "checkpoint"
 """The reason of a snapshot that follows an agent's turn, and no removal."""
+_BEING_DELETED = 0
+"""Stands in `restored_at`, in place of a time."""
 DURABLE = {"core.fsync": "loose-object,reference", "core.fsyncMethod": "batch"}
 
 
@@ -96,7 +98,10 @@ class Snapshot(NamedTuple):
 
 def list_snapshots(project: Project, *, restored: bool = False) -> list[Snapshot]:
     """Newest first. Those already restored come only on request."""
-    rows = project.store.query("SELECT * FROM snapshots ORDER BY created_at DESC")
+    rows = project.store.query(
+        "SELECT * FROM snapshots WHERE restored_at IS NOT ? ORDER BY created_at DESC",
+        (_BEING_DELETED,),
+    )
     return [_from_row(row) for row in rows if restored or row["restored_at"] is None]
 
 
@@ -213,8 +218,19 @@ def mark_restored(project: Project, snapshot: Snapshot) -> None:
 
 
 def delete_snapshot(project: Project, snapshot: Snapshot) -> None:
-    project.repo.delete_ref(snapshot.ref)
-    project.store.execute("DELETE FROM snapshots WHERE id = ?", (snapshot.id,))
+    """It leaves the list first, so that one which has lost its ref is never offered."""
+    project.store.execute(
+        "UPDATE snapshots SET restored_at = ? WHERE id = ?", (_BEING_DELETED, snapshot.id)
+    )
+    finish_deletions(project)
+
+
+def finish_deletions(project: Project) -> None:
+    """Also those that a kill or a full disk has cut off."""
+    store = project.store
+    for row in store.query("SELECT id FROM snapshots WHERE restored_at = ?", (_BEING_DELETED,)):
+        project.repo.delete_ref(REF_PREFIX + row["id"])
+        store.execute("DELETE FROM snapshots WHERE id = ?", (row["id"],))
 
 
 def holds_unique_work(project: Project, snapshot: Snapshot) -> bool:
