@@ -59,7 +59,8 @@ def test_the_record_of_a_landing_lasts_as_long_as_its_commit(repo, project, new)
         ]
 
     new()[1].commit({"work": ""})
-    repo.ramet("merge", "a", "--squash")
+    # With the same message and within the same second, the squash would be that very commit.
+    repo.ramet("merge", "a", "--squash", "-m", "Squashed")
     before = rows()
     collect_garbage(repo)
     collect(project)
