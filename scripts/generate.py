@@ -84,8 +84,8 @@ def _help_without_repeats(context: click.Context) -> str:
         note = f"\nAs for [`ramet {other}`](#ramet-{other}): {flags}.\n"
         left_out += same
     command.params = [it for it in command.params if it not in left_out]
-    lines = [it for it in command.get_help(context).splitlines() if not it.startswith("  --help ")]
-    text = "\n".join(lines).replace("Options:\n\n", "")
+    command.add_help_option = False
+    text = command.get_help(context)
     return f"```text\n{text}\n```\n{note}"
 
 
