@@ -38,5 +38,5 @@ def changes_between(git: Git, old: str, new: str) -> list[Change]:
 def is_uncommitted(directory: Path, name: str) -> bool:
     """Whether git shows the file as edited, untracked or ignored. False outside a repository."""
     shown = ("--porcelain", "--ignored", "--untracked-files=all")
-    status = Git(directory).run("--no-optional-locks", "status", *shown, "--", name, ok=ANY_EXIT)
+    status = Git(directory).run("status", *shown, "--", name, ok=ANY_EXIT)
     return bool(status.text)
