@@ -246,6 +246,19 @@ def sync_into_edits(repo):
     yield from _syncing(repo, ["--rebase"], [18])
 
 
+def sync_into_hidden_edits(repo):
+    repo.commit({"in/text": _text(), "out/other": "old\n"})
+    tree = Checkout(repo.ramet("new", "a", "--sparse", "in"))
+    tree.git("update-index", "--assume-unchanged", "in/text")
+    tree.write({"in/text": _text(1)})
+    repo.commit({"in/text": _text(18), "out/other": "new\n", "out/added": "new\n"})
+    yield "sync", "a"
+    assert tree.git("status", "--porcelain") == ""
+    repo.ramet("sync", "a")
+    assert (tree.read("in/text"), tree.git("status", "--porcelain")) == (_text(1, 18), "")
+    assert not (tree.path / "out").exists()
+
+
 def undo_sync(repo):
     tree = _behind_with_edits(repo, 18)
     before = tree.head
@@ -331,6 +344,26 @@ def plan_run(repo):
     _assert_nothing_left(repo)
 
 
+def final_repair(repo):
+    """The gate fails only on the merged result, so the run's worktree takes in the target."""
+    agent = "agents.mine = ['sh', '-c', 'grep -q wrong a.txt && cat theirs > a.txt; true']"
+    repo.commit({".ramet.toml": agent})
+    repo.ramet("trust")
+    workflow = repo.path.parent / "flow.yml"
+    work = "echo wrong > a.txt && git add a.txt && git commit -qm Work"
+    workflow.write_text(f"- shell: {work}\n")
+    gate = ("--gate", "test ! -e theirs || ! grep wrong a.txt")
+    repo.ramet("run", workflow, "--agent", "mine", "--repairs", "1", *gate, code=None)
+    repo.commit({"theirs": "right\n"})
+    _with_users_edits(repo)
+    yield "resume", "-y"
+    if _names(repo):
+        repo.ramet("resume", "-y")
+    assert repo.read("a.txt") == "right\n"
+    _assert_users_edits(repo)
+    _assert_nothing_left(repo)
+
+
 def _with_checkpoint(repo):
     """A worktree whose agent, a shell, has had one turn."""
     repo.commit({".ramet.toml": "agents.mine = ['sh']"})
@@ -406,12 +439,14 @@ SCENARIOS = {
         gated_squash,
         sync,
         sync_into_edits,
+        sync_into_hidden_edits,
         undo_sync,
         undo_landing,
         merge_by_rule,
         merge_with_kept_output,
         map_run,
         plan_run,
+        final_repair,
         gc_idle,
         agent_turn,
         gc_checkpoints,

@@ -9,6 +9,7 @@ Every command checks for such records, so this module imports none of the rest o
 import json
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +80,8 @@ class Carried(NamedTuple):
     new_staged: str
     files: str
     new_files: str
+    assumed: Sequence[str] = ()
+    """The paths marked assume-unchanged. Git drops that flag from an entry that changes."""
 
     @staticmethod
     def pin(branch_ref: str) -> str:
@@ -130,7 +133,7 @@ class Advance:
 
     def is_at_start(self) -> bool:
         """Whether the checkout is on the branch, and the branch has not moved."""
-        return self._has_checkout() and self._git.head_and_ref() == (self.old, self.ref)
+        return self._is_at(self.old)
 
     def is_halfway(self) -> bool:
         return self.is_at_start() and any(map(self._touched, self.stamps))
@@ -154,12 +157,32 @@ class Advance:
         """Finish the move or take it back, then delete its record."""
         if self.carried and self.is_at_start():
             self._take_back_carried(self.carried)
+        elif self.carried and self._is_at(self.new):
+            self.apply_sparse_patterns()
         elif self.is_halfway():
             if self.stamps.keys() & self._git.staged_paths(self.new):
                 self._take_back(self._git, changes_between(self._git, self.old, self.new))
             elif not self.fast_forward("ramet: finish a landing").ok:
                 self._take_back_index()
         self.forget()
+
+    def move_index(self, old: str, new: str) -> None:
+        """For a move that carries edits, and back again."""
+        assert self.carried
+        git = self._git
+        git.run("read-tree", "-i", "-m", old, new, finish=True)
+        # Without its flag, a hidden edit would be committed.
+        if assumed := [path for path in self.carried.assumed if os.path.lexists(git.cwd / path)]:
+            flag = ("--assume-unchanged", "-z", "--stdin")
+            git.run("update-index", *flag, stdin=nul_joined(assumed), ok=ANY_EXIT)
+        git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
+
+    def apply_sparse_patterns(self) -> None:
+        """A move that carries edits writes files outside them too."""
+        if self.carried and (self._git.git_dir() / "info/sparse-checkout").exists():
+            same = [self.carried.new_staged] * 2
+            merge = ("read-tree", "-m", "-u", "--no-recurse-submodules", *same)
+            self._git.run(*merge, ok=ANY_EXIT, finish=True)
 
     def forget(self) -> None:
         self.project.store.execute("DELETE FROM advances WHERE target = ?", (self.ref,))
@@ -198,6 +221,9 @@ class Advance:
     def _has_checkout(self) -> bool:
         return self.checkout is not None and Path(self.checkout, ".git").exists()
 
+    def _is_at(self, commit: str) -> bool:
+        return self._has_checkout() and self._git.head_and_ref() == (commit, self.ref)
+
     def _touched(self, path: str) -> bool:
         return _stamp(self._git.cwd / path) != self.stamps[path]
 
@@ -206,8 +232,7 @@ class Advance:
         with git.temporary_index() as (before, _):
             before.run("read-tree", carried.files, config={"core.splitIndex": "false"})
             self._take_back(before, changes_between(git, carried.files, carried.new_files))
-        git.run("read-tree", "-i", "-m", carried.new_staged, carried.staged, finish=True)
-        git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
+        self.move_index(carried.new_staged, carried.staged)
 
     def _take_back(self, index: Git, changes: list[Change]) -> None:
         """Put the index's files back. One that git did not write is the user's, and stays."""

@@ -20,7 +20,7 @@ from ramet.git.merging import apply_change, stand_in
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.landing.recovery import Advance, Carried, queue_lock, recover_target
 from ramet.project import Project
-from ramet.worktrees.changes.index import PLAIN_INDEX
+from ramet.worktrees.changes.index import PLAIN_INDEX, Index
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.status import working_state
 
@@ -72,7 +72,7 @@ def _carry(project: Project, worktree: Worktree, ref: str, old: str, new: str, w
     merges = [apply_change(repo, tree, old, new) for tree in (staged, content)]
     if not all(merged.clean for merged in merges):
         raise InTheWay(sorted({path for merged in merges for path in merged.conflicts}))
-    carried = Carried(staged, merges[0].tree, content, merges[1].tree)
+    carried = Carried(staged, merges[0].tree, content, merges[1].tree, Index(git).assume_unchanged)
     changes = changes_between(repo.git, content, carried.new_files)
     if ignored := _in_the_way(worktree.path, changes):
         raise InTheWay(ignored)
@@ -101,7 +101,7 @@ def _write(record: Advance, worktree: Worktree, why: str) -> bool:
             record.forget()
             return False
         if carried:
-            _update_index(git, carried)
+            record.move_index(carried.staged, carried.new_staged)
         record.project.repo.git.run(
             "update-ref", "--create-reflog", "-m", f"ramet: {why}", record.ref, record.new,
             record.old, finish=True,
@@ -109,9 +109,8 @@ def _write(record: Advance, worktree: Worktree, why: str) -> bool:
     except BaseException:
         record.settle()
         raise
+    record.apply_sparse_patterns()
     record.forget()
-    if carried and (worktree.git_dir / "info/sparse-checkout").exists():
-        _update_files(git, carried.new_staged, carried.new_staged)  # Applies the sparse patterns.
     return True
 
 
@@ -129,16 +128,6 @@ def _update_edited_files(worktree: Worktree, carried: Carried) -> bool:
         git.run("read-tree", "--reset", carried.files, config=config)
         git.run("update-index", "-q", "--refresh", ok=(0, 1), config=config)
         return _update_files(git, carried.files, carried.new_files, config)
-
-
-def _update_index(git: Git, carried: Carried) -> None:
-    assumed = [it[2:] for it in git.run("ls-files", "-v", "-z").fields if it[0].islower()]
-    git.run("read-tree", "-i", "-m", carried.staged, carried.new_staged, finish=True)
-    # Git drops this flag from an entry that changes, and the hidden edit would then be committed.
-    if assumed := [path for path in assumed if os.path.lexists(git.cwd / path)]:
-        flag = ("--assume-unchanged", "-z", "--stdin")
-        git.run("update-index", *flag, stdin=nul_joined(assumed), ok=ANY_EXIT)
-    git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
 
 
 def _update_files(git: Git, old: str, new: str, config: dict[str, str] | None = None) -> bool:
