@@ -3,10 +3,13 @@
 import os
 import time
 
+import pytest
+
 from ramet.config.settings import DAY
+from ramet.errors import GitError
 from ramet.service.manage import collect
-from ramet.worktrees.snapshots.catalogue import list_snapshots
-from support.repos import wait_until
+from ramet.worktrees.snapshots.catalogue import delete_snapshot, import_snapshot, list_snapshots
+from support.repos import Checkout, wait_until
 from support.trees import collect_garbage
 
 
@@ -70,3 +73,17 @@ def test_the_record_of_a_landing_lasts_as_long_as_its_commit(repo, project, new)
     collect_garbage(repo)
     collect(project)
     assert rows() == [0, 0]
+
+
+def test_a_snapshot_comes_back_whole_while_its_deletion_is_cut_off(repo, project):
+    Checkout(repo.ramet("new", "a").stdout.strip()).write({"work.txt": "work\n"})
+    repo.ramet("discard", "a")
+    [snapshot] = list_snapshots(project)
+    lock = repo.path / f".git/{snapshot.ref}.lock"
+    lock.touch()
+    with pytest.raises(GitError):
+        delete_snapshot(project, snapshot)
+    lock.unlink()
+    import_snapshot(project, snapshot.commit)
+    repo.ramet("gc")
+    assert Checkout(repo.ramet("restore", "a").stdout.strip()).read("work.txt") == "work\n"

@@ -138,6 +138,7 @@ def import_snapshot(
     snapshot = Snapshot(
         commit[:10], name or header["worktree"]["name"], commit, header["created_at"], False, header
     )
+    finish_deletions(project)  # One that was cut off may be of this very snapshot.
     durable = DURABLE if header["file_count"] else None
     project.repo.git.run("update-ref", snapshot.ref, commit, config=durable)
     if not _make_safe(project, snapshot):
