@@ -16,11 +16,15 @@ R = TypeVar("R")
 
 
 class Pending(Generic[R]):
-    """A call that runs in its own thread."""
+    """A call that runs in its own thread: at once, or if it is `held`, from `start` on."""
 
-    def __init__(self, call: Callable[[], R]) -> None:
+    def __init__(self, call: Callable[[], R], *, held: bool = False) -> None:
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._run, args=(call,), daemon=True)
+        if not held:
+            self.start()
+
+    def start(self) -> None:
         self._thread.start()
 
     def _run(self, call: Callable[[], R]) -> None:

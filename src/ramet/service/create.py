@@ -37,19 +37,22 @@ def new(
 ) -> Created:
     """`setup` defaults to the setting. A failed install keeps the worktree."""
     mode = mode_in_force(project, setup)
-    result = None
+    detects = mode != "none" and (mode != "prompt" or ask is not None)
+    result = markers = None
     left_out: list[Ecosystem] = []
+
+    def find_markers(planned: Worktree) -> None:
+        """A fresh checkout holds only its commit's files, and those are quicker to list."""
+        nonlocal markers
+        if detects and planned.head and not request.carry:
+            markers = markers_at(project, planned.head)
 
     def install(worktree: Worktree) -> None:
         nonlocal result
         if before_setup:
             before_setup(worktree)
-        if mode == "none" or (mode == "prompt" and not ask):
+        if not detects:
             return
-        # A fresh checkout holds only its commit's files, and those are quicker to list.
-        markers = (
-            markers_at(project, worktree.head) if worktree.head and not request.carry else None
-        )
         found = detect(worktree.path, markers)
         chosen = choose(found, mode, ask)
         left_out.extend(it for it in found if it not in chosen)
@@ -58,5 +61,5 @@ def new(
 
             result = install_chosen(project, worktree, chosen, cancel)
 
-    worktree = create_worktree(project, request, install=install)
+    worktree = create_worktree(project, request, install=install, look_ahead=find_markers)
     return Created(worktree, mode, result, left_out)

@@ -84,9 +84,13 @@ class Start(NamedTuple):
 
 
 def create_worktree(
-    project: Project, request: NewRequest, *, install: Stage | None = None
-) -> Worktree:
-    """`install` runs once the local files are there, before the `post_create` hook."""
+    project: Project, request: NewRequest, *, install: Stage | None = None,
+    look_ahead: Stage | None = None,
+) -> Worktree:  # fmt: skip
+    """`install` runs once the local files are there, before the `post_create` hook.
+
+    `look_ahead` may prepare for it from the planned worktree, while git writes the files.
+    """
     started = time.monotonic()
     _check_request(request)
     with telemetry.span("git.worktree.add") as span:
@@ -122,10 +126,11 @@ def create_worktree(
             lock_reason=(request.lock_reason or "").strip() or None,
         )
         span |= planned.span_attributes()
-        local_files = Pending(lambda: [] if request.no_checkout else find_local_files(project))
+        search = Pending(lambda: _search(project, planned, look_ahead), held=True)
         worktree = add_worktree(
             project,
             planned,
+            meanwhile=search.start,
             existing_branch=existing is not None,
             before_checkout=_sparse_stage(project, request.sparse),
             after_checkout=_carry_stage(project, planned) if request.carry else None,
@@ -136,10 +141,19 @@ def create_worktree(
     Changes.of(project, worktree).follow()
     report_creation(project, worktree, started)
     if not request.no_checkout:
-        provision(project, worktree, local_files.result(), install=install)
+        provision(project, worktree, search.result(), install=install)
     if request.base is None and not request.carry and not existing and not remote:
         _mention_changes_left_behind(project, request.kind)
     return worktree
+
+
+def _search(project: Project, planned: Worktree, look_ahead: Stage | None) -> list[str]:
+    """What provisioning needs to know, and can find out before the files are there."""
+    if planned.no_checkout:
+        return []
+    if look_ahead:
+        look_ahead(planned)
+    return find_local_files(project)
 
 
 def _check_request(request: NewRequest) -> None:
@@ -310,12 +324,14 @@ def add_worktree(
     worktree: Worktree,
     *,
     existing_branch: bool = False,
+    meanwhile: Callable[[], None] = lambda: None,
     before_checkout: Stage | None = None,
     after_checkout: Stage | None = None,
 ) -> Worktree:
     """Steps 2 to 4: create a planned worktree at its `head`.
 
-    With `existing_branch`, its branch may exist.
+    With `existing_branch`, its branch may exist. `meanwhile` may start a thread: from then on this
+    one mostly waits for git, so the two do not compete for the GIL.
     """
     assert worktree.head
     staging = own_folder(prepare_root(project)) / f"new-{worktree.uid}"
@@ -324,6 +340,7 @@ def add_worktree(
             whole = not before_checkout and not worktree.no_checkout
             with spares.reserve(project, worktree.head, wanted=whole) as checks:
                 _register(project, worktree, staging, existing_branch)
+                meanwhile()
                 worktree.path.parent.mkdir(parents=True, exist_ok=True)
                 # Git copies the patterns of a sparse main checkout, and a spare has all files.
                 whole = whole and not (worktree.git_dir / "info/sparse-checkout").exists()
