@@ -14,7 +14,7 @@ import pytest
 
 from ramet import platform
 from ramet.errors import WorktreeDirty
-from ramet.git.commit import stage_all
+from ramet.git.commit import commit_all, stage_all
 from ramet.project import Project
 from ramet.worktrees.changes import baseline, touched
 from ramet.worktrees.changes.glance import Glance
@@ -228,6 +228,20 @@ def test_staging_a_worker_s_changed_paths_leaves_nothing_to_add(repo, project, o
             assert changed
             stage_all(worker.worktree.git, changed=changed)
             assert not tree.git("add", "--all", "--dry-run"), meddler.done
+
+
+def test_a_worker_says_that_nothing_is_to_commit_only_when_that_is_so(repo, project):
+    earlier, latest = repo.head, repo.commit({"later": "later\n"})
+    with Worker(project, "w", latest) as worker:
+        tree = Checkout(worker.worktree.path)
+        tree.commit({"new/file": "new\n", "later": "edited\n"})
+        assert worker.changed_paths() == []
+        tree.write({"new/loose": ""})
+        assert worker.changed_paths() == ["new/loose"]
+        worker.switch(latest)
+        tree.git("reset", "-q", "--soft", earlier)
+        assert commit_all(worker.worktree.git, "Again", changed=worker.changed_paths())
+        assert tree.git("status", "--porcelain") == ""
 
 
 def test_a_large_or_busy_worker_names_no_changed_paths(repo, project, request):

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from ramet.worktrees.changes.touched import stop_watcher
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.pool import spares
 from ramet.worktrees.pool.spares import all_spares
+from ramet.worktrees.pool.switch import Files
 from ramet.worktrees.remove import remove_worktree
 from ramet.worktrees.restore import restore_worktree
 from ramet.worktrees.snapshots.catalogue import list_snapshots
@@ -231,6 +233,26 @@ def test_git_need_not_reread_the_files_of_a_filled_spare(repo, project):
     assert int((spare.slot / "index").stat().st_mtime) > newest
     assert Checkout(repo.ramet("new", "a").stdout.strip()).git("status", "--porcelain") == ""
     assert all_spares(project) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_cold_checkout_is_vouched_for_only_if_nothing_touched_it(repo, project, edited):
+    repo.commit({f"file-{number}": "text" for number in range(1000)})
+    with Worker(project, "w", repo.head) as worker:
+        path, git_dir = worker.worktree.path, worker.worktree.git_dir
+        tree, written = Files(project, path, git_dir, git_dir), (git_dir / "index").stat().st_mtime
+        if edited:
+            (path / "file-999").write_text("same")
+        wait_until(lambda: time.time() > int(written) + 1.1)
+        tree.vouch_for_checkout()
+        assert (tree.index_file.stat().st_mtime == written) == edited
+        assert (
+            Checkout(path).git("--no-optional-locks", "diff", "--name-only") == "file-999" * edited
+        )
+        worker.switch(repo.head)
+        assert tree.index_file.stat().st_mtime > written
+        assert (path / "file-999").read_text() == "text"
 
 
 def test_a_large_tree_is_cleaned_in_the_background(repo, project, new, monkeypatch):

@@ -33,8 +33,10 @@ def commit_all(
 
     Returns None when there is nothing to commit. A failure leaves all files as they are.
     With `confined`, the hooks run in there and nowhere else. `changed` names all paths that
-    may differ from the index, if the caller knows them, which spares git a look in every folder.
+    may differ from HEAD, if the caller knows them, which spares git a look in every folder.
     """
+    if changed is not None and not changed:
+        return None
     git = git.with_env(**(with_git_config(env or {}, NO_HOOKS) if confined else env or {}))
     flagged = _flagged_entries(git)
     if unmerged := list(dict.fromkeys(path for tag, path in flagged if tag in "Mm")):

@@ -29,6 +29,7 @@ from ramet.setup.submodules import init_submodules
 from ramet.text import some
 from ramet.worktrees.changes.inventory import Inventory, uncommitted
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.pool.switch import Files
 from ramet.worktrees.remove import snapshot_worktree
 from ramet.worktrees.snapshots.catalogue import import_snapshot
 from ramet.worktrees.snapshots.save import write_snapshot
@@ -204,7 +205,8 @@ class Collector:
         return self._project.repo.resolve(self._ref) or head
 
     def _fast_forward(self, head: str, tip: str) -> None:
-        git = self._worktree.git
+        git, git_dir = self._worktree.git, self._worktree.git_dir
+        Files(self._project, self._worktree.path, git_dir, git_dir).vouch_for_checkout()
         # A post-merge hook could call a script that a sandboxed job wrote.
         config = NO_HOOKS if self._owner.sandbox else None
         move = ("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore")

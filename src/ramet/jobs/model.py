@@ -231,7 +231,7 @@ class Place(NamedTuple):
     bookmark: Path | None
     """A file in which the work may note its progress, to go on from there after a kill."""
     changed_paths: Callable[[], list[str] | None]
-    """All that may differ from the worktree's index, where that is known."""
+    """All that a commit may have to add, where that is known. See `Worker.changed_paths`."""
 
 
 class Progress(NamedTuple):

@@ -19,6 +19,7 @@ from ramet.project import Project
 from ramet.setup.local_files import find_local_files
 from ramet.worktrees import registry
 from ramet.worktrees.changes import baseline
+from ramet.worktrees.changes.committed import all_committed
 from ramet.worktrees.changes.index import PLAIN_INDEX, Index
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
 from ramet.worktrees.changes.touched import WorkerChanges
@@ -106,19 +107,26 @@ class Worker:
         self._copy_sources()
 
     def changed_paths(self) -> list[str] | None:
-        """All that may differ from the index in the middle of a job. None unless that is certain.
+        """All that a commit in the middle of a job may have to add. None unless that is certain.
 
-        A journal can miss a write in a large tree, or one by a process that is still running.
+        An empty list means that there is nothing to commit. A journal can miss a write in a large
+        tree, or one by a process that is still running.
         """
         worktree, fresh = self.worktree, baseline.load(self.worktree.git_dir)
         if not fresh or not self._changes.is_exact() or tagged(worktree.process_tag):
             return None
         if not (survey := self._survey()):
             return None
-        folders = survey.tracked.directories.intersection(survey.touched)
+        tracked, touched = survey.tracked, survey.touched
+        if done := all_committed(self._project.repo, worktree, fresh.commit, tracked, touched):
+            new = (
+                it for it in touched if not (it in done.tracked or done.tracked.has_directory(it))
+            )
+            return [it for it in new if os.path.lexists(worktree.path / it)]
+        folders = tracked.directories.intersection(touched)
         folders = {it for it in folders if files.is_real_directory(worktree.path / it)}
         staged = worktree.git.staged_paths(fresh.commit, PLAIN_INDEX)
-        return sorted({*survey.touched, *staged} - folders)
+        return sorted({*touched, *staged} - folders) or None
 
     def save(self, name: str, *, keep_commits: bool) -> Snapshot | None:
         """Stop the job's processes and save what it left, if anything.

@@ -36,7 +36,8 @@ def _own_virtualenv(tree: Path) -> Path | None:
     for name in (".venv", "venv"):
         if is_virtualenv(tree / name):
             return tree / name
-    nested = [it for it in entries(tree) if os.path.isfile(f"{it.path}/.venv/pyvenv.cfg")]
+    folders = filter(os.DirEntry.is_dir, entries(tree))
+    nested = [it for it in folders if os.path.isfile(f"{it.path}/.venv/pyvenv.cfg")]
     return Path(nested[0].path, ".venv") if len(nested) == 1 else None
 
 

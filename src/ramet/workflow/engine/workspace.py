@@ -220,7 +220,8 @@ def _remove_stale_locks(ctx: RunContext, worktree: Worktree) -> None:
 def find_provisions(ctx: RunContext, worktree: Worktree) -> list[str]:
     """Ignored files count too, unless they are dependencies, build output or local files."""
     project = ctx.project
-    found = take_inventory(worktree, project.settings.caches, Changes.of(project, worktree).noted())
+    touched = Changes.of(project, worktree).touched()
+    found = take_inventory(worktree, project.settings.caches, touched)
     return sorted({*found.untracked, *found.precious} - {*find_local_files(project)})
 
 

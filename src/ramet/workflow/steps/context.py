@@ -80,7 +80,7 @@ class StepContext:
     target: str | None = None
     """The branch that the run began on, which is `${branch}` in conditions."""
     changed_paths: Callable[[], list[str] | None] | None = None
-    """Tells all that may differ from the index, where that is known."""
+    """Tells all that a commit may have to add, where that is known."""
 
     @property
     def mask(self) -> Masker:

@@ -17,11 +17,10 @@ from typing import Any, TypeVar
 
 from ramet import files
 from ramet.errors import GitError
-from ramet.git.runner import Git
 from ramet.git.status import unfinished_operation
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
-from ramet.worktrees.changes.index import Entry, Index, RememberedIndex
+from ramet.worktrees.changes.index import Entry, RememberedIndex, quickest_index
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
 from ramet.worktrees.model import Worktree, anchored_git
 
@@ -87,9 +86,7 @@ class Glance:
 
 
 def _look(project: Project, worktree: Worktree, noted: list[str] | None) -> Inventory:
-    def read_index(git: Git) -> Index:
-        return Index(git) if worktree.kind == "foreign" else RememberedIndex(git, worktree.git_dir)
-
+    read_index = quickest_index if worktree.kind == "foreign" else RememberedIndex
     return take_inventory(worktree, project.settings.caches, noted, read_index)
 
 

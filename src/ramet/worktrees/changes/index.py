@@ -1,17 +1,21 @@
 """Reading and writing a tree's index, and finding the paths on disk that it lacks.
 
 An index may have 100,000 entries, so `Index` keeps git's sorted listing as bytes and searches it.
-`RememberedIndex` also keeps a large listing in a file between commands. That is for `ls` and
-`status` only: nothing that deletes may rely on it.
+Two variants spare git the writing of that listing:
+
+- `NameIndex` lists only the names, which takes git a third of the time.
+- `RememberedIndex` keeps a large listing in a file between commands. That is for `ls` and `status`
+  only: nothing that deletes may rely on it.
 """
 
 import json
 import os
 import stat
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +26,9 @@ from ramet.git.runner import Git, nul_joined
 
 GITLINK = "160000"
 
-# An index of this size has some 10,000 files.
+# Some 500 files, which a scan covers in a millisecond or two.
+SMALL_INDEX_BYTES = 50_000
+# Some 10,000 files.
 LARGE_INDEX_BYTES = 1 << 20
 # Past this, putting all paths in a set costs less than a search for each name.
 _MOST_SEARCHED_DIRECTORIES = 100
@@ -67,13 +73,11 @@ class Index:
     """The tracked paths."""
 
     def __init__(self, git: Git) -> None:
-        listing = git.run("ls-files", "-z", "-v", "--stage", config=PLAIN_INDEX).stdout
-        self._lines = listing.split(b"\0")[:-1]
-        if listing.startswith(_USUAL) + listing.count(b"\0" + _USUAL) == len(self._lines):
-            self._unusual = []
+        self._list(git, "--stage", usual=_USUAL)
 
     def __contains__(self, path: str) -> bool:
-        return bool(self._lines[self._span(path)])
+        raw = os.fsencode(path)
+        return self._first_from(raw) == raw
 
     def __iter__(self) -> Iterator[str]:
         return map(os.fsdecode, self.raw_paths())
@@ -82,8 +86,7 @@ class Index:
         return len(self._lines)
 
     def raw_paths(self) -> list[bytes]:
-        start = self._lines[0].index(b"\t") + 1 if self._lines else 0
-        return [line[start:] for line in self._lines]
+        return list(map(self._path_of(), self._lines))
 
     def entry(self, path: str) -> Entry:
         return _parse(self._lines[self._span(path)][-1])
@@ -91,9 +94,7 @@ class Index:
     def has_directory(self, path: str) -> bool:
         """Whether it holds tracked files; the top is ""."""
         prefix = os.fsencode(f"{path}/")
-        position = bisect_left(self._lines, prefix, key=_path_of)
-        following = self._lines[position : position + 1]
-        return not path or any(_path_of(line).startswith(prefix) for line in following)
+        return not path or (self._first_from(prefix) or b"").startswith(prefix)
 
     @cached_property
     def directories(self) -> set[str]:
@@ -106,15 +107,15 @@ class Index:
 
     @property
     def gitlinks(self) -> list[str]:
-        return [_parse(line).path for line in self._unusual if line[2:8] == GITLINK.encode()]
+        return self._paths(line for line in self._unusual if line[2:8] == GITLINK.encode())
 
     @property
     def assume_unchanged(self) -> list[str]:
-        return [_parse(line).path for line in self._unusual if line[:1].islower()]
+        return self._paths(line for line in self._unusual if line[:1].islower())
 
     @property
     def skip_worktree(self) -> list[str]:
-        return [_parse(line).path for line in self._unusual if line[:1] in b"Ss"]
+        return self._paths(line for line in self._unusual if line[:1] in b"Ss")
 
     def copy(self) -> "Index":
         other = object.__new__(Index)
@@ -125,12 +126,12 @@ class Index:
     def follow(self, entries: Collection[Entry]) -> None:
         """Apply the same entries as `write_entries` did, to avoid reading the index again."""
         replaced = {os.fsencode(it.path) for it in entries}
-        self._unusual = [line for line in self._unusual if _path_of(line) not in replaced]
+        self._unusual = [line for line in self._unusual if self._path_of()(line) not in replaced]
         for it in entries:
             line = os.fsencode(f"H {it.mode} {it.oid} {it.stage}\t{it.path}")
             self._lines[self._span(it.path)] = [] if it.mode == "0" else [line]
             if it.mode != "0" and not line.startswith(_USUAL):
-                insort(self._unusual, line, key=_path_of)
+                insort(self._unusual, line, key=self._path_of())
         above = {parent for it in entries for parent in files.parents(it.path)}
         self.directories.difference_update(above)
         self.directories.update(filter(self.has_directory, above))
@@ -163,10 +164,28 @@ class Index:
 
     def _span(self, path: str) -> slice:
         """The lines of a path: none, one, or one for each stage of a conflict."""
-        raw = os.fsencode(path)
-        start = bisect_left(self._lines, raw, key=_path_of)
+        raw, path_of = os.fsencode(path), self._path_of()
+        start = bisect_left(self._lines, raw, key=path_of)
         stop = min(start + 3, len(self._lines))
-        return slice(start, bisect_right(self._lines, raw, start, stop, key=_path_of))
+        return slice(start, bisect_right(self._lines, raw, start, stop, key=path_of))
+
+    def _first_from(self, raw: bytes) -> bytes | None:
+        """The first path that does not sort before this one."""
+        position = bisect_left(self._lines, raw, key=(path_of := self._path_of()))
+        return path_of(self._lines[position]) if position < len(self._lines) else None
+
+    def _list(self, git: Git, *options: str, usual: bytes) -> None:
+        listing = git.run("ls-files", "-z", "-v", *options, config=PLAIN_INDEX).stdout
+        self._lines = listing.split(b"\0")[:-1]
+        if listing.startswith(usual) + listing.count(b"\0" + usual) == len(self._lines):
+            self._unusual = []
+
+    def _path_of(self) -> Callable[[bytes], bytes]:
+        """All lines have their path at the same place."""
+        return itemgetter(slice(self._lines[0].index(b"\t") + 1 if self._lines else 0, None))
+
+    def _paths(self, lines: Iterable[bytes]) -> list[str]:
+        return list(map(os.fsdecode, map(self._path_of(), lines)))
 
     @cached_property
     def _unusual(self) -> list[bytes]:
@@ -185,6 +204,42 @@ class Index:
     @cached_property
     def _by_folded(self) -> dict[str, str]:
         return {_folded(path): path for path in (*self, *self.directories)}
+
+
+class NameIndex(Index):
+    """For an index without submodules. It lists the entries only if one is asked for."""
+
+    def __init__(self, git: Git) -> None:
+        self._git = git
+        self._list(git, usual=b"H")
+
+    def entry(self, path: str) -> Entry:
+        return self._whole.entry(path)
+
+    @property
+    def gitlinks(self) -> list[str]:
+        return []
+
+    @cached_property
+    def _whole(self) -> Index:
+        return Index(self._git)
+
+    def _path_of(self) -> Callable[[bytes], bytes]:
+        return itemgetter(slice(len("H "), None))
+
+
+def quickest_index(git: Git, git_dir: Path) -> Index:
+    """A large index gets a `NameIndex` if the bytes of a submodule's mode are nowhere in it.
+
+    That proves nothing for a split or a sparse index, which keep some entries elsewhere. The latter
+    has an empty `sdir` extension; see gitformat-index(5).
+    """
+    found = files.lstat(git_dir / "index")
+    if found and found.st_size > LARGE_INDEX_BYTES and not any(git_dir.glob("sharedindex.*")):
+        data = files.contents(git_dir / "index", limit=1 << 28)
+        if data and int(GITLINK, 8).to_bytes(4) not in data and b"sdir\0\0\0\0" not in data[-99:]:
+            return NameIndex(git)
+    return Index(git)
 
 
 class RememberedIndex(Index):
@@ -217,10 +272,6 @@ def _identity(index: Path) -> bytes | None:
             ending = file.read().hex()
             return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {ending}\n".encode()
     return None
-
-
-def _path_of(line: bytes) -> bytes:
-    return line.partition(b"\t")[2]
 
 
 def _parse(line: bytes) -> Entry:

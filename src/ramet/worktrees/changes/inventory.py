@@ -28,7 +28,7 @@ from ramet.process.threads import Pending
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.committed import Committed
-from ramet.worktrees.changes.index import PLAIN_INDEX, Entry, Index, write_entries
+from ramet.worktrees.changes.index import PLAIN_INDEX, Entry, Index, quickest_index, write_entries
 from ramet.worktrees.model import Worktree, anchored_git
 
 _MOST_NAMED_FILES = 100
@@ -113,7 +113,7 @@ def take_inventory(
     worktree: Worktree,
     cache_names: tuple[str, ...] = (),
     touched: list[str] | None = None,
-    read_index: Callable[[Git], Index] = Index,
+    read_index: Callable[[Git, Path], Index] = quickest_index,
 ) -> Inventory:
     """With `touched`, every path changed since the baseline, git need not look at the others."""
     if worktree.path.is_dir():
@@ -149,12 +149,12 @@ def _inspect(
     cache_names: tuple[str, ...],
     no_checkout: bool = False,
     touched: list[str] | None = None,
-    read_index: Callable[[Git], Index] = Index,
+    read_index: Callable[[Git, Path], Index] = quickest_index,
 ) -> Inventory:
     git = anchored_git(root, git_dir)
     status = Pending(lambda: _tracked_changes(git)) if touched is None else None
     staged = None if status else Pending(lambda: git.staged_paths("HEAD", PLAIN_INDEX))
-    index = read_index(git)
+    index = read_index(git, git_dir)
     fresh = baseline.load(git_dir)
     committed = _committed_since(git, fresh)
     suspects = scope = None

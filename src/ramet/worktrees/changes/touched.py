@@ -23,7 +23,7 @@ from ramet.project import Project
 from ramet.version import __version__
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.baseline import Baseline, Tree
-from ramet.worktrees.changes.index import LARGE_INDEX_BYTES, Index
+from ramet.worktrees.changes.index import LARGE_INDEX_BYTES, SMALL_INDEX_BYTES, Index
 from ramet.worktrees.model import Worktree
 
 if TYPE_CHECKING:
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 
 Request = Literal["answer", "follow", "rewrote", "advance", "forget", "pid", "stop"]
 
-# Some 500 files, which a scan covers in a millisecond or two.
-_SMALL_INDEX_BYTES = 50_000
 PATIENCE_SECONDS = 1.0
 
 _starting = threading.Lock()
@@ -61,6 +59,14 @@ class Changes:
         """The journal's answer, which may name further paths too. With None, the caller scans."""
         return noted_in(self._project, [self], follow=False)[0]
 
+    def touched(self) -> list[str] | None:
+        """The journal's answer, or else a scan's. None without a baseline."""
+        noted = self.noted()
+        if noted is None and (fresh := baseline.load(self._folder)):
+            folders, changed = self.find(fresh, self.tree.tracked())
+            return [*folders, *changed]
+        return noted
+
     def find(self, fresh: Baseline, index: Index) -> tuple[set[str], list[str]]:
         """The tracked folders and files that may differ, by a scan. `index` is the baseline's."""
         folders = {"", *baseline.touched(self._root, index.directories, fresh.stamp)}
@@ -73,6 +79,10 @@ class Changes:
     def scan_with_git(self) -> list[str]:
         """Also finds an edit that is older than the baseline, which a journal may have missed."""
         return self.tree.not_as_checked_out()
+
+    def is_exact(self) -> bool:
+        """Whether `find` cannot miss a write."""
+        return True
 
     def overlooked(self, paths: Iterable[str]) -> list[str]:
         """Those of the paths, none of which `find` named, that have been edited all the same."""
@@ -129,7 +139,7 @@ class WorkerChanges(Changes):
     def find(self, fresh: Baseline, index: Index) -> tuple[set[str], list[str]]:
         noted = None
         with suppress(OSError):
-            if not self._gave_up and self._is_worth(_SMALL_INDEX_BYTES):
+            if not self._gave_up and self._is_worth(SMALL_INDEX_BYTES):
                 noted = self._ask(fresh, index)
         if noted is None:
             return super().find(fresh, index)

@@ -320,7 +320,7 @@ def create(project: Project, commit: str) -> None:
         spare.tree.mkdir(parents=True)
         tree = spare.files(project)
         tree.check_out(commit)
-        tree.refresh_index_next_second()
+        tree.vouch_for_new_spare()
         _mark_ready(project, spare, commit, [])
 
 

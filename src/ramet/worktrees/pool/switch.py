@@ -17,7 +17,14 @@ from ramet.git.runner import Git, nul_joined
 from ramet.project import Project
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.baseline import Baseline
-from ramet.worktrees.changes.index import GITLINK, PLAIN_INDEX, Entry, Index, write_entries
+from ramet.worktrees.changes.index import (
+    GITLINK,
+    PLAIN_INDEX,
+    SMALL_INDEX_BYTES,
+    Entry,
+    Index,
+    write_entries,
+)
 from ramet.worktrees.changes.inventory import ignored_among
 from ramet.worktrees.changes.touched import Changes
 from ramet.worktrees.ownership import foreign_folder
@@ -26,8 +33,8 @@ from ramet.worktrees.ownership import foreign_folder
 _PARALLEL_FROM_FILES = 2000
 # Git compares every path that it is given with every entry of the index.
 _MOST_RESTORED_FILES = 50
-# About 700 files. Git reads fewer than that in no time.
-_SLOW_TO_REREAD_INDEX_BYTES = 64 << 10
+# The times of files come from a coarser clock.
+_CLOCK_LAG_SECONDS = 0.05
 _SHAPING_SETTINGS = (
     "core.autocrlf",
     "core.eol",
@@ -45,6 +52,7 @@ class Survey(NamedTuple):
     """As at the baseline; `reset` brings it to the new one."""
     touched: list[str]
     """Every path that may differ from the baseline, parents first."""
+    began: float
 
 
 class Files:
@@ -74,13 +82,19 @@ class Files:
             config=self._checkout_config(),
         )  # fmt: skip
 
-    def refresh_index_next_second(self) -> None:
-        """Until then, every `git status` rereads the files that are as new as the index."""
-        written = self.index_file.stat()
-        if written.st_size > _SLOW_TO_REREAD_INDEX_BYTES:
-            time.sleep(min(1.1, max(0, int(written.st_mtime) + 1.05 - time.time())))
-            refresh = ("update-index", "-q", "--ignore-submodules", "--refresh")
-            self.git.run(*refresh, config=PLAIN_INDEX)
+    def vouch_for_new_spare(self) -> None:
+        """See `_vouch`. Nobody else knows the tree yet, so only the second must be waited out."""
+        if (written := self.index_file.stat()).st_size > SMALL_INDEX_BYTES:
+            time.sleep(min(1.1, max(0, int(written.st_mtime) + 1.1 - time.time())))
+            _vouch(self.index_file, time.time())
+
+    def vouch_for_checkout(self) -> None:
+        """See `_vouch`. For a tree that was checked out cold, and perhaps not used since."""
+        fresh, index = baseline.load(self.folder), files.lstat(self.folder / baseline.INDEX)
+        if fresh and index and index.st_size > SMALL_INDEX_BYTES and index.st_nlink > 1:
+            now, is_racy = time.time(), index.st_mtime > fresh.stamp / 1e9 - 1
+            if is_racy and not self.changes.find(fresh, self.changes.tree.tracked())[1]:
+                _vouch(self.folder / baseline.INDEX, now)  # It is the index's other name.
 
     def mark_fresh(
         self, commit: str, caches: Iterable[str] = (), provided: Iterable[str] = ()
@@ -146,7 +160,7 @@ class Files:
 
     def survey(self, fresh: Baseline, keep: Collection[str], known: Index | None = None) -> Survey:
         """`known` is the baseline's index, if the caller still has it."""
-        index = known or self.changes.tree.tracked()
+        index, began = known or self.changes.tree.tracked(), time.time()
         directories, changed = self.changes.find(fresh, index)
         given = (it for it in (*fresh.provided, *fresh.caches) if it not in index.directories)
         tops = (*changed, *index.gitlinks, *index.unknown_paths(self.root, directories), *given)
@@ -156,7 +170,7 @@ class Files:
             if files.has_real_parents(self.root, top)
             for path in files.walk(self.root, top, keep.__contains__)
         )
-        return Survey(index, sorted({*directories, *changed, *inside}))
+        return Survey(index, sorted({*directories, *changed, *inside}), began)
 
     def reset(self, fresh: Baseline, survey: Survey, commit: str, keep: Collection[str]) -> None:
         """Undo all that happened since the baseline, apart from `keep`, and go to the commit.
@@ -170,6 +184,8 @@ class Files:
             raise UnfitTree("an edit has yet to be saved")
         baseline.forget(self.folder)
         files.share(self.folder / baseline.INDEX, self.index_file)
+        if self.changes.is_exact():
+            _vouch(self.index_file, survey.began)  # What the survey found is rewritten below.
         index, rewrite = survey.tracked, {}
         holders = {parent for path in keep for parent in files.parents(path)}
         for path in survey.touched:
@@ -225,6 +241,16 @@ class Files:
 
 class UnfitTree(Exception):
     """The tree cannot be made equal to a fresh checkout."""
+
+
+def _vouch(index: Path, unchanged_at: float) -> None:
+    """Spare git the rereading of the files that were written in the same second as the index.
+
+    Git does that at every look, because an edit within that second need not change the times that
+    it compares. If they were still unchanged after that second, the index may have a later time.
+    """
+    if index.stat().st_mtime < int(unchanged_at - _CLOCK_LAG_SECONDS):
+        os.utime(index)
 
 
 def fingerprint(project: Project) -> str:
