@@ -38,6 +38,7 @@ def test_the_next_command_recovers(scenario, journal, fault, tmp_path, request):
             pytest.skip("missing program: an unshare that may make a mount namespace")
         command = ["unshare", "-rm", "sh", "-c", ON_A_SMALL_DISK, tmp_path, *command]
     env = {**os.environ, "PYTHONPATH": str(SOURCE_ROOT / "tests"), "RAMET_JOURNAL": journal}
+    env["TMPDIR"] = str(tmp_path)  # A killed command leaves its temporary folders behind.
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)

@@ -92,14 +92,16 @@ class ForkedRepo(Checkout):
             os._exit(code)
 
 
-def _disk_state(folder):
+def _disk_state(folder, fault):
+    """A file that came and went leaves a kill nothing to find, but a full disk would refuse it."""
     found = []
     for place, inner, names in os.walk(folder):
         inner[:] = [name for name in inner if name != "locks"]
         for name in (*inner, *names):
             with suppress(OSError):
                 status = os.lstat(f"{place}/{name}")
-                found.append((place, name, name in names and (status.st_size, status.st_mtime_ns)))
+                written = status.st_ino, status.st_size, status.st_ctime_ns
+                found.append((place, name, (name in names or fault == "disk") and written))
     return hash(tuple(sorted(found)))
 
 
@@ -139,7 +141,8 @@ def sweep(name, fault, folder, most):
         return struck
 
     with (folder / "points").open("w", buffering=1) as notes:
-        assert not attempt(lambda: notes.write(f"{_disk_state(scratch)}\n")), "it fails by itself"
+        failed = attempt(lambda: notes.write(f"{_disk_state(scratch, fault)}\n"))
+        assert not failed, "it fails by itself"
     states = (folder / "points").read_text().split()
     chosen = range(len(states))
     if most:
