@@ -38,6 +38,8 @@ class Tree:
     checkout: Checkout
     own: set[str] = field(default_factory=set)
     """The changes that it has made, or that landed on it."""
+    withdrawn: set[str] = field(default_factory=set)
+    """Those that it took back. That is work too, if the target has only the first of the two."""
     fresh: int = 0
     """How many commits at its head are its own, and were never landed, synced or built on."""
 
@@ -146,6 +148,7 @@ class Sequence:
             tree.fresh -= 1
         else:
             tree.checkout.git("revert", "--no-edit", "HEAD")
+            tree.withdrawn |= changes_in(tree.checkout, "HEAD^") - changes_in(tree.checkout, "HEAD")
             tree.fresh += 1
 
     def take_in_target(self):
@@ -166,6 +169,8 @@ class Sequence:
         if how == "rebase":  # What git has replayed, the user has made their own.
             for commit in checkout.git("rev-list", f"{source}..", f"^{head}").split():
                 tree.own |= changes_in(checkout, commit) - changes_in(checkout, f"{commit}^")
+        elif source != target and checkout.head != head:  # The original joins any copy of it.
+            tree.own -= {it for it in changes_in(checkout, source) if "main" in it}
         tree.own -= before - changes_in(checkout, "HEAD")
 
     @contextmanager
@@ -282,6 +287,9 @@ class Sequence:
     def work_of(self, tree):
         return tree.own & changes_in(tree.checkout, "HEAD")
 
+    def withdrawn_by(self, tree):
+        return tree.withdrawn - changes_in(tree.checkout, "HEAD") if tree.withdrawn else set()
+
     def land(self):
         if not self.trees:
             return
@@ -291,6 +299,7 @@ class Sequence:
         into = self.random.choice(["main", "release"]) if self.chance(0.15) else None
         strategy, keep = self.random.choice(STRATEGIES), self.chance(0.5)
         work = {tree.name: self.work_of(tree) for tree in chosen}
+        withdrawn = {tree.name: self.withdrawn_by(tree) for tree in chosen}
         # The gate costs most of the time, and can only matter while there is something bad.
         gated = any("bad" in it for tree in self.trees.values() for it in tree.own)
         gate = GATE if gated or self.chance(0.1) else None
@@ -313,7 +322,8 @@ class Sequence:
             self.assert_true_cause(outcome, work[outcome.name])
         for target in {it.target for it in landed}:
             gained = set().union(*(work[it.name] for it in landed if it.target == target))
-            self.assert_landed(target, gained, shown)
+            lost = set().union(*(withdrawn[it.name] for it in landed if it.target == target))
+            self.assert_landed(target, gained, lost, shown)
 
     def leave_uncommitted(self, tree):
         """Staged, unstaged and untracked work, some of it in a file that everybody changes."""
@@ -355,16 +365,16 @@ class Sequence:
         chosen = list(self.trees.values()) if self.chance(0.3) else [self.pick()]
         rebase = self.chance(0.4)
         self.say("sync", *(tree.name for tree in chosen), "rebase", rebase)
-        before = [(tree.checkout.head, self.work_of(tree)) for tree in chosen]
+        before = [(it.checkout.head, self.work_of(it), self.withdrawn_by(it)) for it in chosen]
         request = SyncRequest([self.worktree(tree) for tree in chosen], rebase)
         with self.keeping_uncommitted(chosen), self.watching():
             results = sync_worktrees(self.project, request)
         self.assert_moved_only(f"wt/{it.name}/work" for it in results if it.status == "synced")
-        for tree, (head, work), result in zip(chosen, before, results, strict=True):
+        for tree, (head, work, lost), result in zip(chosen, before, results, strict=True):
             self.say("  ", result.status, result.message)
             self.tally[f"sync {result.status}"] += 1
             if result.status in ("synced", "current"):
-                theirs = changes_in(self.repo, result.target)
+                theirs = changes_in(self.repo, result.target) - lost
                 assert changes_in(tree.checkout, "HEAD") == theirs | work, (theirs, work)
                 tree.fresh *= result.status == "current"
             else:
@@ -429,11 +439,11 @@ class Sequence:
             causes = ("already fails the gate", "is stacked on", "There is no branch", "overwrite")
             assert any(cause in outcome.message for cause in causes)
 
-    def assert_landed(self, target, gained, shown):
+    def assert_landed(self, target, gained, lost, shown):
         before = self.branches[f"refs/heads/{target}"]
         after = self.repo.git("rev-parse", f"refs/heads/{target}")
         had = changes_in(self.repo, before)
-        assert changes_in(self.repo, after) == had | gained, (had, gained)
+        assert changes_in(self.repo, after) == (had - lost) | gained, (had, gained, lost)
         if shown is not None:
             diff = ("diff-tree", "-r", "-M", "--patch", before, after)
             assert self.repo.git(*diff) == shown.decode().rstrip("\n")
