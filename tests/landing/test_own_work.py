@@ -235,3 +235,18 @@ def test_a_child_follows_a_parent_that_was_removed_and_then_merged_by_hand(repo,
     patch = worktree_diff(project, find_worktree(project, "b")).decode()
     assert [it.target for it in merge(project, "b")] == ["main"]
     assert repo.git("diff-tree", "-p", before, "main") == patch.rstrip("\n")
+
+
+def test_a_revert_by_hand_is_seen_among_work_on_both_sides_of_a_merge(repo, project):
+    _, a = worktree(project, "a", {"first": "1\n"})
+    merge(project, "a", keep=True)
+    repo.git("revert", "--no-edit", "HEAD")
+    merge(project, "a", strategy="squash", keep=True)
+    second = a.commit({"second": "2\n"})
+    a.git("merge", "-q", "--no-edit", "main")
+    merge(project, "a", keep=True)
+    repo.git("revert", "--no-commit", second)
+    repo.git("commit", "-qm", "Back out")
+    assert shown(project, "a") == {"second"}
+    assert statuses(merge(project, "a")) == ["landed"]
+    assert (repo.read("first"), repo.read("second")) == ("1\n", "2\n")

@@ -5,7 +5,7 @@ does not, and shows only in its hunks: they are the exact opposite of those that
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ramet.git.runner import Git, line_joined
@@ -55,7 +55,7 @@ def reverted_by_hunks(
     spans = [span for landing in landings for span in _spans(graph, landing)][-MOST_COMMITS:]
     if not spans:
         return set()
-    paths = git.changed_paths(spans[0].old, spans[-1].new)
+    paths = _paths_of(git, (it.new for it in reversed(spans) if len(it.commits) == 1))
     later = [it for it in commits_touching(git, tip, head, paths) if it not in own]
     if not later:
         return set()
@@ -108,6 +108,12 @@ def _spans(graph: Graph, landing: Sequence[str]) -> Iterator[_Span]:
             yield _Span([commit], parent, commit)
             if at < len(row) - 1 and (at == 0 or at >= len(row) - _LONGEST_TAIL):
                 yield _Span(row[at:], parent, row[-1])
+
+
+def _paths_of(git: Git, commits: Iterable[str]) -> list[str]:
+    """One by one, since they may lie on different sides of a merge."""
+    listing = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--no-commit-id", "--stdin")
+    return list(dict.fromkeys(git.without_index().run(*listing, stdin=line_joined(commits)).fields))
 
 
 def _patches(git: Git, changes: Sequence[str]) -> list[bytes]:
