@@ -38,6 +38,8 @@ class Tree:
     checkout: Checkout
     own: set[str] = field(default_factory=set)
     """The changes that it has made, or that landed on it."""
+    given_up: set[str] = field(default_factory=set)
+    """Those that it lost by taking in a revert. They are its own again if they come back."""
     withdrawn: set[str] = field(default_factory=set)
     """Those that it took back. That is work too, if the target has only the first of the two."""
     fresh: int = 0
@@ -171,6 +173,7 @@ class Sequence:
                 tree.own |= changes_in(checkout, commit) - changes_in(checkout, f"{commit}^")
         elif source != target and checkout.head != head:  # The original joins any copy of it.
             tree.own -= {it for it in changes_in(checkout, source) if "main" in it}
+        tree.given_up |= tree.own & (before - changes_in(checkout, "HEAD"))
         tree.own -= before - changes_in(checkout, "HEAD")
 
     @contextmanager
@@ -285,7 +288,9 @@ class Sequence:
         assert subprocess.run(["sh", "-c", GATE], cwd=clone).returncode == 0
 
     def work_of(self, tree):
-        return tree.own & changes_in(tree.checkout, "HEAD")
+        everybody = (self.trees | self.removed).values()
+        regained = tree.given_up.difference(*(it.own for it in everybody))
+        return (tree.own | regained) & changes_in(tree.checkout, "HEAD")
 
     def withdrawn_by(self, tree):
         return tree.withdrawn - changes_in(tree.checkout, "HEAD") if tree.withdrawn else set()
@@ -412,7 +417,10 @@ class Sequence:
         if move.kind == "landing":
             assert self.project.repo.is_ancestor(self.branches[ref], ref)
         if move.branch.startswith("wt/"):
-            (self.trees | self.removed)[move.branch.split("/")[1]].fresh = 0
+            tree = (self.trees | self.removed)[move.branch.split("/")[1]]
+            tree.fresh = 0
+            if move.kind == "landing":
+                tree.withdrawn |= was - now
 
     def look(self, worktree, work):
         """What `diff` shows, after checking that `ls` and `conflicts` agree with the model."""
