@@ -1,7 +1,9 @@
 """Real installs with npm, pnpm, Yarn and Bun."""
 
+import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -97,6 +99,23 @@ def test_a_stale_lockfile_fails_and_is_left_alone(repo, project):
     assert result.failed == ["Node.js"]
     assert "`npm ci` failed" in result.messages[0]
     assert tree.git("status", "--porcelain") == ""
+
+
+def test_what_an_install_script_generates_is_no_work_and_reaches_every_tree(repo, tmp_path):
+    require("npm")
+    script = "mkdir -p .husky/_ && touch .husky/_/pre-commit && echo >> ~/prepared"
+    repo.commit({**node_project(scripts={"prepare": script}), ".gitignore": ".husky/_\n"})
+    work = "test -e .husky/_/pre-commit && touch ${item} && git add ${item} && git commit -qm Work"
+    phase = {"input": "seq 3", "max_parallel": 1, "agent_template": [{"shell": work}]}
+    (tmp_path / "map.yml").write_text(json.dumps({"mode": "mapreduce", "map": phase}))
+
+    done = repo.ramet("run", tmp_path / "map.yml", "--setup", "all", "-y")
+
+    assert "It left" not in done.stderr + done.stdout
+    assert (tmp_path / "home/prepared").read_text().count("\n") == 2  # The run and its worker.
+    for name in "ab":
+        tree = Path(repo.ramet("new", name, "--setup", "all").stdout.strip())
+        assert (tree / ".husky/_/pre-commit").exists()
 
 
 def test_what_an_install_script_generated_comes_back_without_a_new_install(repo, project):

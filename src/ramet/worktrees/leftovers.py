@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 from ramet import files
 from ramet.project import Project
+from ramet.setup.install.stamp import install_outputs
 from ramet.text import printable
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.committed import all_committed
@@ -64,7 +65,9 @@ def save_leftovers(
     inspected_at = baseline.stamp(worktree.path) if present else 0
     fresh = baseline.load(worktree.git_dir)
     found = _inventory(project, worktree, fresh, survey() if present else None)
-    found.drop(provided)
+    if found.precious:
+        found.installed = install_outputs(worktree.path, found.caches).intersection(found.precious)
+    found.drop([*provided, *found.installed])
     start = fresh.commit if fresh else worktree.base_sha
     worktree = worktree._replace(head=found.head, base_sha=start)
     if found.submodules:

@@ -282,8 +282,10 @@ class Worker:
             return False
         tree = Files(project, worktree.path, git_dir, git_dir, self._changes)
         kept = self._unchanged()
+        # A gate must not pass on what an install script generated from another commit.
+        installed = set() if self._task == DISPOSABLE else found.installed
         with suppress(UnfitTree, RametError, OSError):
-            keep = {*found.caches, *kept}
+            keep = {*found.caches, *kept, *installed}
             survey, spared, surveyed_at = self._surveyed or (None, None, 0)
             if not survey or spared != keep or time.monotonic() - surveyed_at > _SURVEY_SECONDS:
                 survey = tree.survey(fresh, keep, self._tracked.get(fresh.stamp))
@@ -297,7 +299,8 @@ class Worker:
             else:
                 worktree.git.run("update-ref", "HEAD", commit, found.head or "")
             _delete_traces(worktree)
-            fresh = tree.mark_fresh(commit, tree.surviving_caches(found.caches, commit), kept)
+            caches = tree.surviving_caches(found.caches, commit)
+            fresh = tree.mark_fresh(commit, caches, kept | installed)
             self._tracked = {fresh.stamp: survey.tracked}
             self.worktree = worktree._replace(head=commit, base_sha=commit)
             run_post_checkout(project, self.worktree)

@@ -19,7 +19,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ramet.files import contents, entries, parents, replace_file
+from ramet.files import contents, entries, lstat, parents, replace_file, walk
 from ramet.git.runner import Git
 from ramet.setup.detect.recipe import Folder
 from ramet.setup.detect.scan import Ecosystem
@@ -79,6 +79,19 @@ def read_stamp(directory: Path) -> Stamp | None:
     except (ValueError, TypeError):
         return None
     return stamp if list(map(type, stamp)) == [str, str, int, list, list, list] else None
+
+
+def install_outputs(tree: Path, directories: Iterable[str]) -> set[str]:
+    """What the installs in these directories made elsewhere, as far as it is unchanged since."""
+    found: set[str] = set()
+    for directory in directories:
+        stamp, written = read_stamp(tree / directory), lstat(tree / directory / STAMP_FILE)
+        if stamp and written:
+            for path in (it for output in stamp.outputs for it in walk(tree, output)):
+                status = lstat(tree / path)
+                if status and status.st_ctime_ns <= written.st_ctime_ns:
+                    found.add(path)
+    return found
 
 
 def write_stamp(directory: Path, stamp: Stamp) -> None:

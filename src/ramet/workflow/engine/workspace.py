@@ -25,6 +25,7 @@ from ramet.landing.resolve import Resolver
 from ramet.project import Project
 from ramet.setup.detect.choose import choose
 from ramet.setup.detect.scan import detect
+from ramet.setup.install.stamp import install_outputs
 from ramet.setup.local_files import find_local_files
 from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.options import first_agent
@@ -222,7 +223,9 @@ def find_provisions(ctx: RunContext, worktree: Worktree) -> list[str]:
     project = ctx.project
     touched = Changes.of(project, worktree).touched()
     found = take_inventory(worktree, project.settings.caches, touched)
-    return sorted({*found.untracked, *found.precious} - {*find_local_files(project)})
+    # A worker's own install must make these, or its stamp would not know that they belong to it.
+    installed = install_outputs(worktree.path, found.caches).intersection(found.precious)
+    return sorted({*found.untracked, *found.precious} - {*find_local_files(project), *installed})
 
 
 def keep_provisions(ctx: RunContext, worktree: Worktree) -> None:

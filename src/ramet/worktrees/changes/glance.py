@@ -54,7 +54,7 @@ class Glance:
             times = _change_times(_witnesses(project, worktree, noted, found))
             settled = max(times.values()) < started - _TICK_NS
             if settled and head and found.head == head[0] and not found.submodules:
-                fields = {**vars(found), "copies": []}
+                fields = {**vars(found), "copies": [], "installed": []}
                 self._kept = {"key": key, "at": time.time(), "times": times, "inventory": fields}
                 self._save()
 
@@ -74,7 +74,7 @@ class Glance:
             recent = 0 <= time.time() - kept["at"] < _KEPT_SECONDS
             if kept["key"] == key and recent and _change_times(kept["times"]) == kept["times"]:
                 found = Inventory()
-                vars(found).update(kept["inventory"], copies=set())
+                vars(found).update(kept["inventory"], copies=set(), installed=set())
                 found.staged = [Entry(*it) for it in found.staged]
                 self._kept = kept
                 return found

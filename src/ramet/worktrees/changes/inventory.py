@@ -71,6 +71,8 @@ class Inventory:
         """Ignored files that cannot be rebuilt."""
         self.copies: set[str] = set()
         """Those of the precious files that the main checkout has too."""
+        self.installed: set[str] = set()
+        """Ignored files that an install made. Only a worker tells them from the precious ones."""
         self.unreadable: list[str] = []
         self.directories: list[str] = []
         """Untracked ones, which may be empty."""
