@@ -10,6 +10,9 @@ from ramet.git.links import tree_of
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 
+# These tools keep a stash entry while a commit's hooks run, and then drop it.
+_HOOK_BACKUPS = ("lint-staged automatic backup", "lefthook auto backup")
+_LONGEST_HOOK_SECONDS = 3600
 _TICK_NS = 20_000_000  # File times come from a coarser clock, which lags by up to one tick.
 
 
@@ -39,7 +42,22 @@ def store(project: Project, entry: StashEntry) -> None:
     git.run("update-ref", "--create-reflog", "-m", message, "refs/stash", entry.commit)
 
 
-def went_home(project: Project, entry: StashEntry) -> bool:
+def was_taken(project: Project, entry: StashEntry) -> bool:
+    """For an entry that is gone: whether the user would miss it, and it can be put back."""
+    if not project.repo.resolve(entry.commit):
+        return False
+    return not _is_recent_backup(project, entry) and not _went_home(project, entry)
+
+
+def _is_recent_backup(project: Project, entry: StashEntry) -> bool:
+    """An older one was left by a hook that crashed, and may be the only copy of somebody's work."""
+    if not any(it in entry.message for it in _HOOK_BACKUPS):
+        return False
+    made_at = project.repo.git.commits("-n1", "--timestamp", entry.commit)[0].split()[0]
+    return entry.seen_at / 1e9 - int(made_at) < _LONGEST_HOOK_SECONDS
+
+
+def _went_home(project: Project, entry: StashEntry) -> bool:
     """Whether its changes were applied in the user's checkout, or where it was made."""
     repo = project.repo
     places = {project.home} - {repo.common_dir}

@@ -96,7 +96,7 @@ class SharedWatch:
         for entry in self._stash.values():
             if entry.commit in now:
                 now[entry.commit] = entry
-            elif project.repo.resolve(entry.commit) and not stash.went_home(project, entry):
+            elif stash.was_taken(project, entry):
                 stash.store(project, entry)
                 now[entry.commit] = entry
                 text = (
@@ -177,8 +177,7 @@ def find_damage(project: Project, root: Path) -> Iterator[Damage]:
         if record.stat().st_mtime < time.time() - project.settings.ttl:
             continue
         for entry in _recorded_stash(Path(record.path)).values():
-            gone = entry.commit not in present and repo.resolve(entry.commit)
-            if gone and not stash.went_home(project, entry):
+            if entry.commit not in present and stash.was_taken(project, entry):
                 yield Damage(
                     f"The stash entry '{printable(entry.message)}' went during {record.name}.",
                     f"Unless you dropped it, run: git stash store -m Recovered {entry.commit}",
