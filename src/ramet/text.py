@@ -92,6 +92,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def plain_line(line: str) -> str:
+    """A line of a program's output, without its colours and links, and with ordinary spaces."""
+    return printable(re.sub(r"[\xa0\u2000-\u200a\u202f]", " ", without_colour(line)).expandtabs(4))
+
+
 def one_line(text: str, width: int) -> str:
     """The start of a text, on one printable line."""
     line = printable(" ".join(without_colour(text.strip()[: width * 4]).split()))
@@ -118,7 +123,8 @@ def with_colours_reset(text: str) -> str:
 
 
 def without_colour(text: str) -> str:
-    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)
+    """Also without the marks around a link."""
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\]8;[^\x07\x1b]*(?:\x07|\x1b\\)", "", text)
 
 
 def nearest(word: str, candidates: Iterable[str]) -> str | None:

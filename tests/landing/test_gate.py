@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from ramet.errors import InvalidInput
-from ramet.landing.gate import Gate, Verdict
+from ramet.landing.gate import Gate, Verdict, excerpt
 from ramet.landing.queue import land
 from ramet.landing.strategies import Builder
 from ramet.masking import Masker
@@ -222,3 +222,9 @@ def test_a_sandboxed_gate_cannot_write_to_the_users_checkout(repo, project):
 def test_an_empty_command_is_no_gate(project):
     with pytest.raises(InvalidInput):
         Gate(project, " ")
+
+
+def test_an_excerpt_shows_links_and_thin_spaces_as_plain_text(tmp_path):
+    link = "\x1b]8;;file:///a.ts\x1b\\a.ts\x1b]8;;\x1b\\"
+    (tmp_path / "log").write_text(f"\x1b[31m\u2009FAIL\u2009\x1b[0m{link}\x1b]0;title\x07\n")
+    assert excerpt(tmp_path / "log") == [r"  |  FAIL a.ts\x1b]0;title\x07"]

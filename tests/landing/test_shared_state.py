@@ -111,6 +111,34 @@ def test_a_resolution_with_the_users_stash_in_it_does_not_land(repo, project, tm
     assert repo.git("stash", "list", "--format=%H %gs") == entries
 
 
+@pytest.mark.parametrize("message", ["lint-staged automatic backup", "lefthook auto backup"])
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_hook_may_drop_the_backup_that_it_has_just_made(
+    repo, project, monkeypatch, message, is_old
+):
+    if is_old:
+        monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
+    repo.write({"README.md": "unfinished\n"})
+    repo.git("stash", "store", "-m", message, repo.git("stash", "create"))
+    watch = SharedWatch(project)
+    repo.write({"README.md": "formatted\n"})
+    repo.git("stash", "drop")
+    assert len(watch.check("a step")) == len(repo.git("stash", "list").splitlines()) == is_old
+
+
+def test_a_refused_commit_says_how_to_send_it_back(repo):
+    repo.commit({".ramet.toml": "agents.mine = ['sh']"})
+    repo.ramet("trust")
+    repo.ramet("start", "a", "touch new", "--agent", "mine", "--headless")
+    repo.ramet("wait", "a")
+    script(
+        repo.path / ".git/hooks/pre-commit",
+        r"printf '\033]8;;file:///x\007x\033]8;;\007 is bad'; false",
+    )
+    said = repo.ramet("merge", "a", "--commit", code=1).stderr
+    assert "failed: x is bad" in said and "ramet send a 'Commit your work" in said
+
+
 def test_what_a_started_agent_takes_is_put_back_after_its_turn(repo):
     repo.commit({".ramet.toml": "agents.mine = ['sh']"})
     repo.ramet("trust")

@@ -151,3 +151,18 @@ def test_only_long_output_is_paged(repo, trees):
     assert on_terminal(repo, "diff", "one", GIT_PAGER="no-such-pager").count("line") == 50
     repo.ramet("exec", "seq 50")
     assert on_terminal(repo, "runs", "logs", **pager).count("paged:") > 50
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("diverged", [False, True])
+def test_merge_speaks_of_a_target_that_lacks_fetched_commits(repo, diverged):
+    colleague = with_remote(repo)
+    colleague.commit({"theirs": ""})
+    colleague.git("push", "-q")
+    repo.git("fetch", "-q")
+    if diverged:
+        repo.commit({"mine": ""})
+    Checkout(repo.ramet("new", "a").stdout.strip()).commit({"work": ""})
+    shown = on_terminal(repo, "merge", "a", prompt=b"first?", keys=b"y\n")
+    assert ("main and origin/main have diverged" in shown) == diverged
+    assert ((repo.path / "theirs").exists(), (repo.path / "work").exists()) == (not diverged, True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ramet import events
 from ramet.cli.invocation import say
-from ramet.text import for_terminal, printable, without_colour
+from ramet.text import for_terminal, plain_line, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -54,10 +54,10 @@ class GateRows:
         now, (title, since) = time.monotonic(), running
         # A progress bar redraws its line after a carriage return.
         drawn = (it.rstrip("\r").rpartition("\r")[2] for it in self._output.split("\n"))
-        lines = [without_colour(line).expandtabs() for line in drawn if line.strip()][-_LINES:]
+        lines = [line for line in drawn if line.strip()][-_LINES:]
         rows = [
             Text.assemble((f"{spinner(now)} ", "cyan"), (f"{clock(now - since)} ", "dim"), title),
-            *(Text(f"  | {printable(line)}", "dim") for line in lines),
+            *(Text(f"  | {plain_line(line)}", "dim") for line in lines),
         ]
         for row in rows:
             row.no_wrap, row.overflow = True, "ellipsis"

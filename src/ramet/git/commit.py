@@ -9,7 +9,7 @@ from ramet.git.changes import LINK, RAW, SUBMODULE, parse_changes
 from ramet.git.litter import is_litter
 from ramet.git.runner import ANY_EXIT, Git, nul_joined
 from ramet.process.environment import with_git_config
-from ramet.text import some
+from ramet.text import some, without_colour
 
 Confined = Callable[[list[str], bytes], str | None]
 """Runs a command with its input in a sandbox, at the checkout's top. Returns why it failed."""
@@ -60,7 +60,7 @@ def commit_all(
     else:
         refusal = _commit(git, "--file=-", stdin=text)
     if refusal is not None:
-        cause = refusal[-_OUTPUT_SHOWN:] or "a hook refused it."
+        cause = without_colour(refusal)[-_OUTPUT_SHOWN:] or "a hook refused it."
         raise GitError(
             f"The commit in {git.cwd} failed: {cause}",
             "The changes are still there. Fix what the hook or the signing program reports.",

@@ -37,7 +37,7 @@ from ramet.setup.detect.scan import Ecosystem, detect
 from ramet.setup.install import bundler
 from ramet.setup.install.activate import activated
 from ramet.setup.shared.watch import SharedWatch
-from ramet.text import format_duration, printable, some, without_colour
+from ramet.text import format_duration, plain_line, some
 from ramet.worktrees.environment import stop_processes, worktree_environment
 from ramet.worktrees.install import set_up
 from ramet.worktrees.model import Worktree
@@ -389,8 +389,7 @@ def new_log(project: Project, kind: str, commit: str) -> Path:
 
 def excerpt(log: Path, most: int = 15) -> list[str]:
     """The end of a gate's output, ready to be shown."""
-    lines = without_colour(_tail(log, most)).splitlines()
-    return [f"  | {printable(line.expandtabs())}" for line in lines]
+    return [f"  | {plain_line(line)}" for line in _tail(log, most).splitlines()]
 
 
 def _tail(log: Path, lines: int) -> str:

@@ -9,6 +9,7 @@ import shlex
 from ramet.agents.live.programs import LATEST
 from ramet.agents.results import Conversation
 from ramet.errors import (
+    GitError,
     InvalidInput,
     RametError,
     WorktreeConflict,
@@ -160,8 +161,16 @@ def commit_work(project: Project, worktree: Worktree, message: str | None = None
     if not _has_work_to_commit(project, worktree):
         return None
     env = {**project.repo.identity_fallback, **worktree_environment(project, worktree)}
-    with watched(project, "the commit", worktree.path):
-        return commit_all(worktree.git, message or f"Commit the work of {worktree.name}", env=env)
+    message = message or f"Commit the work of {worktree.name}"
+    try:
+        with watched(project, "the commit", worktree.path):
+            return commit_all(worktree.git, message, env=env)
+    except GitError as error:
+        if not agent_of(project, worktree):
+            raise
+        prompt = "Commit your work, and fix what the hooks report"
+        ask = shlex.join(["ramet", "send", worktree.name, prompt])
+        raise GitError(error.message, f"{error.hint} Or ask its agent: {ask}") from None
 
 
 def _has_work_to_commit(project: Project, worktree: Worktree) -> bool:

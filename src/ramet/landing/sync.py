@@ -156,7 +156,7 @@ def _source(project: Project, target: str) -> _Source | None:
     if upstream:
         project.notify(
             f"{target} and {upstream.name} have diverged, so only {target} is used. "
-            f"To join them, run `git pull` on {target}."
+            f"To join them, run `git pull --no-rebase` on {target}."
         )
     return _Source(target, local)
 
@@ -357,6 +357,8 @@ class _Sync:
         name, where = worktree.name, f" in {some(paths)}" if paths else ""
         command = f"ramet sync {shell_word(name)} --resolve" + " --rebase" * self._request.rebase
         hint = f"Nothing has changed in it. To resolve that there: {command}"
+        if not tried:
+            hint += " (or let an agent, with --on-conflict agent in place of --resolve)"
         if self._request.resolve:
             hint = self._start_for_a_person(worktree, work, source)
             paths = unmerged_paths(worktree.git) or paths

@@ -14,13 +14,18 @@ _PATIENCE_SECONDS = 5.0
 
 
 def targets_behind(project: Project, branches: Iterable[str]) -> dict[str, Upstream]:
-    """Those of the branches that can be fast-forwarded to their fetched upstreams."""
+    """Those that can be fast-forwarded to their fetched upstreams. It warns of diverged ones."""
     behind = {}
     for branch in sorted(set(branches)):
         tip = project.repo.branch_tip(branch)
         upstream = upstream_ahead(project, branch, tip) if tip else None
         if tip and upstream and project.repo.is_ancestor(tip, upstream.tip):
             behind[branch] = upstream
+        elif upstream:
+            project.notify(
+                f"{branch} and {upstream.name} have diverged, so the work lands without what "
+                f"{upstream.name} has. To join them, run `git pull --no-rebase` on {branch}."
+            )
     return behind
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ramet.config.settings import DAY
 from ramet.files import new_log_file
 from ramet.project import Project
-from ramet.text import format_duration, printable, without_colour
+from ramet.text import format_duration, plain_line, without_colour
 
 if TYPE_CHECKING:
     from ramet.process.command import CommandResult
@@ -22,8 +22,8 @@ def new_log(project: Project, tree: Path, subject: str) -> Path:
 
 def plain_lines(output: str) -> list[str]:
     """A program's non-empty lines, safe to show."""
-    lines = without_colour(output).expandtabs(4).splitlines()
-    return [printable(line.rstrip()[:500]) for line in lines if line.strip()]
+    lines = without_colour(output).splitlines()
+    return [plain_line(line.rstrip()[:500]) for line in lines if line.strip()]
 
 
 def describe_failure(result: "CommandResult", timeout: float) -> str:

@@ -29,6 +29,7 @@ class Collection:
         self.removed: list[Worktree] = []
         self.kept: list[tuple[Worktree, str]] = []
         self.spares_deleted = 0
+        self.spares_kept = 0
         self.freed_bytes = 0
         self.logs_deleted: list[str] = []
         """The ids of the runs whose logs have expired."""
@@ -90,6 +91,7 @@ def collect(
         sizes = {uid: size for uid, size in sizes.items() if uid not in remaining}
     result.freed_bytes = sum(sizes.values())
     result.spares_deleted = len(surplus & sizes.keys())
+    result.spares_kept = sum(it.uid not in surplus for it in spares.all_spares(project))
     expire_snapshots(project, result, time.time() - expire, unique_too=snapshots)
     return result
 

@@ -108,6 +108,8 @@ def _summary(result: "Collection") -> Iterator[str]:
     if result.logs_deleted:
         yield f"{delete} the logs of {count(len(result.logs_deleted), 'run')}."
     yield f"{free} {format_size(result.freed_bytes)}."
+    if result.spares_kept:
+        yield f"Keeping {count(result.spares_kept, 'spare')} for reuse; see `ramet pool status`."
     if held := result.to_dict()["snapshots"]["count"]:
         totals = result.to_dict()["snapshots"]
         files = f"{count(totals['files'], 'uncommitted file')} ({format_size(totals['bytes'])})"
