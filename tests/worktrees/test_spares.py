@@ -255,6 +255,18 @@ def test_a_cold_checkout_is_vouched_for_only_if_nothing_touched_it(repo, project
         assert (path / "file-999").read_text() == "text"
 
 
+def test_the_folder_of_a_provided_file_is_recycled_with_it(repo, project, tmp_path):
+    repo.commit({"lib/code": ""})
+    Checkout(tmp_path / "source").write({"lib/given/data": "data\n"})
+    with Worker(project, "w", repo.head) as worker:
+        worker.provide(tmp_path / "source", ["lib/given/data"])
+        worker.switch(repo.head)
+        Checkout(worker.worktree.path).write({"lib/given/stray": ""})
+        worker.switch(repo.head)
+        assert os.listdir(worker.worktree.path / "lib/given") == ["data"]
+    assert os.listdir(create_worktree(project, NewRequest("a")).path / "lib") == ["code"]
+
+
 def test_a_large_tree_is_cleaned_in_the_background(repo, project, new, monkeypatch):
     monkeypatch.setattr(spares, "_QUICK_INDEX_BYTES", 0)
     worktree, tree = new()

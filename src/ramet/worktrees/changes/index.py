@@ -137,6 +137,11 @@ class Index:
         self.directories.update(filter(self.has_directory, above))
         vars(self).pop("_by_folded", None)
 
+    def topmost_unknown(self, path: str) -> str:
+        """The outermost of the path and its folders that holds no tracked file. Empty if none."""
+        unknown = (it for it in (path, *files.parents(path)) if it not in self.directories)
+        return min(unknown, key=len, default="")
+
     def unknown_paths(self, root: Path, within: Iterable[str] | None = None) -> Iterator[str]:
         """The topmost paths on disk that the index lacks, in all directories or `within` some.
 

@@ -162,7 +162,8 @@ class Files:
         """`known` is the baseline's index, if the caller still has it."""
         index, began = known or self.changes.tree.tracked(), time.time()
         directories, changed = self.changes.find(fresh, index)
-        given = (it for it in (*fresh.provided, *fresh.caches) if it not in index.directories)
+        # With the untracked folders around them, since a change in those shows nowhere else.
+        given = {index.topmost_unknown(it) for it in (*fresh.provided, *fresh.caches)} - {""}
         tops = (*changed, *index.gitlinks, *index.unknown_paths(self.root, directories), *given)
         inside = (
             path
