@@ -38,6 +38,12 @@ def assert_whole(repo):
     assert list((repo.path / ".git").glob("**/*.lock")) == []
 
 
+def commit_only(repo, files):
+    repo.write(files)
+    repo.git("add", *files)
+    repo.git("commit", "-qm", "Newer", *files)
+
+
 def while_writing_files(repo, command):
     repo.git("config", "filter.s.smudge", f"{command}; cat")
 
@@ -56,9 +62,7 @@ def merge_until_killed(repo, project, tmp_path, moment, *options, git_too=True):
     _, checkout = worktree(project, "work", WORK)
     checkout.git("rm", "-q", "gone")
     checkout.commit({"z": "new\n"}, "Drop a file")
-    repo.write({"newer": "x\n"})
-    repo.git("add", "newer")
-    repo.git("commit", "-qm", "Newer", "newer")
+    commit_only(repo, {"newer": "x\n"})
     ramet = "$(ps -o ppid= -p $PPID)"
     moment(repo, once(tmp_path / "killed", f"kill -9 {ramet} {'$PPID' * git_too}"))
     killed = subprocess.run([*RAMET, "merge", "work", *options], cwd=repo.path, capture_output=True)
@@ -130,6 +134,31 @@ def test_a_fast_forward_that_fails_halfway_is_taken_back(repo, project, moment):
         repo.git("config", f"filter.s.{direction}", "cat")
     moment(repo, "exit 1")
     assert (statuses(land(project, [work], MAIN)), repo.head) == (["blocked"], tip)
+    assert_whole(repo)
+
+
+def test_a_taking_back_that_fails_is_finished_by_the_next_command(repo, project):
+    commit_only(repo, {"m.slow": "old\n", "z": "old\n" * 2000})
+    tip, work = repo.head, branch(repo, "work", {**WORK, "gone": None})
+    repo.git("config", "filter.s.required", "true")
+    repo.git("config", "filter.s.clean", "cat")
+    repo.git("config", "filter.s.smudge", "grep new")
+    before_moving_the_branch(repo, "exit 1")
+    assert (statuses(land(project, [work], MAIN)), repo.head) == (["blocked"], tip)
+    repo.write({"gone": "", "z": "old\n" * 1024})  # As a full disk leaves them.
+    repo.git("config", "filter.s.smudge", "cat")
+    recover_landings(project)
+    assert repo.head == tip
+    assert_whole(repo)
+
+
+def test_a_sparse_checkout_is_sparse_after_a_landing_is_taken_back(repo, project):
+    commit_only(repo, {"out/gone": "old\n", "out/changed": "old\n"})
+    work = branch(repo, "work", {"a": "new\n", "out/gone": None, "out/changed": "new\n"})
+    repo.git("sparse-checkout", "set", "dir")
+    before_moving_the_branch(repo, "exit 1")
+    assert statuses(land(project, [work], MAIN)) == ["blocked"]
+    assert not (repo.path / "out").exists()
     assert_whole(repo)
 
 

@@ -24,6 +24,7 @@ from ramet.store.locks import FileLock
 
 # File times come from a coarser clock than ours.
 _CLOCK_SLACK_SECONDS = 2.0
+_DISK_BLOCK = 512
 LEFT_THE_BRANCH = "ramet-wants-the-target-checked-out"
 
 
@@ -158,12 +159,11 @@ class Advance:
         if self.carried and self.is_at_start():
             self._take_back_carried(self.carried)
         elif self.carried and self._is_at(self.new):
-            self.apply_sparse_patterns()
+            self.apply_sparse_patterns(self.carried.new_staged)
         elif self.is_halfway():
-            if self.stamps.keys() & self._git.staged_paths(self.new):
-                self._take_back(self._git, changes_between(self._git, self.old, self.new))
-            elif not self.fast_forward("ramet: finish a landing").ok:
-                self._take_back_index()
+            index_is_new = not self.stamps.keys() & self._git.staged_paths(self.new)
+            if not (index_is_new and self.fast_forward("ramet: finish a landing").ok):
+                self._take_back_plain(index_is_new)
         self.forget()
 
     def move_index(self, old: str, new: str) -> None:
@@ -177,11 +177,10 @@ class Advance:
             git.run("update-index", *flag, stdin=nul_joined(assumed), ok=ANY_EXIT)
         git.run("update-index", "-q", "--refresh", ok=ANY_EXIT)
 
-    def apply_sparse_patterns(self) -> None:
-        """A move that carries edits writes files outside them too."""
-        if self.carried and (self._git.git_dir() / "info/sparse-checkout").exists():
-            same = [self.carried.new_staged] * 2
-            merge = ("read-tree", "-m", "-u", "--no-recurse-submodules", *same)
+    def apply_sparse_patterns(self, tree: str) -> None:
+        """Git ignores them when it moves the index alone."""
+        if (self._git.git_dir() / "info/sparse-checkout").exists():
+            merge = ("read-tree", "-m", "-u", "--no-recurse-submodules", tree, tree)
             self._git.run(*merge, ok=ANY_EXIT, finish=True)
 
     def forget(self) -> None:
@@ -227,6 +226,14 @@ class Advance:
     def _touched(self, path: str) -> bool:
         return _stamp(self._git.cwd / path) != self.stamps[path]
 
+    def _take_back_plain(self, index_is_new: bool) -> None:
+        git = self._git
+        if index_is_new:
+            # The index goes first, so that a second try does not finish what is half taken back.
+            git.run("read-tree", "-i", "-m", self.new, self.old, finish=True)
+        self._take_back(git, changes_between(git, self.old, self.new))
+        self.apply_sparse_patterns(self.old)
+
     def _take_back_carried(self, carried: Carried) -> None:
         git = self._git
         with git.temporary_index() as (before, _):
@@ -248,23 +255,12 @@ class Advance:
         paths = [
             it.path for it in written if it.status != "A" and not is_real_directory(top / it.path)
         ]
-        self._warn_if_failed(
-            index.run(
-                "checkout-index", "--force", "--index", "-z", "--stdin",
-                stdin=nul_joined(paths), ok=ANY_EXIT, finish=True,
-            )
+        undone = index.run(
+            "checkout-index", "--force", "--index", "-z", "--stdin",
+            stdin=nul_joined(paths), ok=ANY_EXIT, finish=True,
         )  # fmt: skip
-
-    def _take_back_index(self) -> None:
-        self._warn_if_failed(
-            self._git.run("read-tree", "-m", "-u", self.new, self.old, ok=ANY_EXIT, finish=True)
-        )
-
-    def _warn_if_failed(self, undone: GitResult) -> None:
-        if not undone.ok and self.carried:
-            raise GitError(undone.stderr, "Fix what git reports. The next command tries again.")
         if not undone.ok:
-            self.warn(undone.stderr)
+            raise GitError(undone.stderr, "Fix what git reports. The next command tries again.")
 
     def _git_wrote(self, change: Change) -> bool:
         """Whether the file is gone, or holds all or the start of what git was to write."""
@@ -273,12 +269,15 @@ class Advance:
             return False
         if _stamp(file) is None:
             return True
-        if change.status == "D" or file.is_symlink() != (change.mode == LINK):
-            return False
-        if change.mode == LINK:
-            return os.fsencode(os.readlink(file)) == self._blob("blob", change.blob)
-        content = self._blob("--filters", f"--path={change.path}", change.blob)
-        return content.startswith(file.read_bytes())
+        if file.is_symlink():
+            target = os.fsencode(os.readlink(file))
+            return change.mode == LINK and target == self._blob("blob", change.blob)
+        held, as_file = file.read_bytes(), ("--filters", f"--path={change.path}")
+        blobs = [change.blob] if change.status != "D" and change.mode != LINK else []
+        # A full disk may have cut off an earlier try at putting the old file back.
+        if change.status != "A" and len(held) % _DISK_BLOCK == 0:
+            blobs.append(change.old_blob)
+        return any(self._blob(*as_file, blob).startswith(held) for blob in blobs)
 
     def _blob(self, *arguments: str) -> bytes:
         return self._git.run("cat-file", *arguments, ok=ANY_EXIT).stdout

@@ -109,7 +109,8 @@ def _write(record: Advance, worktree: Worktree, why: str) -> bool:
     except BaseException:
         record.settle()
         raise
-    record.apply_sparse_patterns()
+    if carried:
+        record.apply_sparse_patterns(carried.new_staged)
     record.forget()
     return True
 
