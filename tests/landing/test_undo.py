@@ -52,6 +52,19 @@ def test_a_kept_worktree_keeps_its_undone_work_through_syncs(repo, project):
     assert repo.read("a") == "a\n"
 
 
+def test_an_undo_whose_worktree_cannot_come_back_is_finished_later(repo, monkeypatch):
+    monkeypatch.setenv("RAMET_WT_MAX_CONCURRENCY", "1")
+    Checkout(repo.ramet("new", "a").stdout.strip()).commit({"a": "a\n"})
+    repo.ramet("merge", "a")
+    repo.ramet("new", "other")
+    [half] = repo.ramet_json("undo", code=1)
+    assert (half["status"], half["commit"]) == ("blocked", repo.head)
+    assert "limit of 1" in half["message"] and "ramet undo a" in half["hint"]
+    repo.ramet("rm", "other")
+    [undone] = repo.ramet_json("undo", "a")
+    assert (Checkout(undone["path"]).read("a"), repo.head) == ("a\n", half["commit"])
+
+
 def test_it_finds_its_worktree_when_the_name_has_been_used_again(repo, project):
     _, a = worktree(project, "a", {"one": "1\n"})
     merge_all(project, keep=True)

@@ -199,7 +199,12 @@ def _undo_landing(
     message = f"Reverted {name} on {move.branch}."
     if outcome.status == "empty":
         message = f"{move.branch} no longer has the work of {name}."
-    worktree, remark = _bring_back(project, move)
+    try:
+        worktree, remark = _bring_back(project, move)
+    except RametError as error:
+        message += f" Its worktree did not come back: {error.message}"
+        hint = f"Fix that, then finish with: ramet undo {word}"
+        return Undone(name, "landing", "blocked", message, hint, commit=outcome.commit)
     return Undone(
         name, "landing", "undone", f"{message} {remark}",
         commit=outcome.commit, path=str(worktree.path) if worktree else None,
@@ -251,11 +256,7 @@ def _bring_back(project: Project, move: Move) -> tuple[Worktree | None, str]:
     snapshot = last_snapshot_of(project, move.uid)
     if snapshot is None:
         return None, "Its worktree's snapshot has expired. To get the work back, revert the revert."
-    try:
-        worktree = restore_worktree(project, snapshot.id)
-    except RametError as error:
-        again = f"To try again: ramet restore {snapshot.id}"
-        return None, f"Its worktree did not come back: {error.message} {again}"
+    worktree = restore_worktree(project, snapshot.id)
     return worktree, f"Its worktree is back at {worktree.path}."
 
 
