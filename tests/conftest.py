@@ -27,38 +27,29 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# `--quick` does not even import these. Mark any other test that takes more than about two seconds,
-# or starts an installer, a browser, Dask or a real agent, with `@pytest.mark.slow`.
-_SLOW_PATHS = [
-    Path(__file__).parent / name
-    for name in (
-        "agent_clis/test_real_agents.py",
-        "agent_clis/test_sandbox.py",
-        "agent_clis/test_workflows.py",
-        "clusters",
-        "crashes",
-        "http_api/test_commands.py",
-        "http_api/test_dashboard.py",
-        "http_api/test_magsag_faults.py",
-        "http_api/test_run_routes.py",
-        "http_api/test_schema.py",
-        "landing/test_kills.py",
-        "landing/test_resolving.py",
-        "mcp_server/test_plugin.py",
-        "mcp_server/test_stdio.py",
-        "prompts/test_hosts.py",
-        "prompts/test_rendered_commands.py",
-        "runs/test_agents_and_secrets.py",
-        "runs/test_commands.py",
-        "runs/test_examples.py",
-        "runs/test_interruptions.py",
-        "setup_installs",
-        "setup_provisioning/test_submodules.py",
-        "tracing",
-        "worktrees/test_lifecycle_model.py",
-        "worktrees/test_real_repositories.py",
-    )
-]
+# The core of each layer, which is all that `--quick` imports. Mark a test in these that takes more
+# than about two seconds, or starts an installer, with `@pytest.mark.slow`.
+_QUICK_FILES = {
+    "agent_clis": ("running", "verdicts"),
+    "conflicts": ("rules",),
+    "foundation": ("git_batches", "settings"),
+    "http_api": ("landing_routes", "worktree_routes"),
+    "landing": ("committing", "gate_tree", "merging", "queue", "sync", "targets"),
+    "mcp_server": ("hooks",),
+    "platforms": ("limits", "processes"),
+    "product": ("docs", "promises"),
+    "prompts": ("components",),
+    "runs": ("following", "git_processes", "jobs", "scheduler", "sequential"),
+    "setup_detection": ("detection",),
+    "setup_provisioning": ("init", "local_files", "ports"),
+    "workflow_format": ("handlers", "items", "loading", "mistakes", "plans", "steps", "variables"),
+    "worktrees": ("creating", "in_use", "nothing_lost", "status"),
+}
+_QUICK_PATHS = {
+    Path(__file__).parent / folder / f"test_{name}.py"
+    for folder, names in _QUICK_FILES.items()
+    for name in names
+}
 _FOREIGN_PREFIXES = (
     *("GIT_", "RAMET_", "MAGSAG_", "PRODIGY_", "XDG_", "OTEL_", "LANGFUSE_", "GH_", "GITHUB_"),
     *("ANTHROPIC_", "CLAUDE", "OPENAI_", "CODEX_", "GEMINI_", "DASK_", "VIRTUAL_ENV", "SSH_"),
@@ -171,26 +162,26 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
-def _is_in_slow_path(path):
-    return any(path.is_relative_to(slow) for slow in _SLOW_PATHS)
+def _is_slow_file(path):
+    return path.match("test_*.py") and path not in _QUICK_PATHS
 
 
 def pytest_configure(config):
     if config.getoption("--as-macos"):
         macos.simulate_from_now_on()
     config.addinivalue_line("markers", "slow: left out by --quick")
-    if gone := [str(path) for path in _SLOW_PATHS if not path.exists()]:
-        raise pytest.UsageError(f"_SLOW_PATHS in tests/conftest.py names what is gone: {gone}")
+    if gone := [str(path) for path in _QUICK_PATHS if not path.exists()]:
+        raise pytest.UsageError(f"_QUICK_FILES in tests/conftest.py names what is gone: {gone}")
 
 
 def pytest_ignore_collect(collection_path, config):
-    return (config.getoption("--quick") and _is_in_slow_path(collection_path)) or None
+    return (config.getoption("--quick") and _is_slow_file(collection_path)) or None
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if _is_in_slow_path(item.path):
+        if _is_slow_file(item.path):
             item.add_marker("slow")
         if reason := why_not_here(item.nodeid):
             item.add_marker(pytest.mark.skip(reason=reason))
@@ -200,7 +191,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the slow tests")
+    parser.addoption("--quick", action="store_true", help="test only the core of each layer")
     parser.addoption(
         "--require-programs",
         action="store_true",

@@ -8,8 +8,6 @@ import pytest
 from support.model_server import agent_program, run_offline, user_text
 from support.repos import RAMET
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.mark.parametrize("name", ["claude", "codex"])
 def test_a_paused_run_and_its_kept_worktree_go_on_in_one_conversation(repo, tmp_path, name):

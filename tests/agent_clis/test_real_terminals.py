@@ -9,7 +9,6 @@ from support import live_agents
 from support.model_server import agent_program, run_offline
 from support.repos import require
 
-pytestmark = pytest.mark.slow
 BOTH = pytest.mark.parametrize("agent", ["claude", "codex"])
 
 

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from support.model_server import agent_program, run_offline, tool_results, user_text
 from support.repos import RAMET
 
@@ -14,7 +12,6 @@ SCRIPT = [
 ]
 
 
-@pytest.mark.slow
 def test_claude_code_repairs_a_failed_gate_within_one_conversation(repo, tmp_path):
     agent_program("claude")
     repo.commit({"todo.md": "- [ ] Write the answer\n", "answer.txt": "none\n"})

@@ -28,7 +28,6 @@ from ramet.service.create import NewRequest, new
 from ramet.worktrees import conversations, turns
 from support.repos import RAMET, Checkout, require, wait_until
 
-pytestmark = pytest.mark.slow
 SHELL = 'stty -echo; echo ready; while read -r line; do eval "$line"; done'
 
 

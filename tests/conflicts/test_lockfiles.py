@@ -189,7 +189,6 @@ MANAGERS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("manager", MANAGERS)
 def test_it_is_made_again_without_upgrades(repo, project, registry, manager, home, monkeypatch):
     require(manager)

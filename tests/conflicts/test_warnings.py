@@ -117,7 +117,6 @@ def test_it_can_be_switched_off(project):
     assert warning_hooks(project.variant(warn_agents=False), project.repo.common_dir) == {}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["claude", "codex"])
 @pytest.mark.parametrize("how", ["started", "run"])
 def test_a_warning_reaches_the_next_request_of_a_real_agent(repo, project, tmp_path, name, how):

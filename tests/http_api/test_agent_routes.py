@@ -17,7 +17,6 @@ from support.serving import Api, refusal, serve_command
 START = {"name": "job", "prompt": "Do it", "headless": True}
 
 
-@pytest.mark.slow
 def test_only_the_sign_in_link_and_new_tokens_may_start_agents(repo, tmp_path):
     scripted_agent(tmp_path, "")
     (tmp_path / "released").mkdir()
@@ -53,7 +52,6 @@ def test_an_agent_is_a_name_and_never_a_program(owner):
     assert owner.names() == []
 
 
-@pytest.mark.slow
 def test_a_weaker_token_gets_no_agent_through_a_sync_or_merge_steps(api, project, repo, tmp_path):
     scripted_agent(tmp_path, "echo both >README.md; git add README.md")
     asked = tmp_path / "prompt"
@@ -80,7 +78,6 @@ def test_a_weaker_token_gets_no_agent_through_a_sync_or_merge_steps(api, project
         assert "Merge it" in asked.read_text()
 
 
-@pytest.mark.slow
 def test_comments_are_drafts_until_they_are_sent(owner, tmp_path, monkeypatch):
     monkeypatch.setattr(tmux, "is_installed", lambda: False)  # The stand-in has no screen.
     scripted_agent(tmp_path, "")

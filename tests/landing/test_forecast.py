@@ -2,7 +2,6 @@ import os
 import shutil
 from itertools import combinations
 
-import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -153,7 +152,6 @@ def apply(top, side, kind, name, argument):
         pass
 
 
-@pytest.mark.slow
 def test_the_forecast_agrees_with_git_merge(tmp_path):
     repo = Checkout.init(tmp_path / "repo", files={name: text(name) for name in FILES})
     project, start = Project(repo.path), repo.head

@@ -52,7 +52,6 @@ def test_one_bad_branch_among_32_costs_at_most_12_runs(repo, project, tmp_path):
     assert runs == len((tmp_path / "runs").read_text()) <= 12
 
 
-@pytest.mark.slow
 def test_that_holds_at_every_position(repo, project, monkeypatch):
     class ReadsTheCommit(Gate):
         """Spares 256 checkouts."""

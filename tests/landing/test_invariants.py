@@ -11,11 +11,7 @@
 import shutil
 from collections import Counter
 
-import pytest
-
 from support.landing_model import run_sequence
-
-pytestmark = pytest.mark.slow
 
 
 def pytest_generate_tests(metafunc):

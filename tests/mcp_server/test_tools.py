@@ -160,7 +160,6 @@ def test_ignored_files_are_saved_and_announced_w5(tree, call):
     assert tree.read(".env") == "SECRET=1"
 
 
-@pytest.mark.slow
 def test_its_own_set_up_does_not_block_cleanup_w6(repo, call, tmp_path):
     library = Checkout.init(tmp_path / "library")
     repo.git("submodule", "add", "-q", library.path, "library")

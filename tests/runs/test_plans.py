@@ -119,7 +119,6 @@ def fifty_tasks():
     return "# Tasks\n" + "".join(lines)
 
 
-@pytest.mark.slow
 def test_a_killed_plan_calls_the_agent_again_only_for_tasks_in_flight(runner, repo):
     repo.commit({"tasks.md": fifty_tasks()})
     waits = f'case "$RAMET_TASK_ID" in T026|T027) echo . >> "$MARKS/waiting"; {until("go")};; esac'

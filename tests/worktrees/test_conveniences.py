@@ -75,7 +75,6 @@ def test_a_setting_gives_the_default_strategy(repo, trees):
     assert repo.git("rev-list", "--count", f"{before}..") == "4"
 
 
-@pytest.mark.slow
 def test_a_missing_name_is_picked_on_a_terminal_and_an_error_elsewhere(repo, trees):
     assert "Missing argument" in repo.ramet("path", code=2).stderr
     shown = on_terminal(repo, "path", prompt=b"three", keys=b"thr\r")
@@ -84,7 +83,6 @@ def test_a_missing_name_is_picked_on_a_terminal_and_an_error_elsewhere(repo, tre
     assert len(WorktreeManager(repo.path).list()) == 1
 
 
-@pytest.mark.slow
 def test_mv_and_send_ask_for_the_name_if_their_one_argument_is_none(repo, trees, tmp_path):
     on_terminal(repo, "mv", str(tmp_path / "moved"), prompt=b"three", keys=b"two\r")
     manager = WorktreeManager(repo.path)
@@ -97,7 +95,6 @@ def test_mv_and_send_ask_for_the_name_if_their_one_argument_is_none(repo, trees,
     assert manager.agent("three").message == "Hello" and "wt/one" not in shown
 
 
-@pytest.mark.slow
 def test_an_attempt_can_be_read_before_it_is_picked(repo):
     step = "shell: echo try-$RAMET_ATTEMPT > a.txt && git add a.txt && git commit -qm Try"
     shown = on_terminal(
@@ -108,7 +105,6 @@ def test_an_attempt_can_be_read_before_it_is_picked(repo):
     assert repo.read("a.txt") == "try-2\n"
 
 
-@pytest.mark.slow
 def test_ls_points_to_a_run_that_was_cut_off(repo, tmp_path):
     (tmp_path / "killed.yml").write_text("- shell: kill -9 $(cat ~/pid)\n")
     script = f"echo $$ > ~/pid; exec {shlex.join(RAMET)} run {tmp_path}/killed.yml"
@@ -117,7 +113,6 @@ def test_ls_points_to_a_run_that_was_cut_off(repo, tmp_path):
     assert f"is interrupted. To go on: ramet resume {run['id']}" in on_terminal(repo, "ls")
 
 
-@pytest.mark.slow
 def test_ls_fits_the_terminal_and_a_pipe_gets_every_column(repo):
     WorktreeManager(repo.path).create("fix-the-parsing-of-options", lock=True)
     header, row = on_terminal(repo, "ls", COLUMNS="80").splitlines()
@@ -126,7 +121,6 @@ def test_ls_fits_the_terminal_and_a_pipe_gets_every_column(repo):
     assert {"BRANCH", "RUN"} < set(repo.ramet("ls", env={"COLUMNS": "80"}).stdout.split())
 
 
-@pytest.mark.slow
 def test_merge_offers_to_fast_forward_a_target_that_is_behind(repo, trees):
     colleague = with_remote(repo)
     colleague.commit({"theirs": "1\n"})
@@ -141,7 +135,6 @@ def test_merge_offers_to_fast_forward_a_target_that_is_behind(repo, trees):
     assert repo.git("rev-list", "main..origin/main") == "" and repo.read("theirs") == "1\n"
 
 
-@pytest.mark.slow
 def test_only_long_output_is_paged(repo, trees):
     trees["one"].write({"long": "line\n" * 50})
     trees["two"].write({"short": "line\n"})
@@ -153,7 +146,6 @@ def test_only_long_output_is_paged(repo, trees):
     assert on_terminal(repo, "runs", "logs", **pager).count("paged:") > 50
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("diverged", [False, True])
 def test_merge_speaks_of_a_target_that_lacks_fetched_commits(repo, diverged):
     colleague = with_remote(repo)

@@ -177,7 +177,6 @@ def test_a_failed_install_shows_until_it_works(repo, tmp_path, monkeypatch):
     assert repo.ramet_json("ls")[0]["failed_installs"] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["node_modules", "node_modules/dep/.cache", "output"])
 def test_a_tree_with_another_users_folder_is_stuck_and_never_handed_out(
     repo, tmp_path, monkeypatch, folder

@@ -47,7 +47,6 @@ def test_all_runs_everywhere_at_once_and_names_the_failures(repo, trees, tmp_pat
     assert "b (exit code 1)" in done.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_cd_applies_the_variables_and_takes_them_back(repo, trees, shell):
     require(shell)

@@ -120,7 +120,6 @@ def test_every_kind_of_dirt_at_once_is_cleaned_without_a_new_checkout(in_place):
     assert check_recycling(DIRT[:-1], NEXT_COMMITS[1], in_place)
 
 
-@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(st.sampled_from(DIRT), max_size=4), st.sampled_from(NEXT_COMMITS), st.booleans())
 @example([DIRT[8]], "true", True)
@@ -235,7 +234,6 @@ def test_git_need_not_reread_the_files_of_a_filled_spare(repo, project):
     assert all_spares(project) == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("edited", [False, True])
 def test_a_cold_checkout_is_vouched_for_only_if_nothing_touched_it(repo, project, edited):
     repo.commit({f"file-{number}": "text" for number in range(1000)})
