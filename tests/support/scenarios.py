@@ -346,7 +346,7 @@ def plan_run(repo):
 
 def final_repair(repo):
     """The gate fails only on the merged result, so the run's worktree takes in the target."""
-    agent = "agents.mine = ['sh', '-c', 'grep -q wrong a.txt && cat theirs > a.txt; true']"
+    agent = "agents.mine = ['sh', '-c', 'test ! -e theirs || cat theirs > a.txt']"
     repo.commit({".ramet.toml": agent})
     repo.ramet("trust")
     workflow = repo.path.parent / "flow.yml"
