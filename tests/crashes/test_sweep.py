@@ -1,7 +1,7 @@
 """By default this tries a spread of the points, and `--full-sweep -rP` tries every one.
 
 In between, `--sweep-points 1000` tries each point before which something on disk has changed.
-Every scenario runs without the journal. A few also run with it, and in the full sweep all do.
+Every scenario runs without the journal. A few also run with it, and with either option all do.
 """
 
 import json
@@ -20,8 +20,9 @@ ON_A_SMALL_DISK = 'mount -t tmpfs -o size=8m none "$0/disk" && exec "$@"'
 
 
 def pytest_generate_tests(metafunc):
-    everything = metafunc.config.getoption("--full-sweep")
-    watched = SCENARIOS if everything else CHANGED_BY_JOURNAL
+    option = metafunc.config.getoption
+    thorough = option("--full-sweep") or option("--sweep-points")
+    watched = SCENARIOS if thorough else CHANGED_BY_JOURNAL
     cases = [*((it, "off") for it in SCENARIOS), *((it, "always") for it in watched)]
     metafunc.parametrize(("scenario", "journal"), cases)
 
