@@ -2,12 +2,15 @@
 
 import os
 import shutil
+import sys
 from unittest import mock
 
+from ramet.cli.main import main
 from ramet.errors import RametError
 from ramet.service import agent_keeper
 from ramet.service.project import Project, find_worktree
 from ramet.worktrees import conversations, turns
+from support.landing import script
 from support.repos import Checkout
 from support.trees import collect_garbage, contents, state
 
@@ -175,6 +178,29 @@ def merge(repo):
 
 def gated_squash(repo):
     yield from _merging(repo, ["a", "b"], "--squash", "--gate", "test -f README.md")
+
+
+def refused_landing(repo):
+    """A hook keeps the branch from moving after git has written the files, so they go back."""
+    repo.commit({"old": "old\n"})
+    _with_users_edits(repo)
+    tree = _with_commit(repo, "a", {"README.md": "newer\n", "lib/new": "new\n"})
+    tree.git("rm", "-q", "old")
+    tree.git("commit", "-qm", "Drop a file")
+    tip, hook = repo.head, repo.path / ".git/hooks/reference-transaction"
+    script(hook, '! grep -q refs/heads/main || test "$1" != prepared')
+
+    def merge_in_vain():
+        sys.argv = ["ramet", "merge", "a"]
+        return int(main() != 1)
+
+    yield (merge_in_vain,)
+    assert repo.head == tip
+    _assert_users_edits(repo)
+    hook.unlink()
+    repo.ramet("merge", "a")
+    assert (repo.read("lib/new"), (repo.path / "old").exists()) == ("new\n", False)
+    _assert_users_edits(repo)
 
 
 def merge_by_rule(repo):
@@ -442,6 +468,7 @@ SCENARIOS = {
         sync_into_hidden_edits,
         undo_sync,
         undo_landing,
+        refused_landing,
         merge_by_rule,
         merge_with_kept_output,
         map_run,
