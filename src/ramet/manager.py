@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ramet.config.settings import OnConflict, SetupMode, parse_setup_mode
-from ramet.errors import InvalidInput
 from ramet.service import agents, manage, remove, status
 from ramet.service.agents import AgentStatus
-from ramet.service.compare import diff_between
 from ramet.service.create import NewRequest, new
 from ramet.service.manage import Collection
 from ramet.service.merge import (
@@ -153,13 +151,8 @@ class WorktreeManager:
     ) -> str:  # fmt: skip
         """All that merging would bring, how `other` differs, or what the last `turn` changed."""
         project, found = self._find(worktree)
-        if other is None:
-            patch = (status.turn_diff if turn else status.worktree_diff)(project, found, stat)
-        elif turn:
-            raise InvalidInput("`turn` is about one worktree.", "Leave out `other`.")
-        else:
-            patch = diff_between(project, found, _resolve(project, other), stat)
-        return patch.decode(errors="replace")
+        second = None if other is None else _resolve(project, other)
+        return status.diff(project, found, second, stat=stat, turn=turn).decode(errors="replace")
 
     def environment(self, worktree: Handle) -> dict[str, str]:
         """Variables for a process in the worktree. Removal stops what was started with them."""

@@ -145,7 +145,7 @@ def test_a_worktree_that_goes_while_its_diff_is_made_is_a_404(api, monkeypatch):
         return worktree_diff(project, worktree)
 
     api.create("job")
-    monkeypatch.setattr(inspecting, "worktree_diff", after_a_discard)
+    monkeypatch.setattr(inspecting, "diff", after_a_discard)
     assert refusal(api.get("/worktrees/job/diff")) == (404, "worktree_not_found")
 
 

@@ -1,4 +1,4 @@
-"""The difference between two trees, file by file: true counts for all, and lines on request."""
+"""The difference between two trees: as one patch, or file by file with counts and lines."""
 
 import os
 import re
@@ -32,6 +32,13 @@ class Line(NamedTuple):
     old: int | None
     new: int | None
     text: str
+
+
+def patch_between(
+    git: Git, old: str, new: str, *, stat: bool = False, colour: bool = False
+) -> bytes:
+    form = ("--stat" if stat else "--patch", "--color" if colour else "--no-color")
+    return git.run("diff-tree", "-r", "-M", *form, old, new).stdout
 
 
 def changed_files(git: Git, old: str, new: str) -> list[ChangedFile]:

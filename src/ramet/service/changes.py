@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from ramet.errors import NotFound
-from ramet.git.patches import ChangedFile, Line, changed_files, changed_lines
+from ramet.git.patches import ChangedFile, Line, changed_files, changed_lines, patch_between
 from ramet.landing.history import Move, moves
 from ramet.project import Project
 from ramet.workflow.runs import Run, run_items, run_refs
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import list_worktrees
-from ramet.worktrees.status import change_to_land, working_commit, working_state
-from ramet.worktrees.turns import latest_turns
+from ramet.worktrees.status import change_to_land, working_state
+from ramet.worktrees.turns import last_change
 
 __all__ = ["ChangedFile", "Line"]
 
@@ -31,13 +31,7 @@ def of_worktree(project: Project, worktree: Worktree) -> Span:
 
 
 def of_last_turn(project: Project, worktree: Worktree) -> Span:
-    for turn in latest_turns(project, worktree, 1):
-        if turn.before:
-            after = turn.after or working_commit(project, worktree)
-            # A turn that changed nothing pins no commit.
-            unchanged = Span("HEAD", "HEAD")
-            return unchanged if after == turn.before else _kept(project, turn.before, after)
-    raise NotFound(f"'{worktree.name}' has no checkpoint of an agent's turn.")
+    return Span(*last_change(project, worktree))
 
 
 def of_run(project: Project, run: Run) -> Span:
@@ -82,8 +76,7 @@ def files_of(project: Project, span: Span) -> list[ChangedFile]:
 
 
 def patch_of(project: Project, span: Span, *, colour: bool) -> bytes:
-    form = "--color" if colour else "--no-color"
-    return project.repo.git.run("diff-tree", "-r", "-M", "--patch", form, *span).stdout
+    return patch_between(project.repo.git, *span, colour=colour)
 
 
 def lines_of(project: Project, span: Span, file: ChangedFile) -> list[Line]:

@@ -1,11 +1,13 @@
 """`ls`, `status` and `diff`: what worktrees hold. Nothing here changes one."""
 
+from ramet.errors import InvalidInput
+from ramet.git.patches import patch_between
 from ramet.landing.latest_check import LatestCheck, latest_checks
 from ramet.project import Project
 from ramet.worktrees.conversations import NEEDS_USER, AgentStatus, agent_of, all_agents
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.stacks import in_tree_order, parent_of
-from ramet.worktrees.status import Status, statuses, worktree_diff, worktree_status
+from ramet.worktrees.status import Status, statuses, working_commit, worktree_diff, worktree_status
 
 __all__ = [
     "NEEDS_USER",
@@ -18,7 +20,6 @@ __all__ = [
     "latest_checks",
     "parent_of",
     "statuses",
-    "worktree_diff",
     "worktree_status",
 ]
 
@@ -30,13 +31,22 @@ def variables(project: Project, worktree: Worktree) -> dict[str, str]:
     return {} if worktree.kind == "foreign" else worktree_variables(project, worktree)
 
 
-def turn_diff(
-    project: Project, worktree: Worktree, stat: bool = False, *, colour: bool = False
-) -> bytes:
-    """What the last turn of its agent changed."""
-    from ramet.worktrees import turns
+def diff(
+    project: Project, worktree: Worktree, other: Worktree | None = None, *,
+    stat: bool = False, turn: bool = False, colour: bool = False,
+) -> bytes:  # fmt: skip
+    """All that merging would bring, how `other` differs, or what the last `turn` changed."""
+    if other and turn:
+        raise InvalidInput("A turn is about one worktree.", "Leave out the second one.")
+    if other:
+        old, new = (working_commit(project, it) for it in (worktree, other))
+    elif turn:
+        from ramet.worktrees.turns import last_change
 
-    return turns.turn_diff(project, worktree, stat, colour=colour)
+        old, new = last_change(project, worktree)
+    else:
+        return worktree_diff(project, worktree, stat, colour=colour)
+    return patch_between(project.repo.git, old, new, stat=stat, colour=colour)
 
 
 def comparable(project: Project, worktree: Worktree) -> Worktree:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ramet import files
 from ramet.errors import RametError
 from ramet.git.merging import FIXED_DATES
+from ramet.git.patches import patch_between
 from ramet.git.runner import nul_joined
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
@@ -170,8 +171,7 @@ def worktree_diff(
 ) -> bytes:
     """What the target would gain, uncommitted and untracked work included."""
     change = change_to_land(project, worktree, *working_state(project, worktree))
-    form = ["--stat" if stat else "--patch", "--color" if colour else "--no-color"]
-    return project.repo.git.run("diff-tree", "-r", "-M", *form, *change).stdout
+    return patch_between(project.repo.git, *change, stat=stat, colour=colour)
 
 
 def change_to_land(

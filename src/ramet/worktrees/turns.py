@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from ramet import files
 from ramet.errors import NotFound, RametError
-from ramet.git.runner import ANY_EXIT
 from ramet.project import Project
 from ramet.worktrees import conversations, registry
 from ramet.worktrees.changes.inventory import take_inventory
@@ -110,19 +109,15 @@ def _save(project: Project, worktree: Worktree, turn: Turn, after: str) -> str:
     return snapshot.id
 
 
-def turn_diff(
-    project: Project, worktree: Worktree, stat: bool = False, *, colour: bool = False
-) -> bytes:
-    """What the last turn changed, or has changed so far."""
-    turn = next(iter(latest_turns(project, worktree, 1)), None)
-    if turn and turn.before:
-        after = turn.after or working_commit(project, worktree)
-        if after == turn.before:
-            return b""
-        form = ["--stat" if stat else "--patch", "--color" if colour else "--no-color"]
-        done = project.repo.git.run("diff-tree", "-r", "-M", *form, turn.before, after, ok=ANY_EXIT)
-        if done.ok:
-            return done.stdout
+def last_change(project: Project, worktree: Worktree) -> tuple[str, str]:
+    """Commits of the files before and after the last turn, or as they are now if it goes on."""
+    for turn in latest_turns(project, worktree, 1):
+        if turn.before:
+            after = turn.after or working_commit(project, worktree)
+            if after == turn.before:  # Such a turn pins no commit, so git may have collected it.
+                return (worktree.head or after,) * 2
+            if all(project.repo.git.object_ids([turn.before, after])):
+                return turn.before, after
     raise NotFound(
         f"'{worktree.name}' has no checkpoint of an agent's turn.",
         f"To see all its changes: ramet diff {registry.shell_word(worktree.name)}",

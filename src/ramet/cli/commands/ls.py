@@ -220,20 +220,14 @@ def status(call: Invocation, name: str) -> None:
 @click.option("--turn", is_flag=True, help="Only what its agent's last turn changed.")
 def diff(call: Invocation, name: str, other: str | None, stat: bool, turn: bool) -> None:
     """Show all of a worktree's changes, committed or not; or how OTHER differs from it."""
-    from ramet.service.compare import diff_between
     from ramet.service.project import find_worktree
-    from ramet.service.status import turn_diff, worktree_diff
+    from ramet.service.status import diff
 
     worktree = find_worktree(call.project, name, foreign=True)
-    ids, colour = {"id": worktree.id}, sys.stdout.isatty() and not call.as_json
-    if other is None:
-        patch = (turn_diff if turn else worktree_diff)(call.project, worktree, stat, colour=colour)
-    elif turn:
-        raise click.UsageError("--turn is about one worktree.", click.get_current_context())
-    else:
-        second = find_worktree(call.project, other, foreign=True)
-        ids["other"] = second.id
-        patch = diff_between(call.project, worktree, second, stat, colour=colour)
+    second = None if other is None else find_worktree(call.project, other, foreign=True)
+    ids = {"id": worktree.id} | ({"other": second.id} if second else {})
+    colour = sys.stdout.isatty() and not call.as_json
+    patch = diff(call.project, worktree, second, stat=stat, turn=turn, colour=colour)
     # Into a pipe it must stay a patch that applies.
     text = for_terminal(os.fsdecode(patch)) if sys.stdout.isatty() else os.fsdecode(patch)
     call.result({**ids, "diff": patch.decode(errors="replace")}, text)

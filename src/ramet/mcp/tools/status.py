@@ -65,8 +65,7 @@ def worktree_diff(
 ) -> results.Diff:
     """Show all that a worktree changed, uncommitted and untracked files included."""
     worktree = status.comparable(call.project, call.worktree(worktree_path, foreign=True))
-    differ = status.turn_diff if turn else status.worktree_diff
-    diff = differ(call.project, worktree, stat).decode(errors="replace")
+    diff = status.diff(call.project, worktree, stat=stat, turn=turn).decode(errors="replace")
     return results.Diff(
         worktree_path=str(worktree.path),
         diff=diff[:LONGEST_DIFF],

@@ -29,7 +29,7 @@ from ramet.service.project import (
     refreshed,
     require_present,
 )
-from ramet.service.status import all_agents, latest_checks, statuses, worktree_diff
+from ramet.service.status import all_agents, diff, latest_checks, statuses
 
 router = APIRouter(tags=["worktrees"], route_class=GuardedRoute)
 
@@ -78,7 +78,7 @@ def get_diff(id: Handle, project: ProjectToRead) -> Diff:
     """All that merging it would bring, uncommitted work included, up to 5 MiB."""
     worktree = find_worktree(project, id)
     with while_reading(project, worktree):
-        patch = worktree_diff(project, worktree)
+        patch = diff(project, worktree)
     truncated = len(patch) > LARGEST_DIFF
     if truncated:
         patch = patch[: patch.rfind(b"\n", 0, LARGEST_DIFF) + 1]

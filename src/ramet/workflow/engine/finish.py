@@ -18,6 +18,7 @@ from ramet.errors import RametError
 from ramet.git.changes import changes_between
 from ramet.git.commit import NO_HOOKS
 from ramet.git.merging import merge_commits
+from ramet.git.patches import patch_between
 from ramet.jobs.model import Repair
 from ramet.jobs.repair import feedback, telling_output
 from ramet.landing.gate import Gate
@@ -217,9 +218,8 @@ class _Conclusion:
         )
 
     def _diff(self, colour: bool) -> bytes:
-        repo, form = self._project.repo, "--color" if colour else "--no-color"
         change = change_to_land(self._project, self._worktree, self._tip, self._tip)
-        return repo.git.run("diff-tree", "-r", "-M", "--patch", form, *change).stdout
+        return patch_between(self._project.repo.git, *change, colour=colour)
 
     def _without_commits(self) -> Ending:
         ctx, name = self._ctx, self._worktree.name
