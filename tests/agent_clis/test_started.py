@@ -183,6 +183,12 @@ def test_a_long_line_is_typed_whole(manager, settled):
     assert Checkout(manager.get("a").path).read("f") == "é" * 6000 + "\n"
 
 
+def test_waiting_for_an_agent_without_hooks_prints_its_screen(manager, repo):
+    require("tmux")
+    manager.start("a", agent="shell")
+    assert repo.ramet("send", "a", "expr 6 '*' 7", "--wait").stdout.split() == ["ready", "42"]
+
+
 def test_a_command_that_ends_with_its_task_is_started_for_each_prompt(manager, settled):
     require("tmux")
     manager.start("a", "echo 1 >>f", agent="once")

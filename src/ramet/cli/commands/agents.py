@@ -169,7 +169,9 @@ def send(call: Invocation, name: str, text: str | None, waits: bool) -> int:
     if status.state != "done":
         say(_summary(worktree, status))
         _mention_questions([(worktree, status)])
-    answer = _harmless(status.message or "") if status.state == "done" else None
+    answer = None
+    if status.state == "done":  # Without hooks, the answer is only on its screen.
+        answer = _harmless(status.message or agents.peek(call.project, worktree))
     call.result(_record(worktree, status), answer)
     return _exit_code([status])
 
