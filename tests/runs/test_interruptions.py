@@ -11,7 +11,7 @@ import pytest
 from ramet.errors import NotFound, WorktreeConflict
 from ramet.project import Project
 from ramet.workflow.runs import cancel_run, list_runs
-from support.repos import SHARED, wait_until
+from support.repos import SHARED, Checkout, wait_until
 from support.runs import COMMIT, WRITE_ITEM, is_alive, until
 
 STUBBORN = f'setsid sleep 600 & echo $$ $! >> "$MARKS/pids"; {until("go")}'
@@ -83,6 +83,30 @@ def test_an_interrupted_item_goes_on_at_its_next_step(runner, repo, number):
     assert repo.git("rev-list", "--count", "--no-merges", "HEAD") == "7"
     assert not any(item.leftovers for item in runner.items(runner.latest).values())
     runner.assert_tidy()
+
+
+def test_a_killed_maps_work_is_shown_and_not_left_out_of_a_landing(runner, repo):
+    wait = f'[ "${{item}}" = a ] || {{ echo $$ > "$MARKS/pids"; {until("go")}; }}'
+    workflow = runner.map_over("ab", wait, WRITE_ITEM, max_parallel=1)
+    with runner.started("run", runner.file(workflow)):
+        runner.wait_for("pids")
+        wait_until(lambda: runner.statuses(runner.latest)["a"] == "landed")
+    run, before = runner.latest, repo.head
+    repo.ramet("runs", "cancel", run.id)
+    name, tree = run.worktree_name, Checkout(run.worktree)
+    tree.commit({"mine": "1"})
+    tree.write({"loose": "1"})
+
+    shown = repo.ramet("diff", name, "--stat").stdout.splitlines()[:-1]
+    assert [line.split()[0] for line in shown] == ["a.txt", "loose", "mine"]
+    [checked] = repo.ramet_json("check", name, "--gate", "true", code=1)
+    assert checked["status"] == "blocked"
+    assert f"ramet resume {run.id}" in repo.ramet("merge", name, code=1).stderr
+    assert repo.head == before
+
+    subprocess.run(checked["hint"].rpartition(": ")[2], shell=True, check=True)
+    repo.ramet("merge", name, "--commit")
+    assert repo.git("diff", "--name-only", before).split() == ["a.txt", "loose", "mine"]
 
 
 def test_an_items_step_that_finishes_after_a_kill_takes_effect_once(runner, repo):

@@ -42,7 +42,7 @@ def test_a_job_sees_what_it_needs_and_never_starts_without_it(repo, tmp_path):
     project = Project(repo.path)
     tree = create_worktree(project, NewRequest("plan", kind="run", run="1"))
     owner = Owner(
-        project, "1", tree, None, False, "refs/ramet/runs/1/", tmp_path, tmp_path,
+        project, "1", tree, None, False, tmp_path, tmp_path,
         threading.Event(), print, lambda: None,
     )  # fmt: skip
     scripts = Scripts(

@@ -65,7 +65,7 @@ def test_no_job_starts_early_or_is_collected_twice(size, slots, is_slow, at_end,
     jobs = [Job(number, needs=tuple(needs[number])) for number in range(size)]
     world = World(slots, is_slow, at_end, chance)
     owner = Owner(
-        None, "1", SimpleNamespace(name="run"), None, False, "", Path(), Path(), threading.Event(),
+        None, "1", SimpleNamespace(name="run"), None, False, Path(), Path(), threading.Event(),
         lambda text: None, lambda: None,
     )  # fmt: skip
 

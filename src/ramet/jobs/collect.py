@@ -28,6 +28,7 @@ from ramet.landing.trial import Trial, try_landing
 from ramet.setup.submodules import init_submodules
 from ramet.text import some
 from ramet.worktrees.changes.inventory import Inventory, uncommitted
+from ramet.worktrees.collected import collected_ref, run_refs
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.pool.switch import Files
 from ramet.worktrees.remove import snapshot_worktree
@@ -58,7 +59,7 @@ class Collector:
         self._moving = threading.Lock()
         self._owner, self._project, self._worktree = owner, owner.project, owner.worktree
         self._gate, self.on_conflict, self._resolver = gate, on_conflict, resolver
-        self._ref = f"{owner.refs}landed"
+        self._refs, self._ref = run_refs(owner.id), collected_ref(owner.id)
         self._spent_pins: deque[str] = deque()
         self.tip = ""
         """The commit that holds all that has landed."""
@@ -77,7 +78,7 @@ class Collector:
         self._project.repo.set_ref(self._ref, self.tip, expected="", why="start the map")
 
     def pin(self, attempt: Attempt, commit: str) -> None:
-        self._project.repo.set_ref(f"{self._owner.refs}{attempt.key}", commit)
+        self._project.repo.set_ref(f"{self._refs}{attempt.key}", commit)
 
     def unpin_later(self, job: Job) -> None:
         self._spent_pins.append(self._pin(job.number, job.attempts))
@@ -171,7 +172,7 @@ class Collector:
     def catch_up(self, jobs: Iterable[Job]) -> bool:
         """Bring the worktree to what has landed, and drop the spent refs. Says if it moved."""
         repo, moved = self._project.repo, False
-        refs = repo.refs(self._owner.refs)
+        refs = repo.refs(self._refs)
         if tip := refs.get(self._ref):
             head = self._worktree.git.head()
             if not repo.is_ancestor(head, tip):
@@ -189,7 +190,7 @@ class Collector:
         return moved
 
     def _pin(self, number: int, attempt: int) -> str:
-        return pin_of(self._owner.refs, number, attempt)
+        return pin_of(self._refs, number, attempt)
 
     def _delete(self, refs: Iterable[str]) -> None:
         self._project.repo.git.update_refs(f"delete {ref}" for ref in refs)

@@ -199,8 +199,6 @@ class Owner(NamedTuple):
     """Its branch collects the jobs' commits."""
     target: str | None
     sandbox: bool
-    refs: str
-    """The prefix of its private refs."""
     directory: Path
     log_dir: Path
     cancel: threading.Event

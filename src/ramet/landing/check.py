@@ -22,6 +22,7 @@ from ramet.landing.prepare import candidate_of, target_of
 from ramet.landing.terms import Terms, decide_terms
 from ramet.landing.trial import try_landing
 from ramet.project import Project
+from ramet.worktrees.collected import require_caught_up
 from ramet.worktrees.in_use import require_no_operation
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.status import working_commit
@@ -115,6 +116,7 @@ def _check(
         try:
             require_no_operation(worktree, RametError)
             work = working_commit(project, worktree)
+            require_caught_up(project, worktree, work)
             candidate = candidate_of(project, worktree, work, terms, target)
             start, merged, refusal = try_landing(project, candidate, target_ref, gate)
         except Cancelled:

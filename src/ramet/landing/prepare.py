@@ -25,6 +25,7 @@ from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.setup.shared.watch import watched
 from ramet.text import some
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
+from ramet.worktrees.collected import require_caught_up
 from ramet.worktrees.conversations import agent_of
 from ramet.worktrees.environment import worktree_environment
 from ramet.worktrees.in_use import require_no_operation, who_else_is_working
@@ -133,6 +134,7 @@ def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
     head = repo.head_of(worktree.git_dir)
     if not head:
         raise RametError(f"{name} is on a branch without commits.", "Switch it back first.")
+    require_caught_up(project, worktree, head)
     branch = worktree.own_branch
     tip = repo.branch_tip(branch) if branch else None
     if tip and not repo.is_ancestor(tip, head) and not repo.is_ancestor(tip, target.ref):

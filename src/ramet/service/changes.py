@@ -6,10 +6,11 @@ from ramet.errors import NotFound
 from ramet.git.patches import ChangedFile, Line, changed_files, changed_lines, patch_between
 from ramet.landing.history import Move, moves
 from ramet.project import Project
-from ramet.workflow.runs import Run, run_items, run_refs
+from ramet.workflow.runs import Run, run_items
+from ramet.worktrees.collected import collected_ref
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import list_worktrees
-from ramet.worktrees.status import change_to_land, working_state
+from ramet.worktrees.status import change_of
 from ramet.worktrees.turns import last_change
 
 __all__ = ["ChangedFile", "Line"]
@@ -27,7 +28,7 @@ class Span(NamedTuple):
 
 def of_worktree(project: Project, worktree: Worktree) -> Span:
     """What `ramet diff` shows."""
-    return Span(*change_to_land(project, worktree, *working_state(project, worktree)))
+    return Span(*change_of(project, worktree))
 
 
 def of_last_turn(project: Project, worktree: Worktree) -> Span:
@@ -39,14 +40,11 @@ def of_run(project: Project, run: Run) -> Span:
     if landing := landing_of(project, run):
         return _kept(project, landing.old, landing.new)
     worktree = next((it for it in list_worktrees(project) if it.name == run.worktree_name), None)
-    # Until its map ends, the items are on a private ref that the worktree has not caught up with.
-    collected = project.repo.resolve(f"{run_refs(run.id)}landed")
     if not worktree or worktree.prunable:
+        collected = project.repo.resolve(collected_ref(run.id))
         if run.ending == "discarded" and not (collected or run.tip):
             raise NotFound("Its worktree was removed, and what it held is in a snapshot.")
         return _kept(project, run.base, collected or run.tip or run.base)
-    if collected:
-        return Span(*change_to_land(project, worktree, collected, collected))
     return of_worktree(project, worktree)
 
 

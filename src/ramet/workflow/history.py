@@ -5,7 +5,8 @@ import time
 
 from ramet.project import Project
 from ramet.setup.shared.watch import forget_watch
-from ramet.workflow.runs import Run, list_runs, run_directory, run_lock, run_refs
+from ramet.workflow.runs import Run, list_runs, run_directory, run_lock
+from ramet.worktrees.collected import run_refs
 
 
 def forget_runs(project: Project, *, older_than: float = 0, dry_run: bool = False) -> list[Run]:

@@ -279,11 +279,6 @@ def run_lock(project: Project, run_id: str) -> FileLock:
     return project.store.lock(f"run-{run_id}")
 
 
-def run_refs(run_id: str) -> str:
-    """The prefix of the run's private refs."""
-    return f"refs/ramet/runs/{run_id}/"
-
-
 _COLUMNS = [name for name in Run._fields if name not in ("items", "attempts")]
 _SELECT_RUNS = f"SELECT {', '.join(_COLUMNS)} FROM runs"
 

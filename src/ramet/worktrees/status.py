@@ -17,6 +17,7 @@ from ramet.worktrees.changes.glance import Glance
 from ramet.worktrees.changes.index import PLAIN_INDEX
 from ramet.worktrees.changes.inventory import Inventory, take_inventory
 from ramet.worktrees.changes.touched import Changes, noted_in
+from ramet.worktrees.collected import with_collected
 from ramet.worktrees.install_state import failed_installs
 from ramet.worktrees.merged import Upstream, is_merged_elsewhere, upstream_ahead, was_landed
 from ramet.worktrees.model import Worktree, anchored_git, timestamp
@@ -169,9 +170,13 @@ def own_work(project: Project, worktree: Worktree, head: str, into: str | None =
 def worktree_diff(
     project: Project, worktree: Worktree, stat: bool = False, *, colour: bool = False
 ) -> bytes:
-    """What the target would gain, uncommitted and untracked work included."""
-    change = change_to_land(project, worktree, *working_state(project, worktree))
-    return patch_between(project.repo.git, *change, stat=stat, colour=colour)
+    return patch_between(project.repo.git, *change_of(project, worktree), stat=stat, colour=colour)
+
+
+def change_of(project: Project, worktree: Worktree) -> tuple[str, str]:
+    """What the target would gain, with uncommitted work and what a map has collected so far."""
+    work = with_collected(project, worktree, *working_state(project, worktree))
+    return change_to_land(project, worktree, *work)
 
 
 def change_to_land(

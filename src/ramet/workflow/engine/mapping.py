@@ -40,7 +40,7 @@ from ramet.workflow.engine.workspace import Workspace, find_provisions
 from ramet.workflow.format.models import MapSpec
 from ramet.workflow.format.options import Retry
 from ramet.workflow.items import item_rows, load_items, max_parallel
-from ramet.workflow.runs import Item, ItemCounts, find_run, run_items, run_refs
+from ramet.workflow.runs import Item, ItemCounts, find_run, run_items
 from ramet.workflow.steps.executor import retry_delay
 
 
@@ -55,8 +55,7 @@ def run_map(
         _load(ctx, workspace, spec)
     owner = Owner(
         ctx.project, ctx.id, workspace.worktree, workspace.context.target, ctx.sandbox,
-        run_refs(ctx.id), ctx.directory, ctx.log_dir, ctx.cancel, ctx.say,
-        ctx.remaining_cost,
+        ctx.directory, ctx.log_dir, ctx.cancel, ctx.say, ctx.remaining_cost,
     )  # fmt: skip
     gate = _item_gate(ctx, workspace)
     chosen = options.on_conflict or spec.on_conflict or ctx.project.settings.on_conflict

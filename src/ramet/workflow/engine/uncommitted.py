@@ -8,7 +8,8 @@ from ramet.jobs.collect import pin_of
 from ramet.process.environment import with_git_config
 from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.workspace import Workspace
-from ramet.workflow.runs import Item, run_refs
+from ramet.workflow.runs import Item
+from ramet.worktrees.collected import run_refs
 from ramet.worktrees.install import ready_environment
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.snapshots.catalogue import find_snapshot

@@ -31,12 +31,13 @@ from ramet.workflow.engine.context import RunContext
 from ramet.workflow.engine.options import first_agent
 from ramet.workflow.language.shell import render_script
 from ramet.workflow.language.variables import Scope
-from ramet.workflow.runs import Run, find_run, run_refs
+from ramet.workflow.runs import Run, find_run
 from ramet.workflow.steps.context import StepContext
 from ramet.workflow.steps.environment import argument_variables, resolve_environment
 from ramet.workflow.terms import run_terms
 from ramet.worktrees.changes.inventory import take_inventory
 from ramet.worktrees.changes.touched import Changes
+from ramet.worktrees.collected import run_refs
 from ramet.worktrees.create import NewRequest, create_worktree
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.in_use import lease
