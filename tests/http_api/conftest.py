@@ -13,7 +13,6 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
-PATIENCE_MS = 120_000
 
 
 @pytest.fixture
@@ -31,10 +30,9 @@ def owner(project):
 
 @pytest.fixture(scope="module")
 def browser():
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import sync_playwright
 
     require("chromium")
-    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
 
@@ -42,6 +40,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Fails its test on a script error, or on a request that leaves this machine."""
+    from support.dashboard import PATIENCE_MS  # Importing Playwright would slow the other tests.
+
     faults = []
     with browser.new_context(color_scheme="dark", reduced_motion="reduce") as context:
         page = context.new_page()

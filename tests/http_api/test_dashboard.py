@@ -1,14 +1,13 @@
 import json
 import re
 
-from playwright.sync_api import expect
-
 from ramet.service import tokens
 from support.dashboard import (
     at_a_terminal,
     card,
     configure,
     confirm,
+    expect,
     press,
     scripted_agent,
     sign_in,
@@ -191,8 +190,9 @@ def test_the_review_loop(page, owner, repo, tmp_path):
     expect(card(page, "Agent").locator(".pill")).to_have_text("stopped")
 
 
-def test_sync_check_merge_and_undo(page, api, repo):
-    configure('gate = "echo all good"')
+def test_sync_check_merge_and_undo(page, api, repo, tmp_path):
+    hook = json.dumps(f"[ $RAMET_WORKTREE_NAME != job ] || {wait_for_file(tmp_path / 'go')}")
+    configure(f'gate = "echo all good"\npre_remove = {hook}')
     tree = Checkout(api.create("job")["path"])
     tree.commit({"own": "1"})
     tree.write({"unsaved": "1"})
@@ -212,6 +212,8 @@ def test_sync_check_merge_and_undo(page, api, repo):
     press(page, "Check job")
     expect(card(page, "Check").locator(".pill")).to_have_text("passed")
     confirm(page, "Merge job", "Merge")
+    expect(page.locator(".heading .pill")).to_have_text(["merged", "merge running"])
+    (tmp_path / "go").touch()
     expect(page.locator(".heading .pill")).to_have_text("removed")
     assert repo.read("own") == "1"
     confirm(page, "Undo landing of job", "Undo")

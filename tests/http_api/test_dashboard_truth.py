@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect
 
 from support.dashboard import (
     at_a_terminal,
     card,
     configure,
     confirm,
+    expect,
     press,
     scripted_agent,
     sign_in,

@@ -5,15 +5,41 @@ import os
 import pty
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from playwright.sync_api import expect
+from playwright import sync_api
 
 from support.repos import RAMET
 from support.serving import KEY
 
+PATIENCE_MS = 120_000
 SPENT = {"total_cost_usd": 0.0125, "usage": {"input_tokens": 1000, "output_tokens": 200}}
+
+
+class _Patient:
+    """Playwright waits for an element, but fails at once if several match, as they may briefly."""
+
+    def __init__(self, assertions):
+        self._assertions = assertions
+
+    def __getattr__(self, name):
+        def check(*args, **options):
+            deadline = time.monotonic() + PATIENCE_MS / 1000
+            while True:
+                try:
+                    return getattr(self._assertions, name)(*args, **options, timeout=PATIENCE_MS)
+                except AssertionError as error:
+                    if "strict mode violation" not in str(error) or time.monotonic() > deadline:
+                        raise
+                time.sleep(0.05)
+
+        return check
+
+
+def expect(subject):
+    return _Patient(sync_api.expect(subject))
 
 
 def sign_in(page, api, secret=KEY):
