@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -207,3 +208,10 @@ def pytest_addoption(parser):
     )
     parser.addoption("--landing-seed", type=int, default=0, help="the seed of the first of them")
     parser.addoption("--full-sweep", action="store_true", help="try every point of the crash sweep")
+
+
+@pytest.fixture
+def sockets():
+    """Not tmux's usual folder, which belongs to whoever first ran a test under that user id."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield folder

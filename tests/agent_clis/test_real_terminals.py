@@ -1,7 +1,6 @@
 """The agents' real interfaces in real tmux, against the scripted model."""
 
 import sys
-import tempfile
 
 import pytest
 
@@ -10,13 +9,6 @@ from support.model_server import agent_program, run_offline
 from support.repos import require
 
 BOTH = pytest.mark.parametrize("agent", ["claude", "codex"])
-
-
-@pytest.fixture
-def sockets():
-    """Not tmux's usual folder, which belongs to whoever first ran a test under that user id."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        yield folder
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from ramet import (
     WorktreeManager,
     platform,
 )
+from ramet.agents.live import control
 from ramet.agents.live.control import clean_prompt
 from ramet.mcp.calls import Call
 from ramet.mcp.tools import agents as tools
@@ -209,6 +210,28 @@ def test_a_killed_keeper_reads_as_stopped_and_loses_no_prompt(manager, project, 
     manager.send("a", "echo 2 >>f")
     assert settled().state == "done" and not platform.is_alive(orphan)
     assert Checkout(tree.path).read("f") == "1\n2\n"
+
+
+@pytest.mark.parametrize("again", ["send", "start"])
+def test_an_agent_that_was_cut_off_while_starting_can_go_on(manager, project, settled, again):
+    tree = manager.create("a")
+    conversations.record_conversation(project, tree, "script", None, state="starting")
+    assert manager.agent("a").state == "stopped"
+    getattr(manager, again)("a", "echo 1 >f", **({"headless": True} if again == "start" else {}))
+    assert settled().state == "done" and Checkout(tree.path).read("f") == "1\n"
+
+
+@pytest.mark.parametrize("headless", [True, False])
+def test_a_keeper_that_dies_at_once_fails_the_start(manager, monkeypatch, settled, headless):
+    require("tmux")
+    with monkeypatch.context() as patch:
+        patch.setattr(control, "_KEEPER", "no_such_module")
+        patch.setattr(control, "_START_SECONDS", 86_400)
+        with pytest.raises(RametError, match="did not start"):
+            manager.start("a", "echo 1 >>f", agent="once", headless=headless)
+    assert manager.agent("a").state == "failed"
+    manager.send("a", "echo 2 >>f")
+    assert settled().state == "done" and Checkout(manager.get("a").path).read("f") == "1\n2\n"
 
 
 def test_stop_ends_what_the_agent_started(manager, tmp_path):

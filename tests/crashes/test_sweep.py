@@ -28,7 +28,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.mark.parametrize("fault", MOST_POINTS)
-def test_the_next_command_recovers(scenario, journal, fault, tmp_path, request):
+def test_the_next_command_recovers(scenario, journal, fault, tmp_path, sockets, request):
+    if scenario.endswith("tmux"):
+        require("tmux")
     (tmp_path / "disk").mkdir()
     option = request.config.getoption
     most = 0 if option("--full-sweep") else option("--sweep-points") or MOST_POINTS[fault]
@@ -40,6 +42,7 @@ def test_the_next_command_recovers(scenario, journal, fault, tmp_path, request):
         command = ["unshare", "-rm", "sh", "-c", ON_A_SMALL_DISK, tmp_path, *command]
     env = {**os.environ, "PYTHONPATH": str(SOURCE_ROOT / "tests"), "RAMET_JOURNAL": journal}
     env["TMPDIR"] = str(tmp_path)  # A killed command leaves its temporary folders behind.
+    env["TMUX_TMPDIR"] = sockets
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)

@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import signal
 import sys
 from unittest import mock
 
 from ramet.cli.main import main
 from ramet.errors import RametError
+from ramet.process.tracking import occupants
 from ramet.service import agent_keeper
 from ramet.service.project import Project, find_worktree
 from ramet.worktrees import conversations, turns
 from support.landing import script
-from support.repos import Checkout
+from support.repos import Checkout, wait_until
 from support.trees import collect_garbage, contents, state
 
 
@@ -442,6 +444,55 @@ def agent_turn(repo):
         assert Checkout(repo.ramet("restore", name)).read("work.txt").startswith("first\n")
 
 
+def _with_shell_agent(repo):
+    repo.commit({".ramet.toml": "agent = 'mine'\nagents.mine = ['sh', '-c', '{prompt}']"})
+    repo.ramet("trust")
+    return Checkout(repo.ramet("new", "a"))
+
+
+def _prompting(repo, tree, command, *options):
+    """The prompt runs at most once, and before the next. Only a refused one may be dropped."""
+    try:
+        yield command, "a", "echo first >> said", *options
+        owed = repo.interrupted_exit_code == 0
+        if agent := repo.ramet_json("status", "a")["agent"]:
+            owed = owed or agent["queued"] > 0
+            repo.ramet("send", "a", "echo second >> said")
+        else:
+            repo.ramet("start", "a", "echo second >> said", *options)
+        repo.ramet("wait", "a")
+        assert tree.read("said") in ("first\nsecond\n", *([] if owed else ["second\n"]))
+    finally:
+        repo.ramet("stop", "--all")
+    wait_until(lambda: not occupants(tree.path))
+
+
+def start_headless(repo):
+    yield from _prompting(repo, _with_shell_agent(repo), "start", "--headless")
+
+
+def start_in_tmux(repo):
+    yield from _prompting(repo, _with_shell_agent(repo), "start")
+
+
+def resume_in_tmux(repo):
+    """The keeper was killed in a turn, and its agent lives on."""
+    tree = _with_shell_agent(repo)
+    repo.ramet("start", "a", "trap '' HUP; touch began; exec sleep 600")
+
+    def kill_keeper():
+        project = Project(repo.path)
+        uid = find_worktree(project, "a").uid
+        wait_until((tree.path / "began").exists)
+        wait_until(lambda: not conversations.next_prompt(project, uid))
+        conversations.signal_keeper(project, uid, signal.SIGKILL)
+        wait_until(lambda: not conversations.keeper_lock(project, uid).is_held())
+        return 0
+
+    repo.ramet(kill_keeper)
+    yield from _prompting(repo, tree, "send")
+
+
 def gc_checkpoints(repo):
     tree = _with_checkpoint(repo)
     before = state(tree.path)
@@ -476,6 +527,9 @@ SCENARIOS = {
         final_repair,
         gc_idle,
         agent_turn,
+        start_headless,
+        start_in_tmux,
+        resume_in_tmux,
         gc_checkpoints,
         repair_refs,
         new_with_stale_local_files,

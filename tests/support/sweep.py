@@ -129,6 +129,7 @@ def sweep(name, fault, folder, most):
         command = next(scenario)
         wait_for_journal(repo)
         repo.ramet(*command, code=None, point=point)
+        repo.interrupted_exit_code = repo.exit_code
         filler.unlink(missing_ok=True)
         # `gc` goes on after a failure, and gives it as its reason to keep that worktree.
         said = (folder / "out").read_text() + (folder / "err").read_text()

@@ -22,6 +22,7 @@ MID_TURN = ("starting", "working", "waiting")
 NEEDS_USER = ("waiting", "done", "failed")
 FOLDER = "agents"
 _STOP_SECONDS = 30
+_CUT_OFF = "It was cut off in the middle of a turn."
 _SELECT = (
     "SELECT *, (SELECT count(*) FROM queued_prompts q WHERE q.worktree = c.worktree) AS queued"
     " FROM conversations c"
@@ -79,6 +80,13 @@ def agent_of(project: Project, worktree: Worktree) -> AgentStatus | None:
     return _status(project, rows[0]) if rows else None
 
 
+def settle_launch(project: Project, uid: str) -> None:
+    """Call with the launch lock, which would make a launch that was cut off look like a new one."""
+    query = "SELECT 1 FROM conversations WHERE worktree = ? AND state = 'starting'"
+    if not keeper_lock(project, uid).is_held() and project.store.query(query, (uid,)):
+        set_state(project, uid, "stopped", _CUT_OFF)
+
+
 def let_keeper_end(project: Project, worktree: Worktree) -> None:
     """A headless keeper ends a moment after its last turn. `wait` and then `rm` must still work."""
     deadline = time.monotonic() + 3
@@ -106,7 +114,7 @@ def _status(project: Project, row: sqlite3.Row) -> AgentStatus:
             return _status(project, latest[0])
     state, message = row["state"], row["message"]
     if not running and state in MID_TURN:
-        state, message = "stopped", "It was cut off in the middle of a turn."
+        state, message = "stopped", _CUT_OFF
     elif not running and state == "done" and row["socket"]:
         state = "stopped"
     elif running and row["queued"] and state in ("done", "failed"):

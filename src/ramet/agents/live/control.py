@@ -9,8 +9,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import TYPE_CHECKING
 
 from ramet import files
@@ -189,6 +190,7 @@ def _in_charge(project: Project, worktree: Worktree, *, leased: bool = True) -> 
     registry.require_present(worktree)
     conversations.let_keeper_end(project, worktree)
     with conversations.launch_lock(project, worktree.uid).held():
+        conversations.settle_launch(project, worktree.uid)
         if not leased:
             yield
             return
@@ -213,22 +215,34 @@ def _launch(project: Project, worktree: Worktree, former: AgentStatus | None) ->
     _clear_remains(project, worktree, former)
     conversations.set_state(project, uid, "starting", None)
     project.emit(AgentChanged(worktree.id, worktree.name, status.name, "starting", ""))
-    arguments = [str(project.repo.root), uid]
     try:
-        if status.headless or not tmux.is_installed():
-            start_module(_KEEPER, *arguments, "headless")
-        else:
-            mode = "terminal-after-headless" if former and former.headless else "terminal"
-            env = inherited_environment()
-            env.pop(TAGS_VARIABLE, None)  # It must outlive an agent that starts it.
-            argv = [sys.executable, "-P", "-m", _KEEPER, *arguments, mode]
-            tmux.start_server(argv, env, f"{worktree.name} · {status.name}", hidden=status.sandbox)
+        lives = _start_keeper(project, worktree, status, bool(former and former.headless))
         deadline = time.monotonic() + _START_SECONDS
-        # It cannot end unseen, since that takes the launch lock.
-        while not conversations.keeper_of(project, uid):
-            if time.monotonic() > deadline:
-                raise RametError("The agent's keeper did not start.", "Run: ramet doctor")
+        # Once it has taken over it cannot end unseen, since that takes the launch lock.
+        for waits in count(1):
+            failed = time.monotonic() > deadline or (waits % 100 == 0 and not lives())
+            if conversations.keeper_of(project, uid):
+                return
+            if failed:
+                hint = "Check that the disk has room, and run: ramet doctor"
+                raise RametError("The agent's keeper did not start.", hint)
             time.sleep(0.01)
     except RametError as error:
         conversations.set_state(project, uid, "failed", error.message)
         raise
+
+
+def _start_keeper(
+    project: Project, worktree: Worktree, status: AgentStatus, was_headless: bool
+) -> Callable[[], bool]:
+    """Returns a test of whether its process still runs."""
+    arguments = [str(project.repo.root), worktree.uid]
+    if status.headless or not tmux.is_installed():
+        child = start_module(_KEEPER, *arguments, "headless")
+        return lambda: child.poll() is None
+    mode = "terminal-after-headless" if was_headless else "terminal"
+    env = inherited_environment()
+    env.pop(TAGS_VARIABLE, None)  # It must outlive an agent that starts it.
+    argv = [sys.executable, "-P", "-m", _KEEPER, *arguments, mode]
+    socket = tmux.start_server(argv, env, f"{worktree.name} · {status.name}", hidden=status.sandbox)
+    return lambda: Terminal(socket).screen() is not None
