@@ -3,9 +3,12 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
+from functools import partial
 from unittest import mock
 
+from ramet.agents.live import tmux
 from ramet.cli.main import main
 from ramet.errors import RametError
 from ramet.process.tracking import occupants
@@ -411,37 +414,72 @@ def _with_checkpoint(repo):
     return tree
 
 
-def agent_turn(repo):
-    """A keeper runs a turn, and its checkpoint replaces the oldest one."""
-    tree = _with_checkpoint(repo)
-
+def _queue(repo, prompt):
     def queue():
         project = Project(repo.path)
-        uid = find_worktree(project, "a").uid
-        conversations.enqueue(project, uid, "echo second >> work.txt", literal=True)
+        conversations.enqueue(project, find_worktree(project, "a").uid, prompt, literal=True)
         return 0
 
-    def keep():
-        turns.KEPT = 1
-        try:
-            project = Project(repo.path)
-            worktree = find_worktree(project, "a")
-            agent_keeper.main(str(repo.path), worktree.uid, "headless")
-            return int(conversations.agent_of(project, worktree).state != "done")
-        except (RametError, OSError):
-            return 1  # Nobody reads what a keeper prints.
-
     repo.ramet(queue)
-    yield (keep,)
-    assert repo.ramet_json("status", "a")["agent"]["state"] in ("done", "failed", "stopped")
-    repo.ramet(keep)
-    lines = tree.read("work.txt").split()
-    assert lines[0] == "first" and set(lines[1:]) == {"second"}
+
+
+def _keep(repo, mode):
+    """Be the keeper, whose next checkpoint replaces the oldest one."""
+    turns.KEPT = 1
+    try:
+        project = Project(repo.path)
+        worktree = find_worktree(project, "a")
+        agent_keeper.main(str(repo.path), worktree.uid, mode)
+        return int(conversations.agent_of(project, worktree).state != "done")
+    except (RametError, OSError):
+        return 1  # Nobody reads what a keeper prints.
+
+
+def _assert_checkpoints(repo):
     collect_garbage(repo)
     kept = [it["name"] for it in repo.ramet_json("restore")]
     assert kept
     for name in kept:
         assert Checkout(repo.ramet("restore", name)).read("work.txt").startswith("first\n")
+
+
+def agent_turn(repo):
+    tree = _with_checkpoint(repo)
+    _queue(repo, "echo second >> work.txt")
+    yield (keep := partial(_keep, repo, "headless"),)
+    assert repo.ramet_json("status", "a")["agent"]["state"] in ("done", "failed", "stopped")
+    repo.ramet(keep)
+    lines = tree.read("work.txt").split()
+    assert lines[0] == "first" and set(lines[1:]) == {"second"}
+    _assert_checkpoints(repo)
+
+
+def turn_in_tmux(repo):
+    """The keeper types its prompt. It borrows a pane, since it must be a fork of the sweep."""
+    tree = _with_checkpoint(repo)
+    _queue(repo, "echo second >> work.txt; exit")
+    socket = tmux.start_server(["sleep", "600"], os.environ, "sweep", hidden=False)
+
+    def keep():
+        ask = ["tmux", "-S", socket, "display-message", "-p", "#{pane_tty}"]
+        pane = os.open(subprocess.check_output(ask).strip(), os.O_RDWR | os.O_NOCTTY)
+        os.dup2(pane, 0), os.dup2(pane, 1)
+        os.environ["TMUX"] = f"{socket},0,0"
+        return _keep(repo, "terminal")
+
+    try:
+        yield (keep,)
+    finally:
+        tmux.Terminal(socket).close()  # A real keeper's server ends with it.
+    agent = repo.ramet_json("status", "a")["agent"]
+    assert agent["state"] in ("done", "failed", "stopped")
+    wait_until(lambda: not occupants(tree.path))
+    had = tree.read("work.txt").split()
+    assert agent["queued"] or had == ["first", "second"] or agent["state"] != "done"
+    repo.ramet("send", "a", "echo third >> work.txt", "--wait")
+    repo.ramet("stop", "a")  # Its keeper ends a moment after its turn.
+    assert tree.read("work.txt").split() == [*had, *["second"] * agent["queued"], "third"]
+    _assert_checkpoints(repo)
 
 
 def _with_shell_agent(repo):
@@ -527,6 +565,7 @@ SCENARIOS = {
         final_repair,
         gc_idle,
         agent_turn,
+        turn_in_tmux,
         start_headless,
         start_in_tmux,
         resume_in_tmux,
