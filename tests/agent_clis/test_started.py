@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -18,18 +19,26 @@ from ramet import (
     WorktreeConflict,
     WorktreeLimit,
     WorktreeManager,
+    files,
     platform,
 )
 from ramet.agents.live import control
 from ramet.agents.live.control import clean_prompt
 from ramet.mcp.calls import Call
 from ramet.mcp.tools import agents as tools
+from ramet.project import Project
 from ramet.service import agents
 from ramet.service.create import NewRequest, new
+from ramet.workflow.runs import run_conversation
 from ramet.worktrees import conversations, turns
+from support.agents import CLAUDE_DONE, prints
 from support.repos import RAMET, Checkout, require, wait_until
+from support.serving import running, wait_for_file
 
 SHELL = 'stty -echo; echo ready; while read -r line; do eval "$line"; done'
+
+BEGINS = {"type": "system", "subtype": "init", "session_id": "first"}
+ANSWERS = prints(BEGINS, CLAUDE_DONE)
 
 
 @pytest.fixture
@@ -232,6 +241,90 @@ def test_a_keeper_that_dies_at_once_fails_the_start(manager, monkeypatch, settle
     assert manager.agent("a").state == "failed"
     manager.send("a", "echo 2 >>f")
     assert settled().state == "done" and Checkout(manager.get("a").path).read("f") == "1\n2\n"
+
+
+def test_an_agent_that_outlived_its_keeper_is_in_the_way_until_stopped(
+    manager, project, repo, settled, tmp_path
+):
+    prompt = f"echo half >f; echo $$ >{tmp_path}/pid; echo on; exec sleep 600"
+    tree = manager.start("a", prompt, headless=True)
+    wait_until(lambda: manager.agent("a").queued == 0)
+    orphan = platform.identify(int((tmp_path / "pid").read_text()))
+    conversations.signal_keeper(project, tree.uid, signal.SIGKILL)
+    assert settled().state == "stopped"
+    assert "ramet stop a" in repo.ramet("merge", "--all", "--commit", code=1).stderr
+    assert repo.ramet_json("sync", "a")[0]["status"] == "skipped"
+    repo.ramet("stop", "--all")
+    assert not platform.is_alive(orphan) and not (repo.path / "f").exists()
+
+
+def test_a_headless_agent_outlives_the_program_that_started_it(manager, repo, settled, tmp_path):
+    task = f"{wait_for_file(tmp_path / 'go')}; echo 1 >f"
+    (tmp_path / "lead.py").write_text(
+        f"import ramet, time; ramet.WorktreeManager().start('b', {task!r}, headless=True)\n"
+        "print('on', flush=True); time.sleep(600)"
+    )
+    manager.start("a", f"{sys.executable} {tmp_path}/lead.py", headless=True)
+    wait_until(lambda: "on" in manager.peek("a").split())
+    manager.stop("a")
+    (tmp_path / "go").touch()
+    assert settled("b").state == "done" and Checkout(manager.get("b").path).read("f") == "1\n"
+
+
+@pytest.fixture
+def claude(program, home):
+    """Configures a stand-in that runs the nth script at its nth call."""
+
+    def claude(*attempts):
+        made = program("claude", *attempts)
+        Checkout(home).write({".config/ramet/config.toml": f'agents.claude = ["{made}"]'})
+        return made
+
+    return claude
+
+
+def test_a_prompt_stays_queued_if_the_program_fails_as_it_starts(
+    manager, claude, settled, tmp_path
+):
+    claude("echo Bad settings >&2; exit 1", f'cat "$here/stdin" >>{tmp_path}/heard; {ANSWERS}')
+    manager.start("a", "one,", headless=True)
+    status = settled()
+    assert (status.state, status.queued) == ("failed", 1)
+    manager.send("a", "two")
+    assert settled().state == "done" and (tmp_path / "heard").read_text() == "one,two"
+
+
+@pytest.mark.parametrize("how", ["moved", "restored"])
+def test_an_agent_is_told_of_its_new_folder(manager, repo, claude, settled, tmp_path, how):
+    heard = claude(ANSWERS).with_name("stdin")
+    former = manager.start("a", "Begin", headless=True).path
+    settled()
+    if how == "moved":
+        now = manager.move("a", tmp_path / "moved")
+    else:
+        manager.discard("a")
+        manager.create("a")
+        now = manager.restore("a")
+    manager.send(now, "Go on")
+    settled(now.name)
+    assert heard.read_text() == f"Go on\n\nYour files are now in {now.path}. Do not touch {former}."
+
+
+def test_send_takes_over_from_a_run_that_was_resumed_and_killed(manager, repo, claude, tmp_path):
+    later = prints({**BEGINS, "session_id": "later"}, then=f"echo $$ >{tmp_path}/pid; sleep 600")
+    program = claude(ANSWERS, later, ANSWERS)
+    (flow := tmp_path / "flow.yml").write_text(
+        f"- agent: One\n- shell: test -e {tmp_path}/go\n- agent: Three\n"
+    )
+    run = repo.ramet_json("run", flow, code=1)
+    (tmp_path / "go").touch()
+    with running(repo, "resume") as process:
+        wait_until(lambda: run_conversation(Project(repo.path), run["id"]).id == "later")
+        pid = wait_until(lambda: files.read(tmp_path / "pid"))
+        process.kill()
+    orphan = platform.identify(int(pid))
+    repo.ramet("send", f"session-{run['id']}", "Go on", "--wait")
+    assert not platform.is_alive(orphan) and "later" in program.with_name("args").read_text()
 
 
 def test_stop_ends_what_the_agent_started(manager, tmp_path):

@@ -37,7 +37,7 @@ from ramet.process.environment import TAGS_VARIABLE
 from ramet.process.threads import map_in_parallel
 from ramet.project import Project
 from ramet.text import count, some
-from ramet.worktrees.conversations import agent_of
+from ramet.worktrees.conversations import agent_of, is_orphaned
 from ramet.worktrees.in_use import lease, require_no_operation
 from ramet.worktrees.merged import upstream_ahead
 from ramet.worktrees.model import Worktree
@@ -196,7 +196,8 @@ class _Sync:
         """An agent may sync its own worktree."""
         agent = agent_of(self._project, worktree)
         is_caller = worktree.process_tag in os.environ.get(TAGS_VARIABLE, "").split()
-        return bool(agent and agent.mid_turn) and not is_caller
+        at_work = agent and (agent.mid_turn or is_orphaned(self._project, worktree.uid))
+        return bool(at_work) and not is_caller
 
     def _check(self, worktree: Worktree, source: _Source | None) -> tuple[str, _Source]:
         name = worktree.name

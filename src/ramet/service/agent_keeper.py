@@ -1,8 +1,10 @@
 """The process that looks after a started agent: `python -m ... REPOSITORY UID MODE`."""
 
+import os
 import sys
 from typing import TYPE_CHECKING, cast
 
+from ramet import platform
 from ramet.project import Project
 from ramet.service.auto_check import check_soon
 from ramet.worktrees import registry
@@ -30,4 +32,7 @@ def main(repository: str, uid: str, mode: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    # With its starter's mark or as its child, it would be stopped with an agent that starts it.
+    platform.drop_mark()
+    if sys.argv[-1] != "headless" or os.fork() == 0:
+        main(*sys.argv[1:])

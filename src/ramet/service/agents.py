@@ -115,7 +115,8 @@ def require_agent(project: Project, worktree: Worktree) -> AgentStatus:
 
 def _take_over_from_killed_run(project: Project, worktree: Worktree) -> None:
     """A run hands its conversation to its worktree as it ends, which a killed one never did."""
-    if not worktree.run or agent_of(project, worktree):
+    agent = worktree.run and agent_of(project, worktree)
+    if not worktree.run or (agent and agent.message != conversations.WITH_ITS_RUN):
         return
     from ramet.workflow.runs import conversation_to_keep, run_lock
     from ramet.workflow.terms import run_terms
@@ -144,6 +145,12 @@ def stop(project: Project, worktree: Worktree) -> AgentStatus:
     require_agent(project, worktree)
     conversations.stop_agent(project, worktree)
     return require_agent(project, worktree)
+
+
+def has_program(project: Project, worktree: Worktree) -> bool:
+    """Whether `stop` would end anything."""
+    agent = agent_of(project, worktree)
+    return bool(agent and (agent.running or conversations.is_orphaned(project, worktree.uid)))
 
 
 def longest_waiting(project: Project) -> Worktree:

@@ -20,6 +20,8 @@ State = Literal["starting", "working", "waiting", "done", "failed", "stopped"]
 
 MID_TURN = ("starting", "working", "waiting")
 NEEDS_USER = ("waiting", "done", "failed")
+WITH_ITS_RUN = "Its run was resumed."
+"""The message of a conversation that the run will replace with its latest one."""
 FOLDER = "agents"
 _STOP_SECONDS = 30
 _CUT_OFF = "It was cut off in the middle of a turn."
@@ -183,6 +185,15 @@ def keeper_of(project: Project, uid: str) -> str | None:
     return rows[0][0] if rows else None
 
 
+def is_orphaned(project: Project, uid: str) -> bool:
+    """Whether its program lives on although its keeper was killed."""
+    if not keeper_of(project, uid) or keeper_lock(project, uid).is_held():
+        return False
+    from ramet.process.tracking import tagged
+
+    return bool(tagged(process_tag(uid)))
+
+
 def signal_keeper(project: Project, uid: str, number: int) -> None:
     from ramet import platform
 
@@ -246,6 +257,15 @@ def hand_over(project: Project, former_uid: str, worktree: Worktree) -> None:
         "UPDATE conversations SET worktree = :new WHERE worktree = :old"
         " AND :old NOT IN (SELECT uid FROM worktrees)",
         {"new": worktree.uid, "old": former_uid},
+    )
+
+
+def note_move(project: Project, uid: str, former: Path) -> None:
+    """Its next prompt then tells the agent, whose history is full of paths into that folder."""
+    project.store.execute(
+        "UPDATE conversations SET moved_from = ? WHERE worktree = ? AND id IS NOT NULL"
+        " AND moved_from = ''",
+        (str(former), uid),
     )
 
 

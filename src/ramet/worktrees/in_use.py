@@ -52,7 +52,8 @@ def who_is_working(
     if (owner := live_owner(worktree)) and owner.pid not in ignore:
         return owner
     agent = conversations.agent_of(project, worktree)
-    if agent and agent.running and (idle_agent or agent.mid_turn):
+    at_work = agent and agent.running and (idle_agent or agent.mid_turn)
+    if agent and (at_work or conversations.is_orphaned(project, worktree.uid)):
         return Occupant("agent", f"the agent {agent.name}")
     lock = lease_lock(project, worktree)
     if lock.is_held() and not lock.is_mine():
@@ -89,6 +90,11 @@ def require_turn_over(project: Project, worktree: Worktree) -> None:
         raise WorktreeConflict(
             f"The agent in '{worktree.name}' is in the middle of a turn ({agent.state}).",
             f"Let it finish with `ramet {first} {name}`, or end it with `ramet stop {name}`.",
+        )
+    if agent and conversations.is_orphaned(project, worktree.uid):
+        raise WorktreeConflict(
+            f"The agent in '{worktree.name}' is still running, although its keeper was killed.",
+            f"End it first: ramet stop {shell_word(worktree.name)}",
         )
 
 

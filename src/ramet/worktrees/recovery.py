@@ -109,9 +109,12 @@ def finish_move(project: Project, worktree: Worktree, destination: Path) -> None
 def reconnect(project: Project, worktree: Worktree) -> None:
     """Make git, submodules and installed dependencies agree on where the tree is."""
     from ramet.setup.install.relocate import relocate
-    from ramet.worktrees import submodules
+    from ramet.worktrees import conversations, submodules
     from ramet.worktrees.changes.inventory import take_inventory
 
+    for former in registry.recorded(project, ready_only=False):
+        if former.uid == worktree.uid:
+            conversations.note_move(project, former.uid, former.path)
     point_at_admin(worktree.path, worktree.git_dir)
     point_at_tree(worktree.git_dir, worktree.path)
     try:

@@ -58,6 +58,7 @@ def restore_worktree(project: Project, handle: str) -> Worktree:
         )
         if snapshot.reason != CHECKPOINT:  # The conversation has gone on since that turn.
             conversations.hand_over(project, header["worktree"]["uid"], worktree)
+            conversations.note_move(project, worktree.uid, Path(header["worktree"]["path"]))
         mark_restored(project, snapshot)
         if not worktree.no_checkout:
             local_files = find_local_files(project)
@@ -94,6 +95,8 @@ def _plan(project: Project, snapshot: Snapshot) -> Worktree:
         planned = planned._replace(own_branch=None)
     if not _is_vacant(project, planned.path):
         planned = planned._replace(path=planned.path.with_name(f"{planned.id}-{planned.uid[:4]}"))
+    if as_before and former.kind == "run":
+        planned = planned._replace(kind="run", run=former.run)
     return planned._replace(
         base=former.base,
         base_sha=former.base_sha,

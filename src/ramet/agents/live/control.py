@@ -4,13 +4,14 @@ Each holds the launch lock, so that there is never a second keeper, and the work
 that no agent is set going in a tree that a run works in or that is being merged or removed.
 """
 
+import os
 import re
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING
 
@@ -239,10 +240,17 @@ def _start_keeper(
     arguments = [str(project.repo.root), worktree.uid]
     if status.headless or not tmux.is_installed():
         child = start_module(_KEEPER, *arguments, "headless")
-        return lambda: child.poll() is None
+        return lambda: _has_members(group=child.pid)
     mode = "terminal-after-headless" if was_headless else "terminal"
     env = inherited_environment()
     env.pop(TAGS_VARIABLE, None)  # It must outlive an agent that starts it.
     argv = [sys.executable, "-P", "-m", _KEEPER, *arguments, mode]
     socket = tmux.start_server(argv, env, f"{worktree.name} · {status.name}", hidden=status.sandbox)
     return lambda: Terminal(socket).screen() is not None
+
+
+def _has_members(group: int) -> bool:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, 0)
+        return True
+    return False

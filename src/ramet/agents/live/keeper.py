@@ -132,7 +132,12 @@ class Keeper:
         (self._folder / "log").unlink(missing_ok=True)
         reporter.begin_turn(prompt.text)
 
+        # A program without events gives no sign that it has read its prompt.
+        received = not agent.cli.prints_events
+
         def heard(conversation: Conversation) -> None:
+            nonlocal received
+            received = True
             conversations.set_id(project, worktree.uid, conversation.id)
 
         def active(line: str) -> None:
@@ -147,12 +152,13 @@ class Keeper:
             sandbox=status.sandbox, on_conversation=heard, conversation=earlier,
             options=hook_options(agent, context_hooks(project, worktree), worktree.path),
         )  # fmt: skip
-        conversations.dequeue(project, prompt)
+        if received := received or result.ok or bool(result.usage):
+            conversations.dequeue(project, prompt)
         if result.cancelled:
             reporter.end_turn("stopped", None)
         else:
             reporter.end_turn("done" if result.ok else "failed", result.error or result.text)
-        return True
+        return received
 
     def _status(self) -> AgentStatus:
         status = conversations.agent_of(self.project, self.worktree)

@@ -210,13 +210,15 @@ def stop(call: Invocation, names: tuple[str, ...], everything: bool) -> None:
     """End agents' programs. `send` and `attach` resume their conversations."""
     from ramet.service import agents
 
-    worktrees = _chosen(call, names, everything, lambda agent: agent.running)
-    before = [agents.require_agent(call.project, worktree) for worktree in worktrees]
+    worktrees = _chosen(call, names, everything, lambda it, _: agents.has_program(call.project, it))
+    for worktree in worktrees:
+        agents.require_agent(call.project, worktree)
     records = []
-    for worktree, earlier in zip(worktrees, before, strict=True):
+    for worktree in worktrees:
+        was_running = agents.has_program(call.project, worktree)
         status = agents.stop(call.project, worktree)
         kept = f" {count(status.queued, 'message')} stay queued." if status.queued else ""
-        done = "is stopped" if earlier.running else "was not running"
+        done = "is stopped" if was_running else "was not running"
         say(f"The agent in '{worktree.name}' {done}.{kept}")
         records.append(_record(worktree, status))
     call.result(records)
@@ -237,7 +239,7 @@ def wait(
     from ramet.service import agents
 
     seconds = None if timeout is None else parse_duration(timeout)
-    worktrees = _chosen(call, names, everything, lambda agent: agent.state != "stopped")
+    worktrees = _chosen(call, names, everything, lambda _, agent: agent.state != "stopped")
     pairs = agents.wait(call.project, worktrees, first=first, timeout=seconds) if worktrees else []
     call.result([_record(*pair) for pair in pairs], "\n".join(_summary(*pair) for pair in pairs))
     _mention_questions(pairs)
@@ -248,7 +250,7 @@ def _chosen(
     call: Invocation,
     names: tuple[str, ...],
     everything: bool,
-    is_active: "Callable[[AgentStatus], bool]",
+    is_active: "Callable[[Worktree, AgentStatus], bool]",
 ) -> "list[Worktree]":
     from ramet.service.project import find_worktree, list_worktrees
     from ramet.service.status import all_agents
@@ -257,8 +259,9 @@ def _chosen(
         raise InvalidInput("Name the worktrees, or pass --all.", "See them with: ramet ls")
     if names:
         return [find_worktree(call.project, name) for name in names]
-    active = {uid for uid, agent in all_agents(call.project).items() if is_active(agent)}
-    if not (worktrees := [it for it in list_worktrees(call.project) if it.uid in active]):
+    found, everyone = all_agents(call.project), list_worktrees(call.project)
+    worktrees = [it for it in everyone if it.uid in found and is_active(it, found[it.uid])]
+    if not worktrees:
         say("No agent is running.")
     return worktrees
 

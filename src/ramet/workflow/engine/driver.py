@@ -75,7 +75,7 @@ from ramet.workflow.runs import (
 )
 from ramet.workflow.steps.environment import check_environment
 from ramet.workflow.summary import summary
-from ramet.worktrees.conversations import record_conversation, stop_agent
+from ramet.worktrees.conversations import WITH_ITS_RUN, record_conversation, set_state, stop_agent
 from ramet.worktrees.in_use import require_turn_over
 from ramet.worktrees.names import check_name
 from ramet.worktrees.recovery import recover
@@ -199,6 +199,8 @@ def resume_run(
             )
         if workspace:
             stop_agent(project, workspace)  # The run may go on with the same conversation.
+            if conversation_to_keep(project, run.id):
+                set_state(project, workspace.uid, "stopped", WITH_ITS_RUN)
         notes.process, notes.plan_used_up = PROCESS_TAG, False
         if changes and "setup" in changes:
             notes.ecosystems = None
