@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -85,14 +86,33 @@ def test_an_interrupted_item_goes_on_at_its_next_step(runner, repo, number):
     runner.assert_tidy()
 
 
-def test_a_killed_maps_work_is_shown_and_not_left_out_of_a_landing(runner, repo):
+@pytest.fixture
+def killed_map(runner, repo):
+    """It has collected the item `a`, and was cancelled after a kill in `b`."""
     wait = f'[ "${{item}}" = a ] || {{ echo $$ > "$MARKS/pids"; {until("go")}; }}'
     workflow = runner.map_over("ab", wait, WRITE_ITEM, max_parallel=1)
     with runner.started("run", runner.file(workflow)):
         runner.wait_for("pids")
         wait_until(lambda: runner.statuses(runner.latest)["a"] == "landed")
-    run, before = runner.latest, repo.head
-    repo.ramet("runs", "cancel", run.id)
+    repo.ramet("runs", "cancel", runner.latest.id)
+    return runner.latest
+
+
+def test_a_killed_map_outlasts_cleaning_up(runner, repo, killed_map):
+    name = killed_map.worktree_name
+    repo.ramet("gc", "--older-than", "0")
+    repo.ramet("discard", name)
+    repo.ramet("gc", "--expire", "0")
+    tree = Checkout(repo.ramet("restore", name).stdout.strip())
+    assert "a.txt" in repo.ramet("diff", name, "--stat").stdout
+
+    Path(tree.git("rev-parse", "--git-path", "index.lock")).touch()
+    (runner.marks / "go").touch()
+    assert runner.resume(killed_map).merged and runner.files == {"a.txt", "b.txt"}
+
+
+def test_a_killed_maps_work_is_shown_and_not_left_out_of_a_landing(repo, killed_map):
+    run, before = killed_map, repo.head
     name, tree = run.worktree_name, Checkout(run.worktree)
     tree.commit({"mine": "1"})
     tree.write({"loose": "1"})

@@ -5,6 +5,8 @@ import shutil
 import pytest
 
 from ramet.errors import WorktreeConflict
+from ramet.worktrees.changes import baseline
+from support.repos import wait_until
 from support.runs import COMMIT, WRITE_ITEM
 
 ADD = f"echo new > new.txt && {COMMIT} Add"
@@ -54,3 +56,39 @@ def test_a_worktree_deleted_by_hand_can_be_brought_back_and_resumed(runner, repo
     repo.ramet("restore", run.worktree_name)
     assert runner.resume(run).merged and len(runner.files) == len(steps) + 1
     runner.assert_tidy()
+
+
+@pytest.mark.parametrize("edit", ["changed", "deleted", "new"])
+def test_a_later_edit_is_no_leftover_of_its_steps(runner, repo, edit):
+    run = runner.run([ADD, "echo junk > junk"], merge=False)
+    wait_until(lambda: baseline.stamp(runner.scratch) / 1e9 > run.finished_at)
+    file = run.worktree / ("later" if edit == "new" else "new.txt")
+    file.unlink() if edit == "deleted" else file.write_text("mended\n")
+
+    refusal = repo.ramet("merge", run.worktree_name, code=1).stderr
+    assert f"uncommitted changes: {file.name}." in refusal and runner.files == set()
+
+
+def test_a_follow_up_is_not_left_out_of_a_landing(runner, repo):
+    runner.install_agent()
+    run = runner.run([ADD], merge=False)
+    repo.ramet("start", run.worktree_name, "echo mended > new.txt", "--headless")
+    repo.ramet("wait", run.worktree_name)
+
+    assert "new.txt" in repo.ramet("merge", run.worktree_name, code=1).stderr
+    assert not runner.resume(run).merged
+    repo.ramet("merge", run.worktree_name, "--commit")
+    assert repo.read("new.txt") == "mended\n"
+
+
+def test_a_restored_worktree_is_still_its_runs(runner, repo, tmp_path):
+    run = runner.run([ADD, "echo junk > junk", 'test -e "$MARKS/go"'])
+    repo.ramet("mv", run.worktree_name, tmp_path / "moved")
+    repo.ramet("discard", run.worktree_name)
+    assert runner.latest.ending == "discarded"
+    repo.ramet("restore", run.worktree_name)
+
+    repo.ramet("runs", "clean")
+    assert "has not finished" in repo.ramet("merge", "--all", "--commit").stderr
+    (runner.marks / "go").touch()
+    assert runner.resume(run).merged and runner.files == {"new.txt"}

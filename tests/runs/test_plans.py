@@ -67,6 +67,19 @@ def test_a_failure_holds_back_only_those_that_need_it(runner, repo):
     runner.assert_tidy()
 
 
+def test_tasks_whose_landing_was_undone_land_again_with_the_rest(runner, repo):
+    repo.commit({"tasks.md": "- [ ] T1 Dig\n- [ ] T2 Sow\n"})
+    fails_once = f'test "$RAMET_TASK_ID" != T2 -o -e "$MARKS/mended" || exit 1\n{DOES_ITS_TASK}'
+    run = plan(runner, repo.path / "tasks.md", fails_once)
+    repo.ramet("undo", "--yes")
+    assert ticks(repo.read("tasks.md")) == []
+
+    (runner.marks / "mended").touch()
+    assert runner.resume(run, retry_failed=True).merged
+    assert ticks(repo.read("tasks.md")) == ["T1", "T2"]
+    assert repo.read("T1.done") == repo.read("T2.done") == "work\n"
+
+
 @pytest.mark.parametrize("place", ["untracked", "edited", "outside"])
 def test_a_plan_that_is_not_committed_is_ticked_in_place_once_it_lands(runner, repo, place):
     file = (runner.scratch if place == "outside" else repo.path) / "todo.md"

@@ -30,6 +30,7 @@ from ramet.text import some
 from ramet.worktrees.changes.inventory import Inventory, uncommitted
 from ramet.worktrees.collected import collected_ref, run_refs
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.own_work import Work, origin_of
 from ramet.worktrees.pool.switch import Files
 from ramet.worktrees.remove import snapshot_worktree
 from ramet.worktrees.snapshots.catalogue import import_snapshot
@@ -92,6 +93,9 @@ class Collector:
             tip, seen = repo.branch_tip(target), self._followed
             self._followed = tip
             if tip and tip != seen and not repo.is_ancestor(tip, self.tip):
+                origin = origin_of(self._project, self._worktree)
+                if Work(self._project, origin, self.tip, tip).was_reverted:
+                    return  # As after `ramet undo`. The run's own merge lands that work again.
                 gate = None if repo.is_ancestor(self.tip, tip) else self._gate
                 candidate = Candidate(target, tip, target)
                 land(self._project, [candidate], self._ref, gate=gate, cancel=self._owner.cancel)

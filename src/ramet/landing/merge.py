@@ -147,7 +147,7 @@ class _Merge:
                 if not request.pull_request:
                     policy = request.on_conflict or project.settings.on_conflict
                     require_proof(policy, terms.gate is not None)
-                if admitted := self._admit(worktree):
+                if admitted := self._admit(worktree, terms):
                     ready.append((*admitted, terms))
         self._stack.callback(self._end_the_rest)
         for worktree in (*(it[0] for it in ready), *(it[0] for it in with_steps)):
@@ -179,14 +179,14 @@ class _Merge:
             self._told.add(line)
             self._project.emit(event)
 
-    def _admit(self, worktree: Worktree) -> tuple[Worktree, Target] | None:
+    def _admit(self, worktree: Worktree, terms: Terms) -> tuple[Worktree, Target] | None:
         project, request = self._project, self._request
         try:
             self._stack.enter_context(lease(project, worktree))
             current = refreshed(project, worktree)
             require_turn_over(project, current)
             respect_occupant(project, current, commit=request.commit, sweeping=request.skip_unready)
-            return current, require_ready(project, current, request.into, request.commit)
+            return current, require_ready(project, current, request.into, request.commit, terms)
         except RametError as error:
             if not request.skip_unready:
                 raise

@@ -103,3 +103,5 @@ class RunTerms(NamedTuple):
     """What happened during the run that a person must see before it lands."""
     unfinished: bool = False
     """Whether it stopped before its last step."""
+    leftovers_until: float = 0
+    """Uncommitted changes up to this time are what its steps left behind, and need not land."""

@@ -4,7 +4,9 @@
 asked, runs the `pre_merge` hook, and pins the commit that is to land.
 """
 
+import math
 import shlex
+from pathlib import Path
 
 from ramet.agents.live.programs import LATEST
 from ramet.agents.results import Conversation
@@ -16,6 +18,7 @@ from ramet.errors import (
     WorktreeDirty,
     WorktreeForbidden,
 )
+from ramet.files import lstat
 from ramet.git.commit import commit_all
 from ramet.landing.model import Candidate, Outcome
 from ramet.landing.target import Target
@@ -51,12 +54,14 @@ def respect_occupant(project: Project, worktree: Worktree, *, commit: bool, swee
         project.notify(f"Committing {worktree.name} as it is now; {occupant.name} is still in it.")
 
 
-def require_ready(project: Project, worktree: Worktree, into: str | None, commit: bool) -> Target:
+def require_ready(
+    project: Project, worktree: Worktree, into: str | None, commit: bool, terms: Terms
+) -> Target:
     """Returns its target. This changes nothing."""
     target = target_of(project, worktree, into)
     head = _head_to_land(project, worktree, target)
     if not commit:
-        _require_committed(worktree, head)
+        _require_committed(worktree, head, terms)
     return target
 
 
@@ -80,7 +85,7 @@ def prepare(
                 commit_work(project, worktree, terms.message)
         head = _head_to_land(project, worktree, target)
         if project.settings.pre_merge and not commit:
-            _require_committed(worktree, head)
+            _require_committed(worktree, head, terms)
         keep_submodule_commits(project, worktree)
     except RametError as error:
         return Outcome.of_error(worktree.name, error)
@@ -146,16 +151,22 @@ def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
     return head
 
 
-def _require_committed(worktree: Worktree, head: str) -> None:
+def _require_committed(worktree: Worktree, head: str, terms: Terms) -> None:
     # What a run lands is its commits. The files that its steps left behind are snapshotted.
-    if worktree.kind == "run" and head != worktree.base_sha:
+    until = terms.leftovers_until if head != worktree.base_sha else 0
+    if until == math.inf:
         return
-    if paths := uncommitted(worktree):
+    if paths := [it for it in uncommitted(worktree) if _changed_at(worktree.path / it) > until]:
         raise WorktreeDirty(
             f"{worktree.name} has uncommitted changes: {some(paths)}.",
             "To land them too, add: --commit -m MESSAGE",
             files=paths[:100],
         )
+
+
+def _changed_at(file: Path) -> float:
+    """A deletion shows in the nearest folder that is left."""
+    return next(it.st_ctime for it in map(lstat, (file, *file.parents)) if it)
 
 
 def commit_work(project: Project, worktree: Worktree, message: str | None = None) -> str | None:

@@ -24,6 +24,7 @@ class Terms(NamedTuple):
     protect: tuple[str, ...]
     strategy: Strategy
     message: str | None
+    leftovers_until: float
 
 
 def decide_terms(
@@ -65,6 +66,7 @@ def decide_terms(
         () if allow_protected else protected_patterns(project, run, target),
         "squash" if run.squash and strategy in (None, "merge") else strategy or settings.strategy,
         (message or "").strip() or run.message,
+        run.leftovers_until,
     )
 
 

@@ -317,14 +317,15 @@ def _cancel_interrupted(project: Project, run: Run) -> Run:
 
 def _with_later_ending(project: Project, run: Run) -> Run:
     """A worktree that the run left behind may have been merged, discarded or restored since."""
-    if run.ending == "discarded" and run.worktree and run.worktree.exists():
+    from ramet.worktrees.registry import list_worktrees, recorded
+
+    if run.ending == "discarded" and any(it.name == run.worktree_name for it in recorded(project)):
         project.store.execute("UPDATE runs SET ending = 'kept' WHERE id = ?", (run.id,))
-        return run._replace(ending="kept")
+        run = run._replace(ending="kept")
     left_behind = run.status != "running" and run.ending in (None, "kept")
     if not (left_behind and run.worktree) or run.worktree.exists():
         return run
     from ramet.worktrees.merged import is_merged
-    from ramet.worktrees.registry import list_worktrees
 
     if moved := [tree for tree in list_worktrees(project) if tree.name == run.worktree_name]:
         return run._replace(worktree=moved[0].path)

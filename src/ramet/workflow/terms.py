@@ -1,6 +1,7 @@
 """What a run asks of whoever lands its work, then or later, and the record of a later landing."""
 
 import json
+import math
 import re
 
 from ramet.landing.model import RunTerms
@@ -9,6 +10,7 @@ from ramet.project import Project
 from ramet.workflow.runs import WORKTREE_PREFIX
 from ramet.worktrees.conversations import agent_of
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.turns import latest_turns
 
 
 def run_terms(project: Project, worktree: Worktree) -> RunTerms:
@@ -21,7 +23,7 @@ def _recorded_terms(project: Project, worktree: Worktree) -> RunTerms:
     """They also hold for the run's worktree or one of its items once that has been restored."""
     named = re.match(rf"{WORKTREE_PREFIX}([0-9a-f]{{8}})(?:-|$)", worktree.name)
     run_id = worktree.run if worktree.kind == "run" else named and named[1]
-    query = "SELECT notes, options, phase, workflow FROM runs WHERE id = ?"
+    query = "SELECT notes, options, phase, workflow, finished_at FROM runs WHERE id = ?"
     for row in project.store.query(query, (run_id,)) if run_id else ():
         notes, options = json.loads(row["notes"]), Masker().unseal(json.loads(row["options"]))
         terms = RunTerms(
@@ -42,8 +44,18 @@ def _recorded_terms(project: Project, worktree: Worktree) -> RunTerms:
             message=options.get("message"),
             merge_steps=bool(has_steps),
             unfinished=worktree.kind == "run" and row["phase"] != "merge",
+            leftovers_until=_leftovers_until(project, worktree, row["finished_at"]),
         )
     return RunTerms()
+
+
+def _leftovers_until(project: Project, worktree: Worktree, finished_at: float | None) -> float:
+    """What changed after the run's end, or from the first `ramet send` on, is somebody's work."""
+    if worktree.kind != "run":
+        return 0
+    return min(
+        [finished_at or math.inf, *(it.started_at for it in latest_turns(project, worktree))]
+    )
 
 
 def record_merged(project: Project, run_id: str, tip: str) -> None:

@@ -24,7 +24,7 @@ def with_collected(
     project: Project, worktree: Worktree, head: str, content: str
 ) -> tuple[str, str]:
     """Its HEAD and a commit of its files, as they will be once it has caught up."""
-    if not (tip := _missing(project, worktree, head)):
+    if not (tip := missing_work(project, worktree, head)):
         return head, content
     merged = merge_commits(project.repo, tip, content)
     # The items' commits replace uncommitted files that they collide with.
@@ -32,7 +32,7 @@ def with_collected(
 
 
 def require_caught_up(project: Project, worktree: Worktree, head: str) -> None:
-    if _missing(project, worktree, head):
+    if missing_work(project, worktree, head):
         take = ["git", "-C", str(worktree.path), "merge", collected_ref(str(worktree.run))]
         raise WorktreeConflict(
             f"{worktree.name} does not yet hold the work that its run has collected.",
@@ -41,7 +41,8 @@ def require_caught_up(project: Project, worktree: Worktree, head: str) -> None:
         )
 
 
-def _missing(project: Project, worktree: Worktree, head: str) -> str | None:
+def missing_work(project: Project, worktree: Worktree, head: str) -> str | None:
+    """The tip of the collected work, unless `head` holds it."""
     if worktree.kind != "run" or not worktree.run:
         return None
     tip = project.repo.resolve(collected_ref(worktree.run))

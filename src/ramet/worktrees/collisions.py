@@ -22,6 +22,7 @@ from ramet.git.conflicts import read_blobs
 from ramet.git.litter import is_litter
 from ramet.project import Project
 from ramet.worktrees import registry
+from ramet.worktrees.collected import collected_ref
 from ramet.worktrees.leftovers import DISPOSABLE, job_name
 from ramet.worktrees.model import Worktree, anchored_git
 
@@ -142,7 +143,7 @@ class CollisionFinder:
 
 def _target_ref(worktree: Worktree) -> str:
     if worktree.kind == "worker":
-        return f"refs/ramet/runs/{worktree.run}/landed"
+        return collected_ref(str(worktree.run))
     return f"refs/heads/{worktree.target}" if worktree.target else "HEAD"
 
 

@@ -9,6 +9,7 @@ from ramet.errors import RametError
 from ramet.project import Project
 from ramet.text import count, format_duration
 from ramet.worktrees import registry, turns
+from ramet.worktrees.collected import missing_work
 from ramet.worktrees.in_use import live_owner, who_is_working
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.pool import spares
@@ -116,6 +117,8 @@ def _reasons_to_keep(
         yield f"it has been idle for only {format_duration(idle)}"
     if status.dirty:
         yield "it has uncommitted changes"
+    if worktree.head and missing_work(project, worktree, worktree.head):
+        yield "its run has collected work that has not landed"
     if status.operation:
         yield f"a {status.operation} is under way in it"
     if (merged or older_than is None) and not status.merged:

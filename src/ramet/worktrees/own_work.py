@@ -162,6 +162,11 @@ class Work:
         return not self.commits or (merged.clean and merged.tree == self._git.tree_of(self.tip))
 
     @property
+    def was_reverted(self) -> bool:
+        """Whether a plain merge of the target would take some of its work out of the head."""
+        return bool(self._reverted)
+
+    @property
     def keeps_history(self) -> bool:
         """Whether the head can join the target's history. If not, `commits` are replayed."""
         return not self.foreign and not self._reverted

@@ -42,7 +42,7 @@ from ramet.workflow.waiting import Question
 from ramet.worktrees.changes.inventory import uncommitted
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.merged import is_merged
-from ramet.worktrees.own_work import origin_of
+from ramet.worktrees.own_work import Work, origin_of
 from ramet.worktrees.registry import find_worktree
 from ramet.worktrees.remove import remove_despite_leftovers, remove_worktree
 from ramet.worktrees.status import change_to_land
@@ -99,7 +99,8 @@ def _repair_gate(ctx: RunContext, workspace: Workspace, outcome: Outcome, number
     head, target = tree.git.head(), repo.branch_tip(str(run.target))
     if target and not repo.is_ancestor(target, head):
         merged = merge_commits(repo, head, target)
-        if not merged.conflicts:
+        work = Work(ctx.project, origin_of(ctx.project, tree), head, target)
+        if not merged.conflicts and not work.was_reverted:
             head = repo.commit_tree(merged.tree, [head, target], f"Merge {run.target}\n")
             move = ("merge", "--quiet", "--ff-only", "--no-overwrite-ignore")
             tree.git.run(*move, "--no-verify-signatures", head, config=NO_HOOKS, finish=True)

@@ -159,7 +159,7 @@ class Workspace:
         self._stack.enter_context(lease(ctx.project, worktree))
         if run.worktree:
             stop_processes(worktree)
-        if run.status == "interrupted":
+        if run.status in ("interrupted", "cancelled"):  # A killed run may be cancelled later.
             _remove_stale_locks(ctx, worktree)
         if run.ending in ("merged", "empty"):
             bring_back_provisions(ctx, worktree)

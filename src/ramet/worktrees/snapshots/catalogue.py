@@ -243,8 +243,11 @@ def holds_unique_work(project: Project, snapshot: Snapshot) -> bool:
     is_output = made_commits and header.get("only_ignored", False)
     if header["submodules"] or (header["file_count"] and not is_output):
         return True
+    from ramet.worktrees.collected import collected_ref
     from ramet.worktrees.merged import was_landed
 
+    if record["kind"] == "run" and project.repo.resolve(collected_ref(str(record["run"]))):
+        return True  # A killed map cannot be resumed without it.
     target = snapshot.header["worktree"]["target"]
     tips = [snapshot.head] if snapshot.head and was_landed(project, snapshot.head, target) else []
     unique = project.repo.git.commits(
