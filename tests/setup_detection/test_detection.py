@@ -74,6 +74,12 @@ RULE_CASES = [
         f"{PIP} -r requirements.txt -r requirements-dev.txt -e .",
     ),
     ("setup.py", "Python", f"{PIP} -e ."),
+    ("setup.py requirements-dev.txt", "Python", f"{PIP} -r requirements-dev.txt -e ."),
+    (
+        {"setup.py": "", "requirements/tests.txt": "pytest", "requirements-dev.txt": "a --hash=1"},
+        "Python",
+        f"{PIP} -r requirements/tests.txt -e .",
+    ),
     ({"pyproject.toml": "[project.optional-dependencies]\ndev=[]"}, "Python", f"{PIP} -e '.[dev]'"),
     ("Gemfile", "Ruby", "bundle install"),
     ("go.mod", "Go", "go mod download"),

@@ -9,6 +9,7 @@ _PYPROJECT = "pyproject.toml"
 _DEVELOPMENT_REQUIREMENTS = (
     *("requirements-dev.txt", "requirements_dev.txt", "dev-requirements.txt"),
     *("requirements-test.txt", "requirements_test.txt", "test-requirements.txt"),
+    *("requirements/test.txt", "requirements/tests.txt"),
 )
 _DEVELOPMENT_EXTRAS = ("dev", "test", "tests")
 
@@ -67,11 +68,10 @@ def _uv(folder: Folder, locking: str = "") -> Recipe:
 
 
 def _pip(folder: Folder) -> Recipe | None:
-    arguments = []
+    arguments, package = [], []
     # Documentation tools keep a requirements file too.
     if folder.has("requirements.txt") and not _is_documentation(folder):
-        files = ["requirements.txt", *filter(folder.has, _DEVELOPMENT_REQUIREMENTS)]
-        arguments = [part for file in files for part in ("-r", file)]
+        arguments = ["-r", "requirements.txt"]
     tables = set(folder.value(_PYPROJECT))
     builds = folder.has("setup.py") or "build-system" in tables
     # An application with a requirements file is often no package that pip could build.
@@ -81,9 +81,15 @@ def _pip(folder: Folder) -> Recipe | None:
             for name in _DEVELOPMENT_EXTRAS
             if folder.value(_PYPROJECT, "project", "optional-dependencies", name) is not None
         ]
-        arguments += ["-e", f".[{','.join(extras)}]" if extras else "."]
-    if not arguments or _is_module(folder):
+        package = ["-e", f".[{','.join(extras)}]" if extras else "."]
+    if not (arguments or package) or _is_module(folder):
         return None
+    for file in _DEVELOPMENT_REQUIREMENTS:
+        text = folder.text(file)
+        # One hash makes pip demand them of everything, which an editable package cannot meet.
+        if (text or folder.has(file)) and not (package and "--hash" in text):
+            arguments += ["-r", file]
+    arguments += package
     steps = (CREATE_VIRTUALENV, (f"{_VENV}/bin/python", "-m", "pip", "install", *arguments))
     return Recipe("pip", steps, home=_VENV, env=_VARIABLES["pip"])
 

@@ -141,6 +141,11 @@ def _input_files(tree: Path, ecosystem: Ecosystem) -> Iterator[str]:
     for directory in (ecosystem.directory, *ecosystem.members):
         folder = Folder(tree, directory)
         files = [folder.resolve(name) for name in folder.names if is_input(name)]
+        if ecosystem.recipe.home == ".venv":
+            more = folder.resolve("requirements")
+            files += (
+                f"{more}/{it.name}" for it in entries(tree / more) if it.name.endswith(".txt")
+            )
         yield from _with_included(tree, files)
         if ecosystem.recipe.home == "node_modules":
             for patches in map(folder.resolve, _PATCHES):
