@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -394,16 +395,17 @@ def test_a_refused_start_makes_no_worktree(manager):
         manager.start("a", "Hi", base="main")
 
 
-def test_work_that_fails_the_gate_can_be_sent_back_as_the_hint_says(manager, repo, settled):
+@pytest.mark.parametrize("how", ["merge", "check"])
+def test_work_that_fails_the_gate_can_be_sent_back_as_the_hint_says(manager, repo, settled, how):
     manager.start("a", "Hello", agent="echo", headless=True)
     settled()
     Checkout(manager.get("a").path).commit({"wrong": ""})
     gate = "test ! -e wrong || { echo Not right; exit 1; }"
-    told = repo.ramet("merge", "a", "--gate", gate, code=1).stderr
+    told = repo.ramet(how, "a", "--gate", gate, code=1).stderr
     command = told.partition("To send it back: ")[2].replace("ramet sync", "r sync")
     script = f'r() {{ {shlex.join(RAMET)} "$@"; }}; {command.replace("ramet send", "r send")}'
     subprocess.run(["sh", "-c", script], cwd=repo.path, check=True)
-    assert "Not right" in settled().message
+    assert re.search("(?s)Fix it: .*Not right", settled().message)
 
 
 def test_attach_goes_to_the_oldest_question(project):

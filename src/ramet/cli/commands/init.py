@@ -1,5 +1,7 @@
 """`ramet init`, `trust` and `doctor`."""
 
+import json
+
 import click
 
 from ramet.cli.invocation import Invocation, command, say
@@ -52,7 +54,10 @@ def trust(call: Invocation, revoke: bool) -> None:
     from ramet.service import repository
 
     commands = repository.trust(call.project, revoke=revoke)
-    lines = [f"  {key} = {printable(str(value))}" for key, value in commands.items()]
+    lines = [
+        f"  {key} = {printable(it if isinstance(it, str) else json.dumps(it))}"
+        for key, it in commands.items()
+    ]
     heading = "No longer trusted:" if revoke else "Trusted until they change:"
     text = "\n".join([heading, *lines]) if lines else ".ramet.toml holds no commands."
     call.result({"trusted": not revoke, "commands": commands}, text)

@@ -129,9 +129,11 @@ def explain(call: Invocation, failed: "Sequence[Outcome | Checked]") -> None:
             say("\n".join([*lines, f"  Output: {outcome.log}"]))
         if outcome.hint:
             say(f"  Hint: {outcome.hint}")
-        if outcome.status == "rejected" and outcome.log and _has_agent(call, outcome.name):
+        gate_failed = outcome.status in ("rejected", "failed") and outcome.log
+        if gate_failed and _has_agent(call, outcome.name):
             name, log = shlex.quote(outcome.name), shlex.quote(str(outcome.log))
-            say(f"  To send it back: ramet sync {name} && tail -n 100 {log} | ramet send {name} -")
+            prompt = f'"Your work fails this check. Fix it: $(tail -n 100 {log})"'
+            say(f"  To send it back: ramet sync {name} && ramet send {name} {prompt}")
 
 
 def _has_agent(call: Invocation, name: str) -> bool:
