@@ -178,3 +178,15 @@ def test_another_process_can_follow_a_landing(project):
     ]
     assert events[2].text == "testing\n"
     assert (events[-1].name, events[-1].outcome["status"]) == ("a", "rejected")
+
+
+@pytest.mark.parametrize("gate", ['"$HOME"/gate.sh', "${HOME}/gate.sh", "sh ~/gate.sh"])
+def test_a_pass_ends_when_the_gates_script_changes(project, home, gate):
+    def write(body):
+        script(home / "gate.sh", body).chmod(0o644 if gate.startswith("sh") else 0o755)
+
+    made, _ = worktree(project, "a", {"a": "a\n"})
+    write("true")
+    assert check(project, made, gate=gate).ok and check(project, made, gate=gate).reused
+    write("test ! -e a")
+    assert merge(project, made, gate=gate).status == "rejected"

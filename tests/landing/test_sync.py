@@ -5,6 +5,7 @@ import pytest
 from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.landing.sync import SyncRequest, sync_worktrees
 from ramet.project import Project
+from ramet.service.undo import undo
 from ramet.worktrees.conversations import keeper_lock, record_conversation
 from ramet.worktrees.registry import find_worktree, list_worktrees
 from support.landing import files_of, script, statuses, subjects, with_remote, worktree
@@ -245,3 +246,61 @@ def test_a_rebase_keeps_a_commit_that_was_made_empty(repo, project):
     repo.commit({"new": "n\n"}, "New")
     sync(project, rebase=True)
     assert subjects(a) == ["A note", "Work of a", "New", "Start"]
+
+
+def finish(tree, files):
+    tree.write(files)
+    tree.git("add", *files)
+    operation = "rebase" if "rebas" in tree.git("status") else "merge"
+    tree.git("-c", "core.editor=true", operation, "--continue")
+
+
+@pytest.mark.parametrize("rebase", [False, True])
+def test_resolving_overwrites_no_ignored_file(repo, project, rebase):
+    repo.commit({".gitignore": "local\n", "text": "base\n"})
+    _, a = worktree(project, "a", {"text": "mine\n"})
+    a.write({"local": "precious\n"})
+    repo.write({"local": "shared\n"})
+    repo.git("add", "--force", "local")
+    repo.commit({"text": "theirs\n"})
+    before = state(a.path)
+    assert "would overwrite local" in sync(project, resolve=True, rebase=rebase)[0].hint
+    assert state(a.path) == before
+
+
+def test_resolving_by_rebase_keeps_what_was_edited_in_a_merge(repo, project):
+    repo.commit({"text": "base\n"})
+    _, a = worktree(project, "a", {"text": "mine\n"})
+    repo.commit({"other": "o\n"})
+    a.git("merge", "--no-commit", "main")
+    a.commit({"adapter": "a\n"})
+    repo.commit({"text": "theirs\n"})
+    sync(project, resolve=True, rebase=True)
+    finish(a, {"text": "both\n"})
+    assert (a.read("adapter"), a.read("text")) == ("a\n", "both\n")
+    assert subjects(a, "main..HEAD")[-1] == "Work of a"
+
+
+@pytest.mark.parametrize("rebase", [False, True])
+def test_a_sync_that_a_person_finished_is_what_undo_takes_back(repo, project, rebase):
+    repo.commit({"text": "base\n"})
+    first, _ = worktree(project, "a", {"text": "theirs\n"})
+    _, b = worktree(project, "b", {"text": "mine\n"})
+    merge_worktrees(project, MergeRequest([first]))
+    before, landed = b.head, repo.head
+    sync(project, resolve=True, rebase=rebase)
+    finish(b, {"text": "both\n"})
+    assert [it.name for it in undo(project) if it.ok] == ["b"]
+    assert (b.head, repo.head) == (before, landed)
+    assert [it.name for it in undo(project) if it.ok] == ["a"]
+
+
+def test_a_conflict_that_was_resolved_does_not_return_after_an_undo(repo, project):
+    repo.commit({"text": "base\n"})
+    made, a = worktree(project, "a", {"text": "mine\n"})
+    repo.commit({"text": "theirs\n"})
+    sync(project, resolve=True)
+    finish(a, {"text": "both\n"})
+    merge_worktrees(project, MergeRequest([made], keep=True))
+    undo(project)
+    assert (statuses(sync(project)), a.read("text")) == (["synced"], "both\n")

@@ -7,7 +7,7 @@ import pytest
 from ramet import RunOptions, WorktreeManager, events
 from ramet.cli.gate_display import GateRows
 from ramet.errors import WorktreeForbidden
-from ramet.landing.protect import deleted_tests_warning
+from ramet.landing.protect import deleted_tests_warning, protected_changes
 from ramet.mcp.hooks import on_remove
 from ramet.project import Project
 from ramet.service.merge import MergeRequest, merge_worktrees
@@ -121,6 +121,16 @@ def test_protected_files_need_a_person(repo, project, change, named):
     outcome = merge(repo.path, "a", keep=True)
     assert (outcome.status, outcome.files) == ("rejected" if named else "landed", named)
     assert merge(repo.path, "a", allow_protected=True).status == "landed"
+
+
+@pytest.mark.parametrize("pattern", ["tests/", "tests/**", "/tests"])
+def test_a_submodule_is_protected_like_a_folder(repo, project, pattern):
+    def point_at(commit):
+        repo.git("update-index", "--add", "--cacheinfo", f"160000,{commit},tests")
+        return repo.git("write-tree")
+
+    trees = point_at("1" * 40), point_at("2" * 40)
+    assert protected_changes(project, [pattern], *trees) == ["tests"]
 
 
 def test_a_run_and_its_items_cannot_weaken_their_tests(repo, tmp_path):

@@ -86,11 +86,12 @@ def stage_all(
         git.run("add", "--all", "--sparse", finish=True)
     staged = parse_changes(git.run("diff-index", "--cached", *RAW, "HEAD", "--").fields)
     added = [change for change in staged if change.status == "A"]
+    links = replacing_ignored_directories(git, [it.path for it in added if it.mode == LINK])
     left_out = [
         change.path
         for change in added
         if is_litter(git.cwd, change.path)
-        or (change.mode == LINK and _replaces_ignored_directory(git, change.path))
+        or change.path in links
         or (change.mode == SUBMODULE and change.path not in _declared_submodules(git))
     ]
     if left_out:
@@ -134,16 +135,19 @@ def _declared_submodules(git: Git) -> list[str]:
     return [entry.partition("\n")[2] for entry in found.fields]
 
 
-def _replaces_ignored_directory(git: Git, link: str) -> bool:
-    """Whether a link stands where a directory would be ignored, as `node_modules/` has it."""
+def replacing_ignored_directories(git: Git, links: list[str]) -> set[str]:
+    """The links that stand where a directory would be ignored, as `node_modules/` has it."""
+    if not links:
+        return set()
     import tempfile
 
-    # Git matches such a rule against real directories only, so ask about one in a scratch folder.
+    # Git matches such a rule against real directories only, so ask about some in a scratch folder.
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, link).mkdir(parents=True)
-        for directory in Path(link).parents:
+        for link in links:
+            Path(scratch, link).mkdir(parents=True)
+        for directory in {it for link in links for it in Path(link).parents}:
             if (rules := git.cwd / directory / ".gitignore").is_file():
                 Path(scratch, directory, ".gitignore").write_bytes(rules.read_bytes())
         replica = git.with_env(GIT_DIR=str(git.git_dir()), GIT_WORK_TREE=scratch)
         replica.cwd = Path(scratch)
-        return bool(replica.matching_ignore_rules([link]))
+        return set(replica.matching_ignore_rules(links))

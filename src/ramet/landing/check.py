@@ -25,6 +25,7 @@ from ramet.project import Project
 from ramet.worktrees.collected import require_caught_up
 from ramet.worktrees.in_use import require_no_operation
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.stacks import final_target
 from ramet.worktrees.status import working_commit
 
 CheckStatus = Literal["passed", "failed", "conflict", "blocked", "empty"]
@@ -79,14 +80,14 @@ def check_worktrees(
     cancel = cancel or threading.Event()
     planned = []
     for worktree in {it.path: it for it in request.worktrees}.values():
-        run, target = terms_of(project, worktree), request.into or worktree.target
+        run, target = terms_of(project, worktree), request.into or final_target(project, worktree)
         terms = decide_terms(project, run, target=target, gate=request.gate)
         if not (terms.gate or "").strip():
             raise InvalidInput(
                 f"There is no gate to check {worktree.name} with.",
                 "Set `gate` in .ramet.toml, or give one with --gate 'make test'.",
             )
-        planned.append((worktree, terms, target_of(project, worktree, request.into).ref))
+        planned.append((worktree, terms, target_of(project, worktree, target).ref))
     checks = []
     for worktree, terms, target_ref in planned:
         lock = check_lock(project, worktree)

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from ramet.project import Project
 
 Kind = Literal["landing", "sync"]
+BY_HAND = "by hand"
+"""The batch of a sync that a person finishes with git. Its `new` is only the target's tip."""
 
 
 class Move(NamedTuple):

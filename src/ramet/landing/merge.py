@@ -365,5 +365,5 @@ def _reason_to_keep(project: Project, entry: _Entry) -> str | None:
     # An agent may land its own worktree, but a shell that stands in it must not lose its folder.
     others = who_else_is_working(project, worktree)
     if occupant := others or stranger_in(worktree):
-        return f"It is in use by {occupant.name}."
+        return f"It is in use by {occupant.name}. Remove it later with: ramet gc --merged"
     return None

@@ -1,5 +1,6 @@
 """What goes into the landing queue, and what comes out."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -103,5 +104,5 @@ class RunTerms(NamedTuple):
     """What happened during the run that a person must see before it lands."""
     unfinished: bool = False
     """Whether it stopped before its last step."""
-    leftovers_until: float = 0
+    leftovers_until: float = math.inf
     """Uncommitted changes up to this time are what its steps left behind, and need not land."""

@@ -28,6 +28,7 @@ from ramet.setup.detect.scan import Ecosystem
 from ramet.setup.local_files import find_local_files
 
 MOST_PASSES = 200
+_SCRIPTS = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".mk")
 
 
 class Pass(NamedTuple):
@@ -46,10 +47,10 @@ def pass_key(*conditions: object) -> str:
 
 def programs_of(command: str, ecosystems: Sequence[Ecosystem]) -> list[str]:
     """The names and paths outside the tree that may be programs on which the gate depends."""
-    words = re.findall(r"[\w./+~-]+", command)
+    words = re.findall(r"[\w./+~${}-]+", command.replace('"', ""))
     for recipe in (it.recipe for it in ecosystems):
         words += filter(None, (recipe.manager, recipe.runtime))
-    return sorted({word for word in words if "/" not in word or word.startswith(("/", "~"))})
+    return sorted({word for word in words if "/" not in word or word.startswith(("/", "~", "$"))})
 
 
 def machine_digest(project: Project, programs: Iterable[str]) -> str:
@@ -60,7 +61,10 @@ def machine_digest(project: Project, programs: Iterable[str]) -> str:
         with suppress(OSError), (project.home / path).open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     for name in programs:
-        if found := shutil.which(os.path.expanduser(name)):
+        path = os.path.expanduser(os.path.expandvars(name))
+        # Not any file that it names, since the gate may write to that.
+        is_script = os.path.isabs(path) and path.endswith(_SCRIPTS) and os.path.isfile(path)
+        if found := path if is_script else shutil.which(path):
             status = os.stat(found)
             digest.update(ascii((name, status.st_size, status.st_mtime_ns)).encode())
     return digest.hexdigest()

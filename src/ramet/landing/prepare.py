@@ -48,7 +48,8 @@ def respect_occupant(project: Project, worktree: Worktree, *, commit: bool, swee
     if sweeping and (half_written or occupant.kind == "owner"):
         raise WorktreeConflict(
             f"{worktree.name} is in use by {occupant.name}.",
-            f"Wait for that to end, or name it: ramet merge {shlex.quote(worktree.name)}",
+            f"Wait for that to end, or name it: ramet merge {shlex.quote(worktree.name)}"
+            + " --commit" * half_written,
         )
     if half_written:
         project.notify(f"Committing {worktree.name} as it is now; {occupant.name} is still in it.")
@@ -153,7 +154,7 @@ def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
 
 def _require_committed(worktree: Worktree, head: str, terms: Terms) -> None:
     # What a run lands is its commits. The files that its steps left behind are snapshotted.
-    until = terms.leftovers_until if head != worktree.base_sha else 0
+    until = terms.leftovers_until if worktree.kind == "run" and head != worktree.base_sha else 0
     if until == math.inf:
         return
     if paths := [it for it in uncommitted(worktree) if _changed_at(worktree.path / it) > until]:

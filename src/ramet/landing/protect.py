@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ramet.config.loading import REPOSITORY_FILE
 from ramet.errors import InvalidInput
+from ramet.git.changes import LINK, SUBMODULE, changes_between
 from ramet.landing.model import Outcome
 from ramet.project import Project
 from ramet.text import count, some
@@ -23,7 +24,11 @@ def protected_changes(project: Project, patterns: Sequence[str], old: str, new: 
     """
     if not patterns:
         return []
-    return matching(patterns, project.repo.git.changed_paths(old, new, "--diff-filter=a"))
+    changes = [it for it in changes_between(project.repo.git, old, new) if it.status != "A"]
+    # A submodule or a link stands for the files in it, which `tests/` and `tests/**` name.
+    inside = [f"{it.path}/_" for it in changes if it.old_mode in (SUBMODULE, LINK)]
+    found = set(matching(patterns, [*(it.path for it in changes), *inside]))
+    return [it.path for it in changes if {it.path, f"{it.path}/_"} & found]
 
 
 def matching(patterns: Sequence[str], paths: Sequence[str] = ()) -> list[str]:

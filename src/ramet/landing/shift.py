@@ -42,7 +42,7 @@ def shift(project: Project, worktree: Worktree, old: str, new: str, why: str) ->
             raise WorktreeConflict(f"Work is landing on {worktree.name}.", "Wait for that to end.")
         recover_target(project, ref)
         changes = changes_between(project.repo.git, old, new)
-        if not _in_the_way(worktree.path, changes):
+        if not in_the_way(worktree.path, changes):
             record = Advance.begin(project, ref, old, new, worktree.path, changes)
             if _write(record, worktree, why):
                 return changes
@@ -50,7 +50,7 @@ def shift(project: Project, worktree: Worktree, old: str, new: str, why: str) ->
         return changes
 
 
-def _in_the_way(top: Path, changes: list[Change]) -> list[str]:
+def in_the_way(top: Path, changes: list[Change]) -> list[str]:
     """Files where the move adds one. Git would overwrite those that it ignores."""
     leaving = {change.path.casefold() for change in changes if change.status == "D"}
     found: set[str] = set()
@@ -74,7 +74,7 @@ def _carry(project: Project, worktree: Worktree, ref: str, old: str, new: str, w
         raise InTheWay(sorted({path for merged in merges for path in merged.conflicts}))
     carried = Carried(staged, merges[0].tree, content, merges[1].tree, Index(git).assume_unchanged)
     changes = changes_between(repo.git, content, carried.new_files)
-    if ignored := _in_the_way(worktree.path, changes):
+    if ignored := in_the_way(worktree.path, changes):
         raise InTheWay(ignored)
     # Until the move has ended, only these objects hold some of the uncommitted work.
     repo.set_ref(Carried.pin(ref), stand_in(repo, staged, content))

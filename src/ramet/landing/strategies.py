@@ -230,7 +230,7 @@ class Builder:
         if not upstream or not self._repo.merge_base(upstream.tip, work.head):
             return None
         there = Work(self._project, work.origin, work.head, upstream.tip)
-        whole = there.is_held()
+        whole = there.has_arrived()
         if not whole and set(work.commits) <= set(there.commits):
             return None
         if joins and there.ahead == len(there.commits) and not (whole and there.commits):

@@ -20,17 +20,17 @@ from typing import Any, Literal, NamedTuple
 from ramet.config.settings import OnConflict
 from ramet.errors import InvalidInput, RametError, WorktreeConflict, WorktreeForbidden
 from ramet.events import WorktreeChanged
-from ramet.git.changes import Change
+from ramet.git.changes import Change, changes_between
 from ramet.git.commit import unmerged_paths
 from ramet.git.merging import TreeMerge, merge_commits
 from ramet.git.remotes import remote_names
 from ramet.git.runner import ANY_EXIT
 from ramet.git.status import unfinished_operation
 from ramet.landing import history
-from ramet.landing.model import Cancelled, Outcome, RunTerms
+from ramet.landing.model import Cancelled, Candidate, Outcome, RunTerms
 from ramet.landing.prepare import candidate_of, commit_work
-from ramet.landing.shift import InTheWay, shift
-from ramet.landing.strategies import Replay, Tip, read_listed_commits, replay
+from ramet.landing.shift import InTheWay, in_the_way, shift
+from ramet.landing.strategies import Replay, Tip, read_listed_commits, replay, squash
 from ramet.landing.target import PRIVATE_LABEL
 from ramet.landing.trailers import describe, settled_files, with_trailers
 from ramet.process.environment import TAGS_VARIABLE
@@ -280,19 +280,32 @@ class _Sync:
         if not self._replays(work):
             # The worktree is "ours", as it is for `git merge` there.
             merged = merge_commits(repo, work.head, tip.commit)
-            if merged.clean:
+            has_copies = work.find_unrecorded_copies()
+            if merged.clean and (not has_copies or merged.tree == work.merge().tree):
                 return self._merge_commit(worktree, work, source, merged.tree)
-            if not work.find_unrecorded_copies():
+            if not has_copies:
                 return merged
         merged = work.merge()
         if not work.commits or not merged.clean:
             return merged if work.commits else tip.commit
-        commits = read_listed_commits(repo.git, work.commits)
-        made = replay(repo, tip, commits, merged.tree, str(worktree.branch))
+        made = self._replayed(worktree, work, tip, merged.tree, may_squash=not self._request.rebase)
         if not isinstance(made, Replay):
             return made
         mark(self._project, worktree.uid, "own", set(made.copies.values()) - {tip.commit})
         return made.top.commit
+
+    def _replayed(
+        self, worktree: Worktree, work: Work, start: Tip, tree: str, *, may_squash: bool
+    ) -> Replay | TreeMerge:
+        """Its commits on `start`, or one for all if they conflict one by one."""
+        repo, commits = self._repo, read_listed_commits(self._repo.git, work.commits)
+        made = replay(repo, start, commits, tree, str(worktree.branch))
+        if isinstance(made, Replay) or not may_squash:
+            return made
+        top = squash(
+            repo, start, Candidate(worktree.name, work.head, worktree.branch), commits, tree
+        )
+        return Replay(top, dict.fromkeys(work.commits, top.commit))
 
     def _merge_commit(
         self,
@@ -372,10 +385,20 @@ class _Sync:
     def _start_for_a_person(self, worktree: Worktree, work: Work, source: _Source) -> str:
         """Let git stop at the conflict, and return what to do next."""
         git = worktree.git.with_env(**self._repo.identity_fallback)
+        replays = self._replays(work)
+        picks = self._picks(worktree, work) if replays else []
+        stops = (
+            [work.tip, *picks] if replays else [merge_commits(self._repo, work.head, work.tip).tree]
+        )
+        changes = [change for it in stops for change in changes_between(git, work.head, it)]
+        if lost := in_the_way(worktree.path, changes):  # Git would overwrite ignored ones.
+            return f"Resolving that would overwrite {some(lost)}. Move that away first."
         work.remember()
-        if self._replays(work):
-            commits = read_listed_commits(git, work.commits)
-            steps = "".join(f"pick {commit.id}\n" for commit in commits if not commit.is_merge)
+        # It counts as made once the branch has the tip, and `undo` then finds the new head.
+        who, span = (worktree.uid, worktree.name), (work.head, work.tip)
+        history.plan_move(self._project, "sync", who, str(worktree.branch), span, history.BY_HAND)
+        if replays:
+            steps = "".join(f"pick {commit}\n" for commit in picks)
             todo = worktree.git_dir / "ramet-todo"
             todo.write_text(steps or "noop\n")
             started = git.with_env(GIT_SEQUENCE_EDITOR=f"cp {shlex.quote(str(todo))}").run(
@@ -402,6 +425,16 @@ class _Sync:
             hint += f" Or ask its agent: ramet send {shell_word(worktree.name)} {ask}"
         return hint
 
+    def _picks(self, worktree: Worktree, work: Work) -> list[str]:
+        """Commits that hold all of the work. Git cannot pick a merge, which may hold some."""
+        if not work.has_merges:
+            return work.commits
+        git = self._repo.git
+        base = Tip(work.base, git.tree_of(work.base))
+        made = self._replayed(worktree, work, base, git.tree_of(work.head), may_squash=True)
+        assert isinstance(made, Replay)
+        return git.commits("--reverse", made.top.commit, f"^{work.base}")
+
     def _conclude(
         self, worktree: Worktree, work: Work, source: _Source, new: str, changes: list[Change]
     ) -> Synced:
@@ -409,8 +442,13 @@ class _Sync:
         mark(project, worktree.uid, "base", [work.tip])
         project.emit(WorktreeChanged("sync", worktree._replace(head=new).to_dict()))
         message = f"Synced {name} with {source.label}"
-        if work.commits and self._replays(work):
+        if work.commits and self._replays(work) and not self._repo.is_ancestor(work.head, new):
             message += ", by replaying its own commits"
+        if others := work.left_out():
+            message += (
+                f". That dropped {count(len(others), 'commit')} that it did not make and "
+                f"{source.label} lacks: {some(sorted(it[:10] for it in others))}"
+            )
         failed = tuple(refresh(project, worktree, changes, self._cancel))
         if not failed:
             return Synced(name, "synced", f"{message}.", commit=new)

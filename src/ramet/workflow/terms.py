@@ -51,8 +51,6 @@ def _recorded_terms(project: Project, worktree: Worktree) -> RunTerms:
 
 def _leftovers_until(project: Project, worktree: Worktree, finished_at: float | None) -> float:
     """What changed after the run's end, or from the first `ramet send` on, is somebody's work."""
-    if worktree.kind != "run":
-        return 0
     return min(
         [finished_at or math.inf, *(it.started_at for it in latest_turns(project, worktree))]
     )

@@ -135,7 +135,11 @@ def create_worktree(
             before_checkout=_sparse_stage(project, request.sparse),
             after_checkout=_carry_stage(project, planned) if request.carry else None,
         )
-    if remote and not existing:
+    if existing:
+        from ramet.worktrees.own_work import claim_moved_commits
+
+        claim_moved_commits(project, worktree)
+    elif remote:
         track(project.repo, remote)
         project.notify(f"The branch {remote.local} tracks {remote.label}.")
     Changes.of(project, worktree).follow()

@@ -60,6 +60,6 @@ def is_merged_elsewhere(
 
     for place in filter(None, places()):
         with suppress(Unrelated):
-            if Work(project, origin, tip, place).is_held():
+            if Work(project, origin, tip, place).has_arrived():
                 return True
     return False

@@ -5,18 +5,19 @@ Git's merge base is the wrong place to measure from once either side has been re
 1. List the commits that the head has and the target lacks.
 2. Leave out the foreign ones: those below the recorded base, those that the target once had and
    dropped, those of the branch that the work began on, and those on the target's upstream. A
-   commit that was made in this worktree is never foreign.
+   commit that was made in this worktree is foreign only if a rebase copied it from a foreign one.
 3. Leave out those that the target holds as a squashed or rebased copy.
 4. Put back the worktree's landed commits that the target has reverted since (`reverts.py`).
 5. What is left is the work. Its base is the state just below it, and landing means making the
    change from that base to the head in the target.
 
-Usually steps 2 to 4 find nothing, cost no git process, and the base is git's merge base.
+Usually steps 2 to 4 find nothing, and the base is git's merge base.
 """
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from ramet.errors import RametError
@@ -27,6 +28,7 @@ from ramet.git.runner import ANY_EXIT, Git, line_joined
 from ramet.project import Project
 from ramet.worktrees import reverts
 from ramet.worktrees.model import Worktree
+from ramet.worktrees.registry import recorded
 from ramet.worktrees.reverts import MOST_COMMITS, Graph, commits_touching, reachable
 
 Mark = Literal["base", "own", "landed"]
@@ -36,6 +38,8 @@ _MADE_HERE = re.compile(
     r"(commit|revert|am)\b|cherry-pick: (?!fast-forward)|[^:]*: Merge made by"
     r"|(rebase|pull)[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\): (?!fast-forward)"
 )
+
+_PICKED = re.compile(r"(rebase|pull)[^:]*\((pick|continue)\): (?!fast-forward)")
 
 
 class Origin(NamedTuple):
@@ -50,6 +54,10 @@ class Origin(NamedTuple):
     branches: tuple[str, ...] = ()
     """Whatever is or was on these branches, or on their upstreams, is theirs."""
     uid: str = ""
+    picked: frozenset[str] = frozenset()
+    """Those of `own` that a rebase has copied from other commits."""
+    beyond: tuple[str, ...] = ()
+    """In a stack, the targets of its parent and of the worktrees below that."""
 
 
 class Unrelated(RametError):
@@ -76,7 +84,16 @@ def origin_of(project: Project, worktree: Worktree, into: str | None = None) -> 
         frozenset(marks["landed"]),
         tuple(dict.fromkeys(filter(None, (into, worktree.target)))),
         worktree.uid,
+        frozenset(commit for commit, why in logs if _PICKED.match(why)),
+        _targets_beyond(project, worktree),
     )
+
+
+def _targets_beyond(project: Project, worktree: Worktree) -> tuple[str, ...]:
+    targets, line = {it.own_branch: it.target for it in recorded(project)}, [worktree.target]
+    while line[-1] and (target := targets.get(line[-1])) and target not in line:
+        line.append(target)
+    return tuple(filter(None, line[1:]))
 
 
 def mark(project: Project, uid: str, kind: Mark, commits: Iterable[str]) -> None:
@@ -84,6 +101,20 @@ def mark(project: Project, uid: str, kind: Mark, commits: Iterable[str]) -> None
     if rows := [(uid, commit, kind) for commit in commits]:
         with project.store.transaction() as db:
             db.executemany("INSERT OR IGNORE INTO work_marks VALUES (?, ?, ?)", rows)
+
+
+def claim_moved_commits(project: Project, worktree: Worktree) -> None:
+    """For a worktree on an existing branch, if `git reset` moved its target away from that tip.
+
+    That is how commits which were made on the target by mistake get a branch of their own.
+    """
+    repo, head, target = project.repo, worktree.head, worktree.target
+    if not (head and target) or head == worktree.base_sha:
+        return
+    log = _reflog(repo, None, f"refs/heads/{target}")
+    if any(old == head and why.startswith("reset:") for (old, _), (_, why) in pairwise(log)):
+        theirs = [f"^{worktree.base_sha}", f"^{upstream_ref(repo, target)}"]
+        mark(project, worktree.uid, "own", repo.git.commit_parents(head, heads=theirs))
 
 
 def inherit_marks(project: Project, former_uid: str, uid: str) -> None:
@@ -99,6 +130,12 @@ def record_copies(project: Project, target_ref: str, copies: Mapping[str, str]) 
     if rows := [(commit, target, result) for commit, result in copies.items()]:
         with project.store.transaction() as db:
             db.executemany("INSERT OR IGNORE INTO landed_tips VALUES (?, ?, ?)", rows)
+            # A copy of a copy holds the original too.
+            db.executemany(
+                "INSERT OR IGNORE INTO landed_tips SELECT tip, ?2, ?3 FROM landed_tips"
+                " WHERE result = ?1",
+                rows,
+            )
 
 
 def upstream_ref(repo: Repository, branch: str) -> str:
@@ -116,7 +153,7 @@ class Work:
         self.origin, self.head, self.tip = origin, head, tip
         self._graph: Graph = {}
         self._theirs: Graph = {}
-        self._searched = False
+        self._rivals: list[str] | None = None
         self._merges: dict[str, TreeMerge] = {}
         if head != tip:
             listing = ("--left-right", "--topo-order", "--parents", f"{tip}...{head}")
@@ -161,6 +198,10 @@ class Work:
         merged = self.merge()
         return not self.commits or (merged.clean and merged.tree == self._git.tree_of(self.tip))
 
+    def has_arrived(self) -> bool:
+        """`is_held`, but not merely since it takes back something that this tip never had."""
+        return self.is_held() and bool(self._rivals or not self.commits)
+
     @property
     def was_reverted(self) -> bool:
         """Whether a plain merge of the target would take some of its work out of the head."""
@@ -179,11 +220,9 @@ class Work:
     def merge(self, content: str | None = None) -> TreeMerge:
         """The target with the work in it. `content` is a commit of uncommitted work on the head."""
         content = content or self.head
+        self.find_unrecorded_copies()
         if content not in self._merges:
-            merged = self._merge(content)
-            if not merged.clean and self.find_unrecorded_copies():
-                merged = self._merge(content)
-            self._merges[content] = merged
+            self._merges[content] = self._merge(content)
         return self._merges[content]
 
     def _merge(self, content: str) -> TreeMerge:
@@ -204,21 +243,27 @@ class Work:
     def remember(self) -> None:
         """Store which commits are its own, and what they were built on."""
         project, uid = self._project, self.origin.uid
-        mark(project, uid, "own", self.origin.own.union(self._mine))
+        own = self.origin.own - self.foreign
+        merged_in = set(self._mine) - own
+        if merged_in and self.origin.beyond:  # Seen from the parent, these look like its work too.
+            theirs = (f"^{it}" for it in self._refs_of(self.origin.beyond))
+            merged_in &= self._git.commit_parents(self.head, f"^{self.tip}", heads=theirs).keys()
+        mark(project, uid, "own", own | merged_in)
         mark(project, uid, "base", _edge(self._graph, self.head, {*self._mine, *self._merged_in}))
 
     def find_unrecorded_copies(self) -> bool:
         """Look for squashes and cherry-picks that Ramet did not make. Says if there were any.
 
-        They only matter once the target has edited the same lines, so this waits for a conflict.
+        Without this, a merge that is clean would drop later work that takes a part of them back.
         """
-        if self._searched or not self.commits or not self._theirs:
+        if self._rivals is not None or not self.commits or not self._theirs:
             return False
-        self._searched = True
-        git, base = self._git, self.base
-        singles = [it for it in self.commits if len(self._graph[it]) == 1]
-        theirs = commits_touching(git, self.tip, self.head, git.changed_paths(base, self.head))
-        by_patch = dict(_patch_ids(git, theirs))
+        git, singles = self._git, [it for it in self.commits if len(self._graph[it]) == 1]
+        paths = reverts.paths_of(git, singles[-MOST_COMMITS:])
+        self._rivals = commits_touching(git, self.tip, self.head, paths)
+        if not self._rivals:
+            return False
+        by_patch, base = dict(_patch_ids(git, self._rivals)), self.base
         newest = self.commits[-MOST_COMMITS:]
         found = {it: by_patch[patch] for patch, it in _patch_ids(git, singles) if patch in by_patch}
         for patch, commit in _patch_ids(git, (f"{it} {base}" for it in newest)):
@@ -230,17 +275,40 @@ class Work:
         self._settle()
         return self.commits != before
 
-    def _find_foreign(self) -> set[str]:
-        origin, repo = self.origin, self._repo
-        doubtful = set(self._ahead) - origin.own
-        if not doubtful or not origin.bases:
-            return set()
-        refs = [
-            ref for it in origin.branches for ref in (f"refs/heads/{it}", upstream_ref(repo, it))
+    def _refs_of(self, branches: Iterable[str]) -> list[str]:
+        return [
+            ref for it in branches for ref in (f"refs/heads/{it}", upstream_ref(self._repo, it))
         ]
-        former = {commit for ref in refs for commit, _ in _reflog(repo, None, ref)}
-        others = (f"^{it}" for it in (*origin.bases, *refs, *former))
-        return doubtful - self._git.commit_parents(self.head, f"^{self.tip}", heads=others).keys()
+
+    def _find_foreign(self) -> set[str]:
+        origin, git = self.origin, self._git
+        doubtful, picked = set(self._ahead) - origin.own, origin.picked.intersection(self._ahead)
+        if not (doubtful or picked) or not origin.bases:
+            return set()
+        refs = self._refs_of(origin.branches)
+        former = {commit for ref in refs for commit, _ in _reflog(self._repo, None, ref)}
+        others = [*origin.bases, *refs, *former]
+        if doubtful:
+            not_theirs = (f"^{it}" for it in others)
+            doubtful -= git.commit_parents(self.head, f"^{self.tip}", heads=not_theirs).keys()
+        return doubtful | self._copies_of_foreign(picked, others)
+
+    def _copies_of_foreign(self, picked: Collection[str], others: list[str]) -> set[str]:
+        """`git rebase` takes along the commits that the target has dropped."""
+        git, origin = self._git, self.origin
+        if not picked:
+            return set()
+        lacking = git.commit_parents(f"-n{MOST_COMMITS}", f"^{self.tip}", heads=others)
+        if not (dropped := lacking.keys() - origin.own):
+            return set()
+        written = origin.own - origin.picked
+        names = _authorships(git, {*picked, *dropped, *written})
+        theirs = set(map(names.get, dropped)) - set(map(names.get, written))
+        copies = {it for it in picked if names[it] in theirs}
+        for commit in reversed(self._ahead):  # One on top of its own work cannot be left out.
+            if any(it in self._graph and it not in copies for it in self._graph[commit]):
+                copies.discard(commit)
+        return copies
 
     def _find_merged_in(self) -> list[str]:
         """Its own commits that are part of the target's history."""
@@ -269,6 +337,10 @@ class Work:
             for it in unsure
             if not self._git.run("merge-base", "--is-ancestor", it, self.tip, ok=(0, 1, 128)).ok
         }
+        # A replay after a revert can make the very commit again that the work has come after.
+        for result in unsure - absent:
+            for later in self._git.commits("--ancestry-path", self.head, f"^{result}"):
+                found.get(later, set()).discard(result)
         recorded = set(found)
         for commit in commits:  # Format 1 recorded only the head of each landing.
             for parent in set(self._graph[commit]).intersection(commits) - recorded:
@@ -309,10 +381,10 @@ class Work:
         if not holders or not self._theirs:
             return set()
         history = (self._git, self._graph | self._theirs, self.tip, self.head)
-        named = reverts.reverted_by_name(*history)
+        own = self.origin.own.union(*holders.values())
+        named = reverts.reverted_by_name(*history, own)
         reverted = {commit for commit, held_by in holders.items() if held_by <= named}
         rest = [it for it in reversed(self._graph) if it in holders and it not in reverted]
-        own = self.origin.own.union(*holders.values())
         return reverted | reverts.reverted_by_hunks(*history, holders, self._landings(rest), own)
 
     def _landings(self, held: list[str]) -> list[list[str]]:
@@ -377,12 +449,19 @@ def _patch_ids(git: Git, changes: Iterable[str]) -> Iterator[tuple[str, str]]:
         yield patch, commit
 
 
+def _authorships(git: Git, commits: Iterable[str]) -> dict[str, str]:
+    """The author, date and subject of each, which a rebase keeps."""
+    listing = ("--no-walk", "--no-commit-header", "--format=%H %ae %at %s", "--ignore-missing")
+    lines = git.run("rev-list", *listing, "--stdin", "--", stdin=line_joined(commits)).lines
+    return {commit: rest for commit, _, rest in (line.partition(" ") for line in lines)}
+
+
 def _reflog(repo: Repository, git: Git | None, ref: str) -> list[tuple[str, str]]:
-    """Each commit that the ref has pointed to, and why. Only reftable needs a git process."""
+    """Each commit that the ref has pointed to, oldest first, and why. Reftable needs git."""
     git = git or Git.in_git_dir(repo.common_dir)
     if (repo.common_dir / "reftable").is_dir() and git.cwd.is_dir():
         listing = ("--walk-reflogs", "--no-show-signature", "--format=%H %gs", ref, "--")
-        lines = git.run("log", *listing, ok=ANY_EXIT).lines
+        lines = reversed(git.run("log", *listing, ok=ANY_EXIT).lines)
         return [(commit, why) for commit, _, why in (it.partition(" ") for it in lines)]
     found = []
     for line in (read(git.cwd / "logs" / ref) or "").split("\n"):

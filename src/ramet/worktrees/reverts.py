@@ -28,15 +28,19 @@ class _Span(NamedTuple):
     new: str
 
 
-def reverted_by_name(git: Git, graph: Graph, tip: str, head: str) -> set[str]:
-    """What `git revert` has taken back since the head last met the tip, and stays so."""
+def reverted_by_name(git: Git, graph: Graph, tip: str, head: str, own: Collection[str]) -> set[str]:
+    """What `git revert` has taken back since the head last met the tip, and stays so.
+
+    A revert among the `own` commits is a part of the work.
+    """
     fields = git.run(
         "rev-list", "--topo-order", "--no-commit-header", "--format=%H%x00%B%x00",
         "--fixed-strings", "--grep=This reverts commit ", tip, f"^{head}", "--",
     ).fields  # fmt: skip
     undone: set[str] = set()
     for revert, message in zip(fields[::2], fields[1::2], strict=True):
-        for name in () if revert.strip() in undone else _REVERTS.findall(message):
+        counts = revert.strip() not in undone and revert.strip() not in own
+        for name in _REVERTS.findall(message) if counts else ():
             for commit in [it for it in graph if it.startswith(name)]:
                 undone.add(commit)
                 if len(graph[commit]) > 1:
@@ -55,7 +59,7 @@ def reverted_by_hunks(
     spans = [span for landing in landings for span in _spans(graph, landing)][-MOST_COMMITS:]
     if not spans:
         return set()
-    paths = _paths_of(git, (it.new for it in reversed(spans) if len(it.commits) == 1))
+    paths = paths_of(git, (it.new for it in reversed(spans) if len(it.commits) == 1))
     later = [it for it in commits_touching(git, tip, head, paths) if it not in own]
     if not later:
         return set()
@@ -110,7 +114,7 @@ def _spans(graph: Graph, landing: Sequence[str]) -> Iterator[_Span]:
                 yield _Span(row[at:], parent, row[-1])
 
 
-def _paths_of(git: Git, commits: Iterable[str]) -> list[str]:
+def paths_of(git: Git, commits: Iterable[str]) -> list[str]:
     """One by one, since they may lie on different sides of a merge."""
     listing = ("diff-tree", "-r", "-z", "--name-only", "--no-renames", "--no-commit-id", "--stdin")
     return list(dict.fromkeys(git.without_index().run(*listing, stdin=line_joined(commits)).fields))

@@ -116,8 +116,10 @@ def hand_over_children(project: Project, parent: Worktree, target: str) -> None:
         head = repo.resolve(f"worktrees/{child.git_dir.name}/HEAD")
         tip = repo.branch_tip(str(child.target))
         # What it took from the parent shows in that branch's reflog, which is about to go.
+        origin = origin_of(project, child)
+        origin = origin._replace(branches=(*origin.branches, *origin.beyond))
         with suppress(Unrelated):
             if head and tip:
-                Work(project, origin_of(project, child), head, tip).remember()
+                Work(project, origin, head, tip).remember()
         registry.set_target(project, child, target)
         project.notify(f"{child.name} was stacked on {parent.name}, and now lands on {target}.")

@@ -235,10 +235,16 @@ def _made_commits(project: Project, worktree: Worktree, work: Work) -> bool:
     return bool(work.origin.own) or was_landed(project, work.head, worktree.target)
 
 
-def _addable(found: Inventory) -> list[str]:
-    """Untracked files, apart from those of nested repositories."""
+def _addable(worktree: Worktree, found: Inventory) -> list[str]:
+    """Untracked files, apart from those of nested repositories and links to dependencies."""
     nested = {path.partition("/.git")[0] for path in found.untracked if "/.git/" in f"{path}/"}
-    return [path for path in found.untracked if nested.isdisjoint(files.parents(path))]
+    paths = [path for path in found.untracked if nested.isdisjoint(files.parents(path))]
+    if links := [path for path in paths if (worktree.path / path).is_symlink()]:
+        from ramet.git.commit import replacing_ignored_directories
+
+        left_out = replacing_ignored_directories(worktree.git, links)
+        return [path for path in paths if path not in left_out]
+    return paths
 
 
 def _commit_of(project: Project, worktree: Worktree, found: Inventory) -> str:
@@ -259,7 +265,7 @@ def _commit_of(project: Project, worktree: Worktree, found: Inventory) -> str:
         update(found.assume_unchanged, "--no-assume-unchanged")
         update(sorted(set(found.skip_worktree) & set(changed)), "--no-skip-worktree")
         update(found.deleted, "--force-remove")
-        update([*found.modified, *_addable(found)], "--add", "--remove", "--replace")
+        update([*found.modified, *_addable(worktree, found)], "--add", "--remove", "--replace")
         tree = git.run("write-tree", config=PLAIN_INDEX).text
     parents = [found.head] if found.head else []
     return project.repo.commit_tree(
@@ -275,7 +281,7 @@ def _count_changes(worktree: Worktree, found: Inventory, fork: str) -> dict[str,
     elif fork != found.head:
         lines = git.run("diff-tree", "-r", "--numstat", "-M", fork, "HEAD", "--").lines
     counts = [line.split("\t")[:2] for line in lines if not line.startswith("-")]
-    new = _addable(found)
+    new = _addable(worktree, found)
     added = [*(int(it) for it, _ in counts), *(_lines_in(worktree.path / path) for path in new)]
     return {
         "insertions": sum(added),
