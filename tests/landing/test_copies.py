@@ -50,6 +50,23 @@ def test_later_work_can_take_back_what_git_copied(repo, project, manager, copied
     assert (files_of(repo), repo.read("debug")) == ({"README.md", "debug", "feature"}, "off\n")
 
 
+@pytest.mark.parametrize("synced", [False, True])
+def test_the_same_edit_at_another_place_is_no_copy(repo, project, manager, synced):
+    def jobs(*versions):
+        return {
+            "ci": "".join(f"job {at}\n1\n2\n3\n{it}\n4\n5\n6\n" for at, it in enumerate(versions))
+        }
+
+    repo.commit(jobs("old", "old"))
+    worktree(project, "a", jobs("new", "old"))
+    worktree(project, "b", jobs("old", "new"))
+    land(manager, "a")
+    if synced:
+        manager.sync("b")
+    land(manager, "b")
+    assert repo.read("ci") == jobs("new", "new")["ci"]
+
+
 def test_a_sync_only_merges_if_a_copy_makes_no_difference(repo, project, manager):
     _, a = worktree(project, "a", {"one": "1\n"})
     repo.commit({"other": "o\n"})

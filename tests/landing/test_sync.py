@@ -295,6 +295,16 @@ def test_a_sync_that_a_person_finished_is_what_undo_takes_back(repo, project, re
     assert [it.name for it in undo(project) if it.ok] == ["a"]
 
 
+def test_a_sync_that_a_person_gave_up_is_not_undone(repo, project):
+    repo.commit({"text": "base\n"})
+    first, _ = worktree(project, "a", {"text": "theirs\n"})
+    _, b = worktree(project, "b", {"text": "mine\n"})
+    merge_worktrees(project, MergeRequest([first]))
+    sync(project, resolve=True)
+    b.git("reset", "--hard", "main")
+    assert [it.name for it in undo(project) if it.ok] == ["a"]
+
+
 def test_a_conflict_that_was_resolved_does_not_return_after_an_undo(repo, project):
     repo.commit({"text": "base\n"})
     made, a = worktree(project, "a", {"text": "mine\n"})

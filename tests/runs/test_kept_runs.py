@@ -6,7 +6,7 @@ import pytest
 
 from ramet.errors import WorktreeConflict
 from ramet.worktrees.changes import baseline
-from support.repos import wait_until
+from support.repos import Checkout, wait_until
 from support.runs import COMMIT, WRITE_ITEM
 
 ADD = f"echo new > new.txt && {COMMIT} Add"
@@ -79,6 +79,18 @@ def test_a_follow_up_is_not_left_out_of_a_landing(runner, repo):
     assert not runner.resume(run).merged
     repo.ramet("merge", run.worktree_name, "--commit")
     assert repo.read("new.txt") == "mended\n"
+
+
+def test_what_steps_and_hooks_leave_after_a_follow_up_is_still_left_over(runner, repo, home):
+    runner.install_agent()
+    run = runner.run([ADD, "test -e mended", "echo junk > junk"])
+    repo.ramet("start", run.worktree_name, f"touch mended; {COMMIT} Mend", "--headless")
+    repo.ramet("wait", run.worktree_name)
+    runner.resume(run, merge=False)
+
+    Checkout(home).write({".config/ramet/config.toml": 'pre_merge = "echo more >> junk"'})
+    repo.ramet("merge", run.worktree_name)
+    assert runner.files == {"new.txt", "mended"}
 
 
 def test_a_restored_worktree_is_still_its_runs(runner, repo, tmp_path):

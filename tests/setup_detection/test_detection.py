@@ -74,6 +74,11 @@ RULE_CASES = [
         f"{PIP} -r requirements.txt -r requirements-dev.txt -e .",
     ),
     ("setup.py", "Python", f"{PIP} -e ."),
+    (
+        {"requirements.txt": "a --hash=1", "requirements/test.txt": "pytest"},
+        "Python",
+        f"{PIP} -r requirements.txt",
+    ),
     ("setup.py requirements-dev.txt", "Python", f"{PIP} -r requirements-dev.txt -e ."),
     (
         {"setup.py": "", "requirements/tests.txt": "pytest", "requirements-dev.txt": "a --hash=1"},

@@ -27,6 +27,7 @@ from ramet.project import Project
 from ramet.setup.hooks import run_hook, warn_if_git_hooks_missing
 from ramet.setup.shared.watch import watched
 from ramet.text import some
+from ramet.worktrees import turns
 from ramet.worktrees.changes.inventory import take_inventory, uncommitted
 from ramet.worktrees.collected import require_caught_up
 from ramet.worktrees.conversations import agent_of
@@ -62,7 +63,7 @@ def require_ready(
     target = target_of(project, worktree, into)
     head = _head_to_land(project, worktree, target)
     if not commit:
-        _require_committed(worktree, head, terms)
+        _require_committed(project, worktree, head, terms.leftovers_until)
     return target
 
 
@@ -86,7 +87,7 @@ def prepare(
                 commit_work(project, worktree, terms.message)
         head = _head_to_land(project, worktree, target)
         if project.settings.pre_merge and not commit:
-            _require_committed(worktree, head, terms)
+            _require_committed(project, worktree, head, math.inf)
         keep_submodule_commits(project, worktree)
     except RametError as error:
         return Outcome.of_error(worktree.name, error)
@@ -152,12 +153,15 @@ def _head_to_land(project: Project, worktree: Worktree, target: Target) -> str:
     return head
 
 
-def _require_committed(worktree: Worktree, head: str, terms: Terms) -> None:
-    # What a run lands is its commits. The files that its steps left behind are snapshotted.
-    until = terms.leftovers_until if worktree.kind == "run" and head != worktree.base_sha else 0
-    if until == math.inf:
-        return
-    if paths := [it for it in uncommitted(worktree) if _changed_at(worktree.path / it) > until]:
+def _require_committed(project: Project, worktree: Worktree, head: str, until: float) -> None:
+    """What a run lands is its commits. The files that its steps left behind are snapshotted."""
+    if worktree.kind == "run" and head != worktree.base_sha:
+        followed_up = turns.paths_changed(project, worktree)
+        paths = uncommitted(worktree) if followed_up or until < math.inf else []
+        paths = [it for it in paths if it in followed_up or _changed_at(worktree.path / it) > until]
+    else:
+        paths = uncommitted(worktree)
+    if paths:
         raise WorktreeDirty(
             f"{worktree.name} has uncommitted changes: {some(paths)}.",
             "To land them too, add: --commit -m MESSAGE",

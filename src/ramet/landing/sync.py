@@ -394,7 +394,6 @@ class _Sync:
         if lost := in_the_way(worktree.path, changes):  # Git would overwrite ignored ones.
             return f"Resolving that would overwrite {some(lost)}. Move that away first."
         work.remember()
-        # It counts as made once the branch has the tip, and `undo` then finds the new head.
         who, span = (worktree.uid, worktree.name), (work.head, work.tip)
         history.plan_move(self._project, "sync", who, str(worktree.branch), span, history.BY_HAND)
         if replays:

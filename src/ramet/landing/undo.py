@@ -15,7 +15,6 @@ uncommitted work that it has gained since.
 import re
 import threading
 import time
-from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from ramet.errors import NotFound, RametError, WorktreeConflict
@@ -105,8 +104,7 @@ def find_moves(project: Project, name: str | None = None) -> list[Move]:
     names = {it.name for it in live if name in (it.id, it.own_branch)} if name else set()
     uids, seen, found = {it.uid for it in live}, set(), list[Move]()
     for move in history.moves(project):
-        is_alone = name or move.batch in ("", history.BY_HAND)
-        if found and (is_alone or move.batch != found[0].batch):
+        if found and (name or not move.batch or move.batch != found[0].batch):
             break
         seen.add(move.name)
         is_wanted = name in (None, move.name) or move.name in names
@@ -287,8 +285,6 @@ def _undo_sync(project: Project, move: Move, cancel: threading.Event) -> Undone:
 
 def _head_without(project: Project, move: Move, head: str) -> str:
     repo = project.repo
-    if move.batch == history.BY_HAND and head != move.old:
-        move = move._replace(new=_head_after(project, move))
     if head in (move.old, move.new):
         return move.old
     later = read_listed_commits(repo.git, repo.git.commits("--reverse", head, f"^{move.new}"))
@@ -304,16 +300,3 @@ def _head_without(project: Project, move: Move, head: str) -> str:
         raise InTheWay(made.conflicts)
     mark(project, move.uid, "own", set(made.copies.values()) - {move.old})
     return made.top.commit
-
-
-def _head_after(project: Project, move: Move) -> str:
-    """Where the branch went from `old` when a person finished the sync."""
-    repo = project.repo
-    heads = repo.git.commits("--walk-reflogs", f"refs/heads/{move.branch}")
-    for after, before in pairwise(heads):
-        if before == move.old and repo.is_ancestor(move.new, after):
-            return after
-    raise WorktreeConflict(
-        f"Git has no record of how that sync of {move.name} ended.",
-        f"Its head before the sync was {move.old[:12]}. Use git to go back there.",
-    )

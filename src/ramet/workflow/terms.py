@@ -10,7 +10,6 @@ from ramet.project import Project
 from ramet.workflow.runs import WORKTREE_PREFIX
 from ramet.worktrees.conversations import agent_of
 from ramet.worktrees.model import Worktree
-from ramet.worktrees.turns import latest_turns
 
 
 def run_terms(project: Project, worktree: Worktree) -> RunTerms:
@@ -44,16 +43,9 @@ def _recorded_terms(project: Project, worktree: Worktree) -> RunTerms:
             message=options.get("message"),
             merge_steps=bool(has_steps),
             unfinished=worktree.kind == "run" and row["phase"] != "merge",
-            leftovers_until=_leftovers_until(project, worktree, row["finished_at"]),
+            leftovers_until=row["finished_at"] or math.inf,
         )
     return RunTerms()
-
-
-def _leftovers_until(project: Project, worktree: Worktree, finished_at: float | None) -> float:
-    """What changed after the run's end, or from the first `ramet send` on, is somebody's work."""
-    return min(
-        [finished_at or math.inf, *(it.started_at for it in latest_turns(project, worktree))]
-    )
 
 
 def record_merged(project: Project, run_id: str, tip: str) -> None:

@@ -15,7 +15,7 @@ Usually steps 2 to 4 find nothing, and the base is git's merge base.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -24,9 +24,10 @@ from ramet.errors import RametError
 from ramet.files import read
 from ramet.git.merging import TreeMerge, apply_change, merge_commits, settled_as, stand_in
 from ramet.git.repository import Repository
-from ramet.git.runner import ANY_EXIT, Git, line_joined
+from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.worktrees import reverts
+from ramet.worktrees.copies import authorships, find_copies
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import recorded
 from ramet.worktrees.reverts import MOST_COMMITS, Graph, commits_touching, reachable
@@ -74,9 +75,9 @@ def origin_of(project: Project, worktree: Worktree, into: str | None = None) -> 
     marks: dict[str, set[str]] = {"base": {worktree.base_sha}, "own": set(), "landed": set()}
     for row in project.store.query("SELECT * FROM work_marks WHERE uid = ?", (worktree.uid,)):
         marks[row["kind"]].add(row["commit_id"])
-    logs = _reflog(project.repo, Git.in_git_dir(worktree.git_dir), "HEAD")
+    logs = reflog(project.repo, Git.in_git_dir(worktree.git_dir), "HEAD")
     if worktree.branch and worktree.branch != worktree.own_branch:
-        logs += _reflog(project.repo, None, f"refs/heads/{worktree.branch}")
+        logs += reflog(project.repo, None, f"refs/heads/{worktree.branch}")
     made = {commit for commit, why in logs if _MADE_HERE.match(why)} - {worktree.base_sha}
     return Origin(
         (worktree.base_sha, *sorted(marks["base"] - {worktree.base_sha})),
@@ -111,7 +112,7 @@ def claim_moved_commits(project: Project, worktree: Worktree) -> None:
     repo, head, target = project.repo, worktree.head, worktree.target
     if not (head and target) or head == worktree.base_sha:
         return
-    log = _reflog(repo, None, f"refs/heads/{target}")
+    log = reflog(repo, None, f"refs/heads/{target}")
     if any(old == head and why.startswith("reset:") for (old, _), (_, why) in pairwise(log)):
         theirs = [f"^{worktree.base_sha}", f"^{upstream_ref(repo, target)}"]
         mark(project, worktree.uid, "own", repo.git.commit_parents(head, heads=theirs))
@@ -263,12 +264,13 @@ class Work:
         self._rivals = commits_touching(git, self.tip, self.head, paths)
         if not self._rivals:
             return False
-        by_patch, base = dict(_patch_ids(git, self._rivals)), self.base
-        newest = self.commits[-MOST_COMMITS:]
-        found = {it: by_patch[patch] for patch, it in _patch_ids(git, singles) if patch in by_patch}
-        for patch, commit in _patch_ids(git, (f"{it} {base}" for it in newest)):
-            if patch in by_patch:
-                found |= dict.fromkeys(reachable(self._graph, [commit]), by_patch[patch])
+        # Each commit alone, and all the work up to each commit.
+        changes = [(it, self._graph[it][0]) for it in singles]
+        changes += [(it, self.base) for it in self.commits[-MOST_COMMITS:]]
+        found: dict[str, str] = {}
+        for (commit, old), copy in find_copies(self._repo, changes, self._rivals):
+            held = reachable(self._graph, [commit]) if old == self.base else [commit]
+            found |= dict.fromkeys(held, copy)
         before = self.commits
         for commit in found.keys() & set(before):
             self._copies.setdefault(commit, set()).add(found[commit])
@@ -286,7 +288,7 @@ class Work:
         if not (doubtful or picked) or not origin.bases:
             return set()
         refs = self._refs_of(origin.branches)
-        former = {commit for ref in refs for commit, _ in _reflog(self._repo, None, ref)}
+        former = {commit for ref in refs for commit, _ in reflog(self._repo, None, ref)}
         others = [*origin.bases, *refs, *former]
         if doubtful:
             not_theirs = (f"^{it}" for it in others)
@@ -302,7 +304,7 @@ class Work:
         if not (dropped := lacking.keys() - origin.own):
             return set()
         written = origin.own - origin.picked
-        names = _authorships(git, {*picked, *dropped, *written})
+        names = authorships(git, {*picked, *dropped, *written})
         theirs = set(map(names.get, dropped)) - set(map(names.get, written))
         copies = {it for it in picked if names[it] in theirs}
         for commit in reversed(self._ahead):  # One on top of its own work cannot be left out.
@@ -439,24 +441,7 @@ def _edge(graph: Graph, head: str, inside: Collection[str]) -> list[str]:
     return sorted({parent for commit in inside for parent in graph[commit] if parent not in inside})
 
 
-def _patch_ids(git: Git, changes: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """The patch id and the commit of each change, which is a commit and perhaps a parent for it."""
-    patches = git.without_index().run(
-        "diff-tree", "-p", "--full-index", "--stdin", stdin=line_joined(changes)
-    )
-    for line in git.run("patch-id", "--stable", stdin=patches.stdout).lines:
-        patch, _, commit = line.partition(" ")
-        yield patch, commit
-
-
-def _authorships(git: Git, commits: Iterable[str]) -> dict[str, str]:
-    """The author, date and subject of each, which a rebase keeps."""
-    listing = ("--no-walk", "--no-commit-header", "--format=%H %ae %at %s", "--ignore-missing")
-    lines = git.run("rev-list", *listing, "--stdin", "--", stdin=line_joined(commits)).lines
-    return {commit: rest for commit, _, rest in (line.partition(" ") for line in lines)}
-
-
-def _reflog(repo: Repository, git: Git | None, ref: str) -> list[tuple[str, str]]:
+def reflog(repo: Repository, git: Git | None, ref: str) -> list[tuple[str, str]]:
     """Each commit that the ref has pointed to, oldest first, and why. Reftable needs git."""
     git = git or Git.in_git_dir(repo.common_dir)
     if (repo.common_dir / "reftable").is_dir() and git.cwd.is_dir():

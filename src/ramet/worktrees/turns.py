@@ -112,16 +112,27 @@ def _save(project: Project, worktree: Worktree, turn: Turn, after: str) -> str:
 def last_change(project: Project, worktree: Worktree) -> tuple[str, str]:
     """Commits of the files before and after the last turn, or as they are now if it goes on."""
     for turn in latest_turns(project, worktree, 1):
-        if turn.before:
-            after = turn.after or working_commit(project, worktree)
-            if after == turn.before:  # Such a turn pins no commit, so git may have collected it.
-                return (worktree.head or after,) * 2
-            if all(project.repo.git.object_ids([turn.before, after])):
-                return turn.before, after
+        if change := _change_of(project, worktree, turn):
+            return change
     raise NotFound(
         f"'{worktree.name}' has no checkpoint of an agent's turn.",
         f"To see all its changes: ramet diff {registry.shell_word(worktree.name)}",
     )
+
+
+def paths_changed(project: Project, worktree: Worktree) -> set[str]:
+    """By any of the turns that are still known."""
+    changes = (_change_of(project, worktree, it) for it in latest_turns(project, worktree))
+    return {path for it in changes if it for path in project.repo.git.changed_paths(*it)}
+
+
+def _change_of(project: Project, worktree: Worktree, turn: Turn) -> tuple[str, str] | None:
+    if not turn.before:
+        return None
+    after = turn.after or working_commit(project, worktree)
+    if after == turn.before:  # Such a turn pins no commit, so git may have collected it.
+        return (worktree.head or after,) * 2
+    return (turn.before, after) if all(project.repo.git.object_ids([turn.before, after])) else None
 
 
 def expire(project: Project, oldest: float) -> None:

@@ -84,10 +84,11 @@ def _pip(folder: Folder) -> Recipe | None:
         package = ["-e", f".[{','.join(extras)}]" if extras else "."]
     if not (arguments or package) or _is_module(folder):
         return None
+    hashed = bool(arguments) and "--hash" in folder.text("requirements.txt")
     for file in _DEVELOPMENT_REQUIREMENTS:
         text = folder.text(file)
-        # One hash makes pip demand them of everything, which an editable package cannot meet.
-        if (text or folder.has(file)) and not (package and "--hash" in text):
+        # Pip demands hashes of everything in one install, or of nothing.
+        if (text or folder.has(file)) and ("--hash" in text) == hashed:
             arguments += ["-r", file]
     arguments += package
     steps = (CREATE_VIRTUALENV, (f"{_VENV}/bin/python", "-m", "pip", "install", *arguments))
