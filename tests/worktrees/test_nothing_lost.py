@@ -50,6 +50,7 @@ UNCOMMITTED = {
     "assume-unchanged": "git update-index --assume-unchanged c.txt; echo x >>c.txt",
     "skip-worktree": "git update-index --skip-worktree c.txt; echo x >>c.txt",
     "intent to add": "echo x >n; git add -N n",
+    "beside an intent to add": "mkdir -p new/sub; touch new/sub/a new/sub/b; git add -N new/sub/a",
     "modes": "chmod +x c.txt; chmod 600 lib/a.py; echo x >n; chmod 400 n; mkdir -m 700 d e; :>d/f",
     "links": "ln -s c.txt l; ln -s /nowhere dangling; rm -r lib; ln -s .. lib",
     "file to directory": "rm c.txt; mkdir c.txt; echo x >c.txt/in; rm -r lib; echo x >lib",
@@ -345,3 +346,18 @@ def test_restore_without_a_name_lists_the_snapshots(repo, project, new):
     assert repo.ramet("restore", "a").stdout == f"{worktree.path}\n"
     assert list_snapshots(project) == []
     assert "already been restored" in repo.ramet("restore", "a", code=1).stderr
+
+
+@pytest.mark.parametrize("place", ["study", "lib/study"])
+def test_a_folder_that_was_moved_in_keeps_what_git_does_not_store(repo, tmp_path, place):
+    repo.git("config", "filter.strip.clean", "sed /^OUT/d")
+    repo.commit({".gitattributes": "*.nb filter=strip\n", "lib/other.nb": "code\n"})
+    Checkout(tmp_path).write({"study/a.nb": "code\nOUT\n", "study/private": "1\n"})
+    (tmp_path / "study/private").chmod(0o600)
+    tree = Checkout(repo.ramet("new", "a").stdout.strip())
+    (tmp_path / "study").rename(tree.path / place)
+    tree.git("add", "--all")
+    tree.git("commit", "-qm", "Study")
+    before = state(tree.path)
+    repo.ramet("discard", "a")
+    assert state(repo.ramet("restore", "a").stdout.strip()) == before

@@ -242,6 +242,7 @@ class Collector:
             (worktree.path / path).unlink()
         from_stdin = ("--pathspec-from-file=-", "--pathspec-file-nul")
         git.run("reset", "--quiet", *from_stdin, stdin=nul_joined([*edited, *in_the_way]))
+        git.run("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=nul_joined(edited))
         git.run("checkout-index", "--force", "-z", "--stdin", stdin=nul_joined(edited))
         self._owner.say(
             f"The items' commits replace the uncommitted {some(sorted([*edited, *in_the_way]))}. "

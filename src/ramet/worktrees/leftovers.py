@@ -8,7 +8,12 @@ from ramet.setup.install.stamp import install_outputs
 from ramet.text import printable
 from ramet.worktrees.changes import baseline
 from ramet.worktrees.changes.committed import all_committed
-from ramet.worktrees.changes.inventory import Inventory, take_inventory, untracked_inventory
+from ramet.worktrees.changes.inventory import (
+    Inventory,
+    stripped_by_filters,
+    take_inventory,
+    untracked_inventory,
+)
 from ramet.worktrees.environment import stop_processes
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.pool.switch import Survey
@@ -64,10 +69,15 @@ def save_leftovers(
         verify_identity(worktree)
     inspected_at = baseline.stamp(worktree.path) if present else 0
     fresh = baseline.load(worktree.git_dir)
-    found = _inventory(project, worktree, fresh, survey() if present else None)
+    surveyed = survey() if present else None
+    found = _inventory(project, worktree, fresh, surveyed)
     if found.precious:
         found.installed = install_outputs(worktree.path, found.caches).intersection(found.precious)
     found.drop([*provided, *found.installed])
+    if present and worktree.task != DISPOSABLE:
+        found.precious += stripped_by_filters(
+            project, worktree, found, surveyed.touched if surveyed else None
+        )
     start = fresh.commit if fresh else worktree.base_sha
     worktree = worktree._replace(head=found.head, base_sha=start)
     if found.submodules:

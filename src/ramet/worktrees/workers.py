@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -75,8 +76,9 @@ class Worker:
         self._project = project
         self._task = DISPOSABLE if disposable else "work"
         self._sources = dict.fromkeys(local_files[1], local_files[0]) if local_files else {}
-        self._provided: dict[str, int] = {}
-        """The ctime of each file that came with the tree, and is no leftover while it has it."""
+        self._provided: dict[str, tuple[int, int]] = {}
+        """The inode and ctime of each file that came with the tree, and is no leftover."""
+        self._reset_undoes_hook = False
         self._saved: tuple[Inventory, int] | None = None
         self._surveyed: tuple[Survey, set[str], float] | None = None
         self._tracked: dict[int, Index] = {}
@@ -218,7 +220,20 @@ class Worker:
         if project.settings.post_create:
             found = take_inventory(worktree, project.settings.caches)
             local_files = [*found.untracked, *found.precious]
+            if self._task != DISPOSABLE:
+                self._reset_undoes_hook = self._has_more_than({*found.caches, *local_files})
         self._note_provided(local_files)
+
+    def _has_more_than(self, keep: set[str]) -> bool:
+        """Whether a reset would also take away edits, build output or empty folders."""
+        worktree, git_dir = self.worktree, self.worktree.git_dir
+        if not (fresh := baseline.load(git_dir)):
+            return False  # It is then never reset, but made anew.
+        tree = Files(self._project, worktree.path, git_dir, git_dir, self._changes)
+        tracked, touched, _ = tree.survey(fresh, keep)
+        stays = {"", ".git", *keep, *tracked.directories, *tracked.gitlinks}
+        stays.update(parent for path in keep for parent in files.parents(path))
+        return any("__pycache__" not in path for path in set(touched) - stays)
 
     def _copy_sources(self) -> None:
         root = self.worktree.path
@@ -244,15 +259,16 @@ class Worker:
     def _note_provided(self, paths: list[str]) -> None:
         root = self.worktree.path
         if paths:
-            stamp = baseline.stamp(root)
-            present = (it for it in paths if os.path.lexists(root / it))
-            self._provided |= {
-                it: stamp for it in present if not files.is_real_directory(root / it)
-            }
+            baseline.stamp(root)  # Any later change then gets another ctime.
+            for path in paths:
+                if (found := files.lstat(root / path)) and not stat.S_ISDIR(found.st_mode):
+                    self._provided[path] = found.st_ino, found.st_ctime_ns
 
     def _unchanged(self) -> set[str]:
         found = ((path, files.lstat(self.worktree.path / path)) for path in self._provided)
-        return {path for path, it in found if it and it.st_ctime_ns <= self._provided[path]}
+        return {
+            path for path, it in found if it and (it.st_ino, it.st_ctime_ns) == self._provided[path]
+        }
 
     def _survey(self) -> Survey | None:
         """What the job touched. One survey serves both the saving and the switch that follows."""
@@ -304,7 +320,7 @@ class Worker:
             self._tracked = {fresh.stamp: survey.tracked}
             self.worktree = worktree._replace(head=commit, base_sha=commit)
             run_post_checkout(project, self.worktree)
-            if self._unchanged() != self._provided.keys():
+            if self._reset_undoes_hook or self._unchanged() != self._provided.keys():
                 self._provision_again(kept)
             return True
         self._saved = None

@@ -14,7 +14,7 @@ Before a removal, the last three functions look closer at what git misses or ove
 
 import os
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -171,7 +171,7 @@ def _inspect(
     if no_checkout and not index:
         found.staged, found.unpopulated = [], True
     _find_hidden_edits(git, root, index, found)
-    if suspects is not None and (found.deleted or found.staged):
+    if suspects is not None and (found.deleted or found.staged or found.intent_to_add):
         unknown = list(index.unknown_paths(root))  # Files may have left the index but not the disk.
     # A tracked file that became a directory.
     unknown += (path for path in found.deleted if _is_plain_directory(root, path))
@@ -341,8 +341,13 @@ def ignored_among(git: Git, paths: list[str], directories: list[str]) -> set[str
     return ignored
 
 
-def stripped_by_filters(project: Project, worktree: Worktree, found: Inventory) -> list[str]:
-    """Edited files of which git stores only a part, as when a filter drops notebook outputs."""
+def stripped_by_filters(
+    project: Project, worktree: Worktree, found: Inventory, touched: list[str] | None = None
+) -> list[str]:
+    """Edited files of which git stores only a part, as when a filter drops notebook outputs.
+
+    `touched` names all that may have been edited, if the caller knows.
+    """
     drivers = {
         key.removeprefix("filter.").rpartition(".")[0]
         for key in project.repo.config
@@ -351,10 +356,26 @@ def stripped_by_filters(project: Project, worktree: Worktree, found: Inventory) 
     if not drivers:
         return []
     git, fresh = anchored_git(worktree.path, worktree.git_dir), baseline.load(worktree.git_dir)
-    paths = nul_joined(set(Index(git)) - set(found.leftovers))
+    index = Index(git)
+    among = set(index) if touched is None else set(filter(index.__contains__, touched))
+    paths = nul_joined(among - set(found.leftovers))
     answer = git.run("check-attr", "-z", "--stdin", "filter", stdin=paths).fields
     filtered = [path for path, it in zip(answer[::3], answer[2::3], strict=True) if it in drivers]
-    return baseline.edits(worktree.path, filtered, fresh.stamp if fresh else 0)
+    if fresh and touched is None:
+        filtered = _not_as_checked_out(worktree.path, index, fresh, filtered)
+    return baseline.edits(worktree.path, filtered, 0)
+
+
+def _not_as_checked_out(
+    root: Path, index: Index, fresh: baseline.Baseline, paths: Collection[str]
+) -> list[str]:
+    """Those that were touched, or that may have come with their folder and kept an old ctime."""
+    if not paths:
+        return []
+    folders = index.directories
+    moved = fresh.maybe_moved_in(root, set(baseline.touched(root, folders, fresh.stamp)), folders)
+    inside = {path for path in paths if path.rpartition("/")[0] in moved}
+    return sorted(inside.union(baseline.touched(root, paths, fresh.stamp)))
 
 
 def with_odd_modes(worktree: Worktree, found: Inventory) -> list[str]:
@@ -367,7 +388,7 @@ def with_odd_modes(worktree: Worktree, found: Inventory) -> list[str]:
     known = set(found.leftovers)
     return [
         path
-        for path in baseline.touched(worktree.path, set(index) - known, fresh.stamp)
+        for path in _not_as_checked_out(worktree.path, index, fresh, set(index) - known)
         if (status := files.lstat(worktree.path / path))
         and stat.S_ISREG(status.st_mode)
         and stat.S_IMODE(status.st_mode) != usual.get(index.entry(path).mode)
