@@ -6,7 +6,8 @@ from ramet.git.runner import Git
 from ramet.landing import advance
 from ramet.landing.merge import MergeRequest, merge_worktrees
 from ramet.landing.queue import land
-from support.landing import MAIN, adding, files_of, once, script, statuses, worktree
+from ramet.landing.recovery import Advance
+from support.landing import MAIN, adding, branch, files_of, once, script, statuses, worktree
 
 
 def just_before(monkeypatch, command, action):
@@ -28,6 +29,23 @@ def test_leaving_the_target(repo, project, monkeypatch, away):
     just_before(monkeypatch, "merge", lambda: repo.git("switch", "-q", *away))
     assert statuses(land(project, work, MAIN)) == ["landed"]
     assert (repo.head, repo.git("status", "--porcelain")) == (start, "")
+    assert files_of(repo) == {"README.md", "a"}
+
+
+@pytest.mark.parametrize("returns", [False, True])
+@pytest.mark.parametrize("has_more", [False, True])
+def test_leaving_for_a_branch_that_has_the_work(repo, project, monkeypatch, has_more, returns):
+    work = adding(repo, "a")
+    side = branch(repo, "side", {"more": "m\n"}, start="a").commit if has_more else work[0].commit
+    repo.git("branch", "--force", "side", side)
+    just_before(monkeypatch, "merge", lambda: repo.git("switch", "-q", "side"))
+    if returns:
+        merge = Advance.fast_forward
+        monkeypatch.setattr(
+            Advance, "fast_forward", lambda *it: (merge(*it), repo.git("switch", "-q", "main"))[0]
+        )
+    assert statuses(land(project, work, MAIN)) == ["landed"]
+    assert (repo.git("rev-parse", "side"), repo.git("status", "--porcelain")) == (side, "")
     assert files_of(repo) == {"README.md", "a"}
 
 

@@ -96,7 +96,7 @@ def _fast_forward(record: Advance, why: str) -> GitResult | None:
         # A fast-forward does not check where it starts, so it has undone the user's reset.
         _take_back(git, record, record.ref, before)
         return None
-    return done
+    return None if done.ok and tip == record.old else done
 
 
 def _came_from(git: Git, ref: str, commit: str) -> bool:

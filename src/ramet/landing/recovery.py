@@ -148,11 +148,15 @@ class Advance:
         options["pull.twohead"] = LEFT_THE_BRANCH
         count = {"GIT_CONFIG_COUNT": os.environ.get("GIT_CONFIG_COUNT", "0")}
         # Each option overrides a setting that would stash, squash or make a commit.
-        return self._git.with_env(**with_git_config(count, options), GIT_REFLOG_ACTION=why).run(
-            "merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--quiet", self.new,
+        done = self._git.with_env(**with_git_config(count, options), GIT_REFLOG_ACTION=why).run(
+            "merge", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-stat", self.new,
             ok=ANY_EXIT,
             finish=True,
         )  # fmt: skip
+        # On a branch that has the commit already, git succeeds before it looks at the strategy.
+        if done.stdout.startswith(b"Already up to date"):
+            return done._replace(exit_code=1, stderr=LEFT_THE_BRANCH)
+        return done
 
     def settle(self) -> None:
         """Finish the move or take it back, then delete its record."""
