@@ -110,6 +110,29 @@ def test_own_work_that_was_tried_on_the_target_survives_a_rebase(repo, project, 
     assert files_of(repo) == {"README.md", "other", "a"}
 
 
+def test_a_rebase_onto_the_upstream_adopts_no_commit_of_main(repo, project, manager):
+    with_remote(repo)
+    _, a = worktree(project, "a", {"a": "a\n"})
+    bad = repo.commit({"bad": "b\n"}, "Bad")
+    a.git("merge", "--no-edit", "main")
+    a.git("rebase", "origin/main")
+    repo.git("revert", "--no-edit", bad)
+    land(manager, "a")
+    assert files_of(repo) == {"README.md", "a"}
+
+
+def test_a_commit_of_the_same_second_and_subject_is_no_copy(repo, project, manager, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_DATE", "@1700000000 +0000")
+    repo.git("switch", "-qc", "mine")
+    repo.commit({"a": "a\n"}, "Work")
+    repo.git("switch", "-q", "main")
+    repo.commit({"other": "o\n"}, "Work")
+    _, a = worktree(project, "a", branch="mine")
+    a.git("rebase", "main")
+    land(manager, "a")
+    assert files_of(repo) == {"README.md", "other", "a"}
+
+
 def test_a_commit_that_was_moved_off_the_target_is_its_branchs_work(repo, project, manager):
     repo.commit({"fix": "f\n"})
     repo.git("branch", "fix")

@@ -168,11 +168,6 @@ class Sequence:
         self.say(tree.name, "runs git", how, source)
         if checkout.head != head:
             tree.fresh = 0
-        if how == "rebase":  # What git has replayed, the user has made their own.
-            for commit in checkout.git("rev-list", f"{source}..", f"^{head}").split():
-                tree.own |= changes_in(checkout, commit) - changes_in(checkout, f"{commit}^")
-        elif source != target and checkout.head != head:  # The original joins any copy of it.
-            tree.own -= {it for it in changes_in(checkout, source) if "main" in it}
         tree.given_up |= tree.own & (before - changes_in(checkout, "HEAD"))
         tree.own -= before - changes_in(checkout, "HEAD")
 

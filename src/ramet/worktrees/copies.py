@@ -1,7 +1,7 @@
 """Recognising the copies of commits that git made, by a squash, a cherry-pick or a rebase."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from ramet.git.merging import apply_change
 from ramet.git.repository import Repository
@@ -32,7 +32,21 @@ def find_copies(
             yield change, copy
 
 
-def authorships(git: Git, commits: Iterable[str]) -> dict[str, str]:
+def picked_from(
+    git: Git, picks: Collection[str], originals: Collection[str], *, but_not: Collection[str]
+) -> set[str]:
+    """The picks of a rebase that stem from one of the originals, and from none of `but_not`."""
+    names = _authorships(git, {*picks, *originals, *but_not})
+    excluded = set(map(names.get, but_not))
+    named = {names[it]: it for it in originals if names[it] not in excluded}
+    if not (suspects := [it for it in picks if names[it] in named]):
+        return set()
+    # Agents side by side may commit in the same second, and under the same subject.
+    paths = _path_sets(git, [commit for it in suspects for commit in (it, named[names[it]])])
+    return {it for at, it in enumerate(suspects) if paths[2 * at] <= paths[2 * at + 1]}
+
+
+def _authorships(git: Git, commits: Iterable[str]) -> dict[str, str]:
     """The author, date and subject of each, which a rebase keeps."""
     listing = ("--no-walk", "--no-commit-header", "--format=%H %ae %at %s", "--ignore-missing")
     lines = git.run("rev-list", *listing, "--stdin", "--", stdin=line_joined(commits)).lines

@@ -27,7 +27,7 @@ from ramet.git.repository import Repository
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.worktrees import reverts
-from ramet.worktrees.copies import authorships, find_copies
+from ramet.worktrees.copies import find_copies, picked_from
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import recorded
 from ramet.worktrees.reverts import MOST_COMMITS, Graph, commits_touching, reachable
@@ -296,21 +296,12 @@ class Work:
         return doubtful | self._copies_of_foreign(picked, others)
 
     def _copies_of_foreign(self, picked: Collection[str], others: list[str]) -> set[str]:
-        """`git rebase` takes along the commits that the target has dropped."""
+        """`git rebase` copies all commits that the new base lacks, whoever made them."""
         git, origin = self._git, self.origin
         if not picked:
             return set()
-        lacking = git.commit_parents(f"-n{MOST_COMMITS}", f"^{self.tip}", heads=others)
-        if not (dropped := lacking.keys() - origin.own):
-            return set()
-        written = origin.own - origin.picked
-        names = authorships(git, {*picked, *dropped, *written})
-        theirs = set(map(names.get, dropped)) - set(map(names.get, written))
-        copies = {it for it in picked if names[it] in theirs}
-        for commit in reversed(self._ahead):  # One on top of its own work cannot be left out.
-            if any(it in self._graph and it not in copies for it in self._graph[commit]):
-                copies.discard(commit)
-        return copies
+        originals = git.commit_parents(f"-n{MOST_COMMITS}", heads=others).keys() - origin.own
+        return picked_from(git, picked, originals, but_not=origin.own - origin.picked)
 
     def _find_merged_in(self) -> list[str]:
         """Its own commits that are part of the target's history."""
