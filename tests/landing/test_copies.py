@@ -3,7 +3,7 @@
 import pytest
 
 from ramet import WorktreeManager
-from support.landing import STRATEGIES, files_of, statuses, with_remote, worktree
+from support.landing import STRATEGIES, branch, files_of, statuses, with_remote, worktree
 from support.repos import Checkout
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
@@ -65,6 +65,16 @@ def test_the_same_edit_at_another_place_is_no_copy(repo, project, manager, synce
         manager.sync("b")
     land(manager, "b")
     assert repo.read("ci") == jobs("new", "new")["ci"]
+
+
+def test_a_copy_is_found_far_back(repo, project, manager):
+    _, a = worktree(project, "a", {"scratch": "s\n"})
+    repo.commit({"other": "o\n"})
+    repo.git("cherry-pick", a.head)
+    repo.git("merge", branch(repo, "later", *({"other": f"{n}\n"} for n in range(30))).commit)
+    delete(a, "scratch")
+    land(manager, "a")
+    assert files_of(repo) == {"README.md", "other"}
 
 
 def test_a_sync_only_merges_if_a_copy_makes_no_difference(repo, project, manager):

@@ -32,6 +32,13 @@ def find_copies(
             yield change, copy
 
 
+def sharing_paths(git: Git, commits: Sequence[str], others: Sequence[str]) -> list[str]:
+    """The commits that change a file which one of the others changes too."""
+    paths = _path_sets(git.without_index(), [*commits, *others])
+    wanted = frozenset().union(*paths[len(commits) :])
+    return [it for it, touched in zip(commits, paths, strict=False) if touched & wanted]
+
+
 def picked_from(
     git: Git, picks: Collection[str], originals: Collection[str], *, but_not: Collection[str]
 ) -> set[str]:

@@ -27,13 +27,14 @@ from ramet.git.repository import Repository
 from ramet.git.runner import ANY_EXIT, Git
 from ramet.project import Project
 from ramet.worktrees import reverts
-from ramet.worktrees.copies import find_copies, picked_from
+from ramet.worktrees.copies import find_copies, picked_from, sharing_paths
 from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import recorded
 from ramet.worktrees.reverts import MOST_COMMITS, Graph, commits_touching, reachable
 
 Mark = Literal["base", "own", "landed"]
 
+_FEW_COMMITS = 20
 # The reflog's words for a commit that was made here, as opposed to one that was moved to.
 _MADE_HERE = re.compile(
     r"(commit|revert|am)\b|cherry-pick: (?!fast-forward)|[^:]*: Merge made by"
@@ -260,8 +261,12 @@ class Work:
         if self._rivals is not None or not self.commits or not self._theirs:
             return False
         git, singles = self._git, [it for it in self.commits if len(self._graph[it]) == 1]
-        paths = reverts.paths_of(git, singles[-MOST_COMMITS:])
-        self._rivals = commits_touching(git, self.tip, self.head, paths)
+        if len(self._theirs) <= _FEW_COMMITS:  # This takes one git process in place of two.
+            theirs = [it for it in reversed(self._theirs) if len(self._theirs[it]) == 1]
+            self._rivals = sharing_paths(git, theirs, singles[-MOST_COMMITS:])
+        else:
+            paths = reverts.paths_of(git, singles[-MOST_COMMITS:])
+            self._rivals = commits_touching(git, self.tip, self.head, paths)
         if not self._rivals:
             return False
         # Each commit alone, and all the work up to each commit.
