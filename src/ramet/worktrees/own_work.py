@@ -40,7 +40,6 @@ _MADE_HERE = re.compile(
     r"(commit|revert|am)\b|cherry-pick: (?!fast-forward)|[^:]*: Merge made by"
     r"|(rebase|pull)[^:]*\((pick|reword|edit|squash|fixup|continue|merge)\): (?!fast-forward)"
 )
-
 _PICKED = re.compile(r"(rebase|pull)[^:]*\((pick|continue)\): (?!fast-forward)")
 
 
@@ -134,9 +133,9 @@ def record_copies(project: Project, target_ref: str, copies: Mapping[str, str]) 
             db.executemany("INSERT OR IGNORE INTO landed_tips VALUES (?, ?, ?)", rows)
             # A copy of a copy holds the original too.
             db.executemany(
-                "INSERT OR IGNORE INTO landed_tips SELECT tip, ?2, ?3 FROM landed_tips"
-                " WHERE result = ?1",
-                rows,
+                "INSERT OR IGNORE INTO landed_tips SELECT tip, ?, ? FROM landed_tips"
+                " WHERE result = ?",
+                [(target, result, commit) for commit, result in copies.items()],
             )
 
 
