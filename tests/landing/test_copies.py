@@ -98,12 +98,18 @@ def test_a_squash_of_a_squash_still_holds_the_work(repo, project, manager):
 
 
 @every_strategy
-def test_a_rebase_does_not_bring_back_what_the_target_dropped(repo, project, manager, strategy):
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_rebase_does_not_bring_back_what_the_target_dropped(
+    repo, project, manager, strategy, restored
+):
     repo.commit({"key": "secret\n"}, "Leak")
     _, a = worktree(project, "a", {"a": "a\n"})
     repo.git("reset", "--hard", "HEAD^")
     repo.commit({"other": "o\n"})
     a.git("rebase", "main")
+    if restored:
+        manager.discard("a")
+        manager.restore("a")
     assert "key" not in manager.diff("a")
     land(manager, "a", strategy=strategy)
     assert files_of(repo) == {"README.md", "other", "a"}

@@ -15,6 +15,7 @@ Usually steps 2 to 4 find nothing, and the base is git's merge base.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from itertools import pairwise
@@ -32,7 +33,7 @@ from ramet.worktrees.model import Worktree
 from ramet.worktrees.registry import recorded
 from ramet.worktrees.reverts import MOST_COMMITS, Graph, commits_touching, reachable
 
-Mark = Literal["base", "own", "landed"]
+Mark = Literal["base", "own", "picked", "landed"]
 
 _FEW_COMMITS = 20
 # The reflog's words for a commit that was made here, as opposed to one that was moved to.
@@ -72,7 +73,7 @@ class Unrelated(RametError):
 def origin_of(project: Project, worktree: Worktree, into: str | None = None) -> Origin:
     if worktree.kind == "foreign":
         return Origin()
-    marks: dict[str, set[str]] = {"base": {worktree.base_sha}, "own": set(), "landed": set()}
+    marks: dict[str, set[str]] = defaultdict(set)
     for row in project.store.query("SELECT * FROM work_marks WHERE uid = ?", (worktree.uid,)):
         marks[row["kind"]].add(row["commit_id"])
     logs = reflog(project.repo, Git.in_git_dir(worktree.git_dir), "HEAD")
@@ -85,7 +86,7 @@ def origin_of(project: Project, worktree: Worktree, into: str | None = None) -> 
         frozenset(marks["landed"]),
         tuple(dict.fromkeys(filter(None, (into, worktree.target)))),
         worktree.uid,
-        frozenset(commit for commit, why in logs if _PICKED.match(why)),
+        frozenset(commit for commit, why in logs if _PICKED.match(why)) | marks["picked"],
         _targets_beyond(project, worktree),
     )
 

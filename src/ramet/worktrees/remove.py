@@ -97,6 +97,7 @@ def remove_worktree(
         if snapshot:
             origin = origin_of(project, worktree)
             mark(project, worktree.uid, "own", origin.own)  # For `restore`: the reflog goes now.
+            mark(project, worktree.uid, "picked", origin.picked)
         if tip and not discard and _has_unmerged_work(project, worktree, tip, origin):
             tip = None
         if tip and not discard and worktree.target:

@@ -2,6 +2,6 @@
 CREATE TABLE work_marks (
     uid TEXT NOT NULL,  -- of the worktree
     commit_id TEXT NOT NULL,
-    kind TEXT NOT NULL,  -- base, own or landed
+    kind TEXT NOT NULL,  -- base, own, picked or landed
     PRIMARY KEY (uid, commit_id, kind)
 );
